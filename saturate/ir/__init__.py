@@ -1,0 +1,1 @@
+"""The array IR: types, index maps, programs and the values that build them."""

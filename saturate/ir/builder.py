@@ -1,0 +1,169 @@
+"""Builds programs from Python functions on `Value`s."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from saturate.ir import expr
+from saturate.ir.errors import Error, Source, UnsupportedError, user_source
+from saturate.ir.expr import Expr, Size, Symbol
+from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in
+from saturate.ir.types import Tensor, Type
+from saturate.ir.value import Value, as_value
+
+_CURRENT: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+class Builder:
+    """Collects the ops of one program or region while it is `active()`.
+
+    A region's builder has a `parent`. Values of enclosing builders that it uses become further
+    inputs, listed in `captured`.
+    """
+
+    def __init__(self, parent: Builder | None = None) -> None:
+        self.parent = parent
+        self.root: Builder = parent.root if parent else self
+        self.inputs: list[Var] = []
+        self.ops: list[Op] = []
+        self.captured: dict[Var, tuple[Value, Var]] = {}
+        self.assumptions: dict[Expr, None] = {}
+        self.argument_symbols: set[Symbol] = set()
+        self.source: Source | None = parent.source if parent else None  # None: the caller's line
+        self._symbol_names: set[str] = set()
+        self._scalars: dict[Tensor, Value] = {}
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[Builder]:
+        tokens = _CURRENT.set(self), expr.ORACLE.set(self.root.assume)
+        try:
+            yield self
+        finally:
+            _CURRENT.reset(tokens[0])
+            expr.ORACLE.reset(tokens[1])
+
+    def input(self, type: Type, name: str | None = None) -> Value:
+        self.inputs.append(Var(type, name))
+        if not self.parent:
+            self.argument_symbols |= symbols_in(type)
+            self._symbol_names |= {symbol.name for symbol in self.argument_symbols}
+        return Value(self.inputs[-1], self)
+
+    def symbol(self, stem: str, low: Size | None, high: Size | None, hint: int) -> Symbol:
+        """A symbol whose name is new in this program."""
+        names = self.root._symbol_names
+        number = len(names)
+        while f"{stem}{number}" in names:
+            number += 1
+        names.add(f"{stem}{number}")
+        return Symbol(f"{stem}{number}", low, high, hint)
+
+    def assume(self, condition: Expr) -> bool:
+        """Settle `condition >= 0` as the hints do, and record that calls must agree."""
+        if not condition.variables <= self.argument_symbols:
+            raise UnsupportedError(f"whether {condition} >= 0 is known only at run time")
+        holds = expr.hint(condition) >= 0
+        self.assumptions[condition if holds else -condition - 1] = None  # type: ignore[index]
+        return holds
+
+    def var(self, value: Value) -> Var:
+        """The variable that stands for `value` here."""
+        if value.builder is self:
+            return value.var
+        if value.constant is not None:
+            return self.constant(value.constant).var
+        if self.parent is None:
+            raise UnsupportedError("a traced array was used outside the call that made it")
+        if value.var not in self.captured:
+            self.captured[value.var] = value, Var(value.type)
+        return self.captured[value.var][1]
+
+    def constant(self, tensor: Tensor) -> Value:
+        if tensor in self._scalars:
+            return self._scalars[tensor]
+        (value,) = self.emit("constant", (), {"value": tensor})
+        value.constant = tensor
+        self._scalars[tensor] = value
+        return value
+
+    def emit(
+        self, name: str, operands: Sequence[Value], attrs: Any, regions: Sequence[Program] = ()
+    ) -> list[Value]:
+        extra = {"regions": tuple(regions)} if regions else {}
+        types = DEFINITIONS[name].infer(*(v.type for v in operands), **attrs, **extra)
+        results = tuple(map(Var, [types] if isinstance(types, Type) else types))
+        used = tuple(map(self.var, operands))
+        source = self.source or user_source()
+        self.ops.append(Op(name, used, results, Attrs(attrs), tuple(regions), source))
+        return [Value(result, self) for result in results]
+
+    def copy(self, op: Op, operands: Sequence[Value]) -> list[Value]:
+        """Emit `op` again on other operands, keeping its source line and its other marks."""
+        if op.binds is not None:
+            self.root._symbol_names.add(op.binds.name)
+        if op.name == "constant":
+            return [self.constant(op.attrs["value"])]
+        results = tuple(Var(result.type, result.name) for result in op.results)
+        used = tuple(map(self.var, operands))
+        self.ops.append(op.replace(operands=used, results=results, source=op.source or self.source))
+        return [Value(result, self) for result in results]
+
+    def inline(self, program: Program, args: Sequence[Value]) -> list[Value]:
+        """Emit the ops of `program`, whose input types the arguments must have."""
+        values = dict(zip(program.inputs, args, strict=True))
+        for op in program.ops:
+            results = self.copy(op, [values[var] for var in op.operands])
+            values.update(zip(op.results, results, strict=True))
+        return [values[var] for var in program.outputs]
+
+    def finish(self, outputs: Sequence[Any], name: str = "main") -> Program:
+        with self.active():
+            results = tuple(self.var(as_value(output)) for output in outputs)
+        inputs = (*self.inputs, *(var for _, var in self.captured.values()))
+        return Program(inputs, tuple(self.ops), results, name, tuple(self.assumptions))
+
+
+def current() -> Builder:
+    builder = _CURRENT.get()
+    if builder is None:
+        raise Error("a traced array was used outside the call that made it")
+    return builder
+
+
+def building() -> bool:
+    return _CURRENT.get() is not None
+
+
+def emit(name: str, *operands: Value, **attrs: Any) -> Value:
+    """Append an op with one result to the program being built."""
+    (result,) = current().emit(name, operands, attrs)
+    return result
+
+
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def build(fn: Callable[..., Any], *types: Type, name: str = "main") -> Program:
+    """The program of a function that takes Values and returns one, or a sequence of them."""
+    builder = Builder()
+    with builder.active():
+        return builder.finish(as_list(fn(*map(builder.input, types))), name)
+
+
+def decomposition(op: Op) -> Program:
+    """One step of a composite op's definition, as a program on its operands."""
+    return decomposition_for(op.definition.decompose, tuple(v.type for v in op.operands), op.attrs)
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def decomposition_for(rule: Callable[..., Any], types: tuple[Type, ...], attrs: Attrs) -> Program:
+    builder = Builder()
+    builder.argument_symbols |= symbols_in(tuple(attrs.values()))
+    with builder.active():
+        program = builder.finish(as_list(rule(*map(builder.input, types), **attrs))).pruned()
+    return program.replace(ops=tuple(op.replace(source=None) for op in program.ops))

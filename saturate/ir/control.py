@@ -1,0 +1,175 @@
+"""The primitives that have regions or effects."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from saturate.ir import expr
+from saturate.ir.builder import Builder, as_list, current
+from saturate.ir.expr import Size, Symbol
+from saturate.ir.interpreter import ERRORS
+from saturate.ir.primitives import expect
+from saturate.ir.program import Definition, Program, Var, define
+from saturate.ir.types import BOOL, I64, Type
+from saturate.ir.value import Value, as_value
+
+FLAG = Type(BOOL, ())
+
+
+def _types(variables: Sequence[Var]) -> list[Type]:
+    return [var.type for var in variables]
+
+
+def _bind_type(x: Type, *, symbol: Symbol, error: str, message: str) -> list[Type]:
+    expect(x == Type(I64, ()), f"cannot bind {symbol} to {x}")
+    expect(error in ERRORS, f"unknown error {error!r}")
+    return []
+
+
+define(Definition("bind", _bind_type, None, effect=True))
+
+
+def bind(
+    x: Any,
+    low: Size | None = None,
+    high: Size | None = None,
+    hint: int = 128,
+    error: type[Exception] = IndexError,
+    message: str = "index {} is out of bounds",
+) -> Size:
+    """An integer scalar as a size or index. Outside `low..high` the program raises `error`.
+
+    This is the only run-time check. What relies on it mentions the new symbol, and so can never
+    be moved ahead of it. `{}` in the message stands for the value.
+    """
+    symbol = current().symbol("n", low, high, hint)
+    attrs = {"symbol": symbol, "error": error.__name__, "message": message}
+    current().emit("bind", [as_value(x, I64)], attrs)
+    return symbol.expr
+
+
+def check(condition: Value, error: type[Exception], message: str) -> None:
+    """Raise at run time unless the boolean scalar holds."""
+    bind(condition, 1, 1, 1, error, message)
+
+
+def _write_back_type(argument: Type, value: Type) -> list[Type]:
+    expect(argument == value, f"cannot write {value} back to {argument}")
+    return []
+
+
+def _write_back(argument: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
+    argument[...] = value
+    return []
+
+
+define(Definition("write_back", _write_back_type, _write_back, effect=True))
+
+
+def write_back(argument: Value, value: Value) -> None:
+    """When the program ends, leave `value` in the memory of one of its inputs."""
+    current().emit("write_back", [argument, value], {})
+
+
+def _loop_type(
+    go: Type, *operands: Type, counter: Symbol, count: Size | None, regions: tuple[Program]
+) -> list[Type]:
+    (body,) = regions
+    again, *carried = _types(body.outputs)
+    expect(go == again == FLAG, "a loop's condition must be a boolean scalar")
+    expect(list(operands) == _types(body.inputs), "a loop's operands must match its body's inputs")
+    expect(carried == list(operands[: len(carried)]), "a loop must keep the types that it carries")
+    last = None if count is None else count - 1
+    expect((counter.low, counter.high) == (0, last), f"{counter} must count the loop's trips")
+    return carried
+
+
+def _loop(go: Any, *operands: Any, counter: Symbol, count: int | None, regions: Any) -> list[Any]:
+    (body,) = regions
+    values, carried = list(operands), len(body.args[0].outputs) - 1
+    for trip in itertools.count() if count is None else range(count):
+        if not go:
+            break
+        go, *values[:carried] = body(values, {counter: trip})
+    return values[:carried]
+
+
+define(Definition("loop", _loop_type, _loop))
+
+
+def loop(
+    body: Callable[..., tuple[Any, Sequence[Value]]],
+    carried: Sequence[Value],
+    count: Size | None = None,
+    go: Any = True,
+) -> list[Value]:
+    """Repeat `go, carried = body(trip, *carried)` while `go`, at most `count` times."""
+    outer = current()
+    typical = 64 if count is None else expr.hint(count) // 2
+    counter = outer.symbol("i", 0, None if count is None else count - 1, typical)
+    inner = Builder(outer)
+    with inner.active():
+        again, results = body(counter.expr, *(inner.input(value.type) for value in carried))
+        region = inner.finish([as_value(again, BOOL), *results], "body").pruned()
+    operands = [as_value(go, BOOL), *carried, *(value for value, _ in inner.captured.values())]
+    return outer.emit("loop", operands, {"counter": counter, "count": count}, [region])
+
+
+def _branch_type(condition: Type, *operands: Type, regions: tuple[Program, Program]) -> list[Type]:
+    then, otherwise = regions
+    expect(condition == FLAG, "a branch's condition must be a boolean scalar")
+    expect(_types(then.inputs) == _types(otherwise.inputs) == list(operands), "a branch's inputs")
+    expect(_types(then.outputs) == _types(otherwise.outputs), "a branch's arms must agree in type")
+    return _types(then.outputs)
+
+
+def _branch(condition: np.ndarray, *operands: np.ndarray, regions: Any) -> list[np.ndarray]:
+    return regions[0 if condition else 1](operands)
+
+
+define(Definition("branch", _branch_type, _branch))
+
+
+def branch(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> list[Value]:
+    """Run one of two functions, which return values of the same types."""
+    arms = [Builder(current()), Builder(current())]
+    outputs = []
+    for arm, fn in zip(arms, (then, otherwise), strict=True):
+        with arm.active():
+            outputs.append([as_value(result) for result in as_list(fn())])
+    return join_arms(condition, arms, outputs)
+
+
+def join_arms(
+    condition: Value, arms: Sequence[Builder], outputs: Sequence[Sequence[Value]]
+) -> list[Value]:
+    """Emit the branch between two regions that are built up to their outputs."""
+    for arm, results in zip(arms, outputs, strict=True):
+        for result in results:
+            arm.var(result)
+    captured = {var: value for arm in arms for var, (value, _) in arm.captured.items()}
+    regions = []
+    for arm, results, name in zip(arms, outputs, ("then", "else"), strict=True):
+        inputs = tuple(map(arm.var, captured.values()))
+        regions.append(arm.finish(results, name).replace(inputs=inputs).pruned())
+    return current().emit("branch", [as_value(condition, BOOL), *captured.values()], {}, regions)
+
+
+def _redo_type(failed: Type, value: Type, *operands: Type, regions: tuple[Program]) -> Type:
+    (written,) = regions
+    expect(failed == FLAG, "a self-check must be a boolean scalar")
+    expect((_types(written.inputs), _types(written.outputs)) == (list(operands), [value]), "redo")
+    return value
+
+
+def _redo(failed: np.ndarray, value: np.ndarray, *operands: np.ndarray, regions: Any) -> Any:
+    return regions[0](operands) if failed else value
+
+
+# redo(failed, value, *operands): `value`, unless its self-check failed; then the result of the
+# region, which holds the computation as it was written and is compiled only when it is needed.
+define(Definition("redo", _redo_type, _redo, host=True))

@@ -1,0 +1,48 @@
+"""The errors that saturate raises, and the user's line that they point at."""
+
+import os
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY = (
+    *(os.path.join(folder, "") for folder in (_PACKAGE, os.path.dirname(np.__file__))),
+    os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
+    os.path.join(os.path.dirname(os.__file__), "functools.py"),
+    "<frozen",
+)
+
+
+class Source(NamedTuple):
+    """A line of the user's code, or a node of their model (then `line` is 0)."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+def user_source() -> Source | None:
+    """The innermost line on the stack that is neither ours nor NumPy's."""
+    frame = sys._getframe().f_back
+    while frame and frame.f_code.co_filename.startswith(_LIBRARY):
+        frame = frame.f_back
+    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+class Error(Exception):
+    """The base of saturate's own errors."""
+
+
+class UnsupportedError(Error):
+    """The program is valid, but saturate cannot compile it."""
+
+    def __init__(self, cause: str, source: Source | None = None) -> None:
+        self.cause, self.source = cause, source or user_source()
+        super().__init__(cause, self.source)
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.cause}" if self.source else self.cause

@@ -1,0 +1,487 @@
+"""Integer expressions for sizes and indices: polynomials over symbols, axes, floors and minima.
+
+An expression without variables is a plain `int`. Every variable carries its own range, so
+expressions simplify as they are built and bounds are proved without any context.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from saturate.ir.errors import UnsupportedError
+
+Size: TypeAlias = "int | Expr"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+# While tracing, settles a condition `expr >= 0` that the ranges leave open.
+ORACLE: ContextVar[Callable[[Expr], bool] | None] = ContextVar("oracle", default=None)
+
+
+class Atom:
+    """A factor of a term. An atom is deeper than the atoms that it, or its range, mentions."""
+
+    __slots__ = ("_hash", "depth", "key", "parts", "variables")
+
+    def __init__(self, label: str, parts: tuple[Size | None, ...]) -> None:
+        self.parts = parts
+        self.key: str = f"{label}({','.join(getattr(p, 'key', None) or str(p) for p in parts)})"
+        self._hash = hash(self.key)
+        inner = [p for p in parts if isinstance(p, Expr)]
+        self.depth: int = 1 + max((a.depth for p in inner for a in p.atoms()), default=0)
+        self.variables: frozenset[Variable] = frozenset().union(*(p.variables for p in inner))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
+
+    def __lt__(self, other: Atom) -> bool:
+        return self.key < other.key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.parts
+
+    @property
+    def expr(self) -> Expr:
+        return Expr((((self,), 1),))
+
+
+class Variable(Atom):
+    """An integer between `low` and `high`, both included; None is unbounded."""
+
+    __slots__ = ("high", "low")
+
+    def __init__(self, label: str, low: Size | None, high: Size | None) -> None:
+        super().__init__(label, (low, high))
+        self.low, self.high = low, high
+        self.variables = frozenset([self])
+
+
+class Symbol(Variable):
+    """A run-time integer: an argument's size, a loop's counter or a bound scalar.
+
+    `hint` is the value that costs are predicted with.
+    """
+
+    __slots__ = ("hint", "name")
+
+    def __init__(
+        self, name: str, low: Size | None = 0, high: Size | None = None, hint: int = 128
+    ) -> None:
+        super().__init__(f"s{name!r}~{hint}", low, high)
+        self.name, self.hint = name, hint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.low, self.high, self.hint)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Axis(Variable):
+    """The index along one axis of an index map's domain."""
+
+    __slots__ = ("extent", "position")
+
+    def __init__(self, position: int, extent: Size) -> None:
+        super().__init__(f"a{position:04}", 0, extent - 1)
+        self.position, self.extent = position, extent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Axis, (self.position, self.extent)
+
+    def __repr__(self) -> str:
+        return f"${self.position}"
+
+
+class Floor(Atom):
+    """`dividend // divisor`, for a positive divisor."""
+
+    __slots__ = ("dividend", "divisor")
+
+    def __init__(self, dividend: Size, divisor: Size) -> None:
+        super().__init__("floor", (dividend, divisor))
+        self.dividend, self.divisor = dividend, divisor
+
+    def __repr__(self) -> str:
+        return f"floor({self.dividend}, {self.divisor})"
+
+
+class Min(Atom):
+    """The lesser of two expressions. A maximum is the negated minimum of the negations."""
+
+    __slots__ = ("left", "right")
+
+    def __init__(self, left: Size, right: Size) -> None:
+        super().__init__("min", (left, right))
+        self.left, self.right = left, right
+
+    def __repr__(self) -> str:
+        return f"min({self.left}, {self.right})"
+
+
+def _arithmetic(method: Callable[[Expr, Size], Any]) -> Callable[[Expr, Any], Any]:
+    """Let integers through; with anything else the expression acts as a run-time scalar."""
+
+    @functools.wraps(method)
+    def checked(self: Expr, other: Any) -> Any:
+        if isinstance(other, int | Expr):
+            return method(self, other)
+        if isinstance(other, np.integer):
+            return method(self, int(other))
+        return getattr(self.as_scalar(), method.__name__)(other)
+
+    return checked
+
+
+class Expr:
+    """A sum of terms, each a coefficient times a product of atoms.
+
+    `==` compares structure. Ordering, truth and `int()` need the value: what the ranges do not
+    prove, the tracer assumes and checks on each call.
+    """
+
+    __slots__ = ("_hash", "_key", "terms", "variables")
+    __array_ufunc__ = None
+
+    # Set by `value.py`: the expression as a weakly typed scalar of the program being built.
+    as_scalar: Callable[[Expr], Any]
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms, self._hash, self._key = terms, hash(terms), ""
+        self.variables: frozenset[Variable] = frozenset().union(
+            *[atom.variables for monomial, _ in terms for atom in monomial]
+        )
+
+    @property
+    def key(self) -> str:
+        self._key = self._key or "+".join(
+            "*".join([str(c), *(atom.key for atom in m)]) for m, c in self.terms
+        )
+        return self._key
+
+    def atoms(self) -> list[Atom]:
+        return [atom for monomial, _ in self.terms for atom in monomial]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, c in sorted(self.terms, key=lambda term: (term[1] < 0, not term[0])):
+            factors = [
+                *([str(abs(c))] if abs(c) != 1 or not monomial else []),
+                *map(repr, monomial),
+            ]
+            text += (" - " if c < 0 else " + ") + "*".join(factors)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+    @_arithmetic
+    def __add__(self, other: Size) -> Size:
+        return from_terms((*self.terms, *terms_of(other))) if other != 0 else self
+
+    @_arithmetic
+    def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            if other == 1:
+                return self
+            return Expr(tuple((m, c * other) for m, c in self.terms)) if other else 0
+        return from_terms(
+            (tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in other.terms
+        )
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    @_arithmetic
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    @_arithmetic
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    @_arithmetic
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_div(self, other)
+
+    @_arithmetic
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floor_div(other, self)
+
+    @_arithmetic
+    def __mod__(self, other: Size) -> Size:
+        return self - floor_div(self, other) * other
+
+    @_arithmetic
+    def __rmod__(self, other: Size) -> Size:
+        return other - floor_div(other, self) * self
+
+    def __truediv__(self, other: Any) -> Any:
+        return self.as_scalar() / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / self.as_scalar()
+
+    def __pow__(self, other: Any) -> Any:
+        if isinstance(other, int) and other >= 0:
+            return product([self] * other)
+        return self.as_scalar() ** other
+
+    @_arithmetic
+    def __ge__(self, other: Size) -> bool:
+        return decide(self - other)
+
+    @_arithmetic
+    def __le__(self, other: Size) -> bool:
+        return decide(other - self)
+
+    @_arithmetic
+    def __gt__(self, other: Size) -> bool:
+        return decide(self - other - 1)
+
+    @_arithmetic
+    def __lt__(self, other: Size) -> bool:
+        return decide(other - self - 1)
+
+    def __bool__(self) -> bool:
+        return not equal(self, 0)
+
+    def __index__(self) -> int:
+        value = hint(self)
+        if not equal(self, value):
+            raise UnsupportedError(f"the value of {self} is needed before it is known")
+        return value
+
+
+def terms_of(e: Size) -> tuple[tuple[Monomial, int], ...]:
+    return e.terms if isinstance(e, Expr) else (((), e),)
+
+
+def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    total: dict[Monomial, int] = {}
+    for monomial, c in terms:
+        total[monomial] = total.get(monomial, 0) + c
+    kept = sorted(term for term in total.items() if term[1])
+    if not kept:
+        return 0
+    return Expr(tuple(kept)) if kept[-1][0] else kept[0][1]
+
+
+def variables(e: Size | None) -> frozenset[Variable]:
+    return e.variables if isinstance(e, Expr) else frozenset()
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return functools.reduce(operator.mul, sizes, 1)
+
+
+def split(e: Size, atom: Atom) -> tuple[Size, Size]:
+    """`(p, r)` with `e == p * atom + r`, where no term of `r` has `atom` as a factor."""
+    factor, rest = [], []
+    for monomial, c in terms_of(e):
+        if atom in monomial:
+            at = monomial.index(atom)
+            factor.append((monomial[:at] + monomial[at + 1 :], c))
+        else:
+            rest.append((monomial, c))
+    return from_terms(factor), from_terms(rest)
+
+
+def nonnegative(e: Size) -> bool:
+    """Whether the ranges of the variables prove `e >= 0`."""
+    return _nonnegative(e, 24) if isinstance(e, Expr) else e >= 0
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _nonnegative(e: Size, fuel: int) -> bool:
+    if not isinstance(e, Expr):
+        return e >= 0
+    if not fuel:
+        return False
+    atom = max(e.atoms(), key=lambda a: (a.depth, a.key))
+    factor, rest = split(e, atom)
+    rising = _nonnegative(factor, fuel - 1)
+    if not rising and not _nonnegative(-factor, fuel - 1):
+        return False
+
+    def holds_at(end: Size | None) -> bool:
+        return end is not None and _nonnegative(factor * end + rest, fuel - 1)
+
+    if isinstance(atom, Variable):
+        return holds_at(atom.low if rising else atom.high)
+    if isinstance(atom, Min):
+        return (all if rising else any)(map(holds_at, (atom.left, atom.right)))
+    assert isinstance(atom, Floor)
+    x, k = atom.dividend, atom.divisor
+    # k * floor(x / k) lies between x - k + 1 and x; and e >= 0 is k * e > -k for integers.
+    scaled = factor * (x - k + 1 if rising else x) + rest * k + k - 1
+    return holds_at(limits(atom.expr)[not rising]) or _nonnegative(scaled, fuel - 1)
+
+
+def limits(e: Size | None) -> tuple[int | None, int | None]:
+    """Constant lower and upper bounds by interval arithmetic; None is unbounded."""
+    low, high = _interval(e)
+    return None if low == -math.inf else int(low), None if high == math.inf else int(high)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _interval(e: Size | None) -> tuple[float, float]:
+    if not isinstance(e, Expr):
+        return (-math.inf, math.inf) if e is None else (e, e)
+    total: list[float] = [0, 0]
+    for monomial, c in e.terms:
+        ends: list[float] = [c]
+        for atom in monomial:
+            ends = [a * b if a and b else 0 for a in ends for b in _atom_interval(atom)]
+        total = [total[0] + min(ends), total[1] + max(ends)]
+    return total[0], total[1]
+
+
+def _atom_interval(atom: Atom) -> tuple[float, float]:
+    (low, high), (other_low, other_high) = map(_interval, atom.parts)
+    if isinstance(atom, Variable):
+        return low, max(low, other_high)
+    if isinstance(atom, Min):
+        return min(low, other_low), min(high, other_high)
+    divisors = max(other_low, 1), max(other_high, 1)
+    ends = [x if math.isinf(x) else x // k for x in (low, high) for k in divisors]
+    return min(ends), max(ends)
+
+
+def decide(e: Size) -> bool:
+    """Whether `e >= 0`: proved, or else assumed by the tracer."""
+    if nonnegative(e):
+        return True
+    if nonnegative(-e - 1):
+        return False
+    oracle = ORACLE.get()
+    assert isinstance(e, Expr)
+    if oracle is None:
+        raise UnsupportedError(f"whether {e} >= 0 is known only at run time")
+    return oracle(e)
+
+
+def equal(a: Size, b: Size) -> bool:
+    """Whether two sizes have the same value: proved, or else assumed by the tracer."""
+    return a == b or (decide(a - b) and decide(b - a))
+
+
+def _divide(e: Size, k: Size) -> tuple[Size, Size]:
+    """Polynomial long division that takes only whole multiples of `k`."""
+    lead, scale = max(terms_of(k), key=lambda term: (len(term[0]), term[0]))
+    quotient: list[tuple[Monomial, int]] = []
+    for monomial, c in terms_of(e):
+        left = list(monomial)
+        if c % scale == 0 and all(left.count(a) >= lead.count(a) for a in lead):
+            for atom in lead:
+                left.remove(atom)
+            quotient.append((tuple(left), c // scale))
+    q = from_terms(quotient)
+    return q, e - q * k
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def floor_div(e: Size, k: Size) -> Size:
+    """`e // k`. A symbolic `k` is taken to be positive."""
+    if isinstance(k, int):
+        if isinstance(e, int):
+            return e // k
+        if k <= 0:
+            return floor_div(-e, -k) if k else 1 // k
+    q, r = _divide(e, k)
+    if isinstance(k, int):
+        carry = dict(terms_of(r)).get((), 0) // k
+        q, r = q + carry, r - carry * k
+    for step in 0, -1:
+        if nonnegative(r - step * k) and nonnegative((step + 1) * k - 1 - r):
+            return q + step
+    if isinstance(k, int):
+        low, high = limits(r)
+        if low is not None and high is not None and low // k == high // k:
+            return q + low // k
+        for g in sorted({math.gcd(c, k) for _, c in terms_of(r)} - {1, k}, reverse=True):
+            coarse, fine = _divide(r, g)
+            if isinstance(carried := floor_div(fine, g), int):
+                return q + floor_div(coarse + carried, k // g)
+        (monomial, c), *others = terms_of(r)
+        if not others and c == 1 and len(monomial) == 1 and isinstance(monomial[0], Floor):
+            return q + floor_div(monomial[0].dividend, monomial[0].divisor * k)
+    return q + Floor(r, k).expr
+
+
+def ceil_div(e: Size, k: Size) -> Size:
+    return floor_div(e + k - 1, k)
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if nonnegative(b - a):
+        return a
+    return b if nonnegative(a - b) else Min(*sorted((a, b), key=str)).expr
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return -minimum(-a, -b)
+
+
+def substitute(e: Size, values: Mapping[Any, Size]) -> Size:
+    """`e` with variables replaced, and simplified again."""
+    if not isinstance(e, Expr) or e.variables.isdisjoint(values):
+        return e
+    terms: list[tuple[Monomial, int]] = []
+    for monomial, c in e.terms:
+        term: Size = c
+        for atom in monomial:
+            if isinstance(atom, Variable) or atom.variables.isdisjoint(values):
+                term = term * values.get(atom, atom.expr)
+            else:
+                a, b = (substitute(part, values) for part in atom.parts if part is not None)
+                term = term * (
+                    minimum(a, b) if isinstance(atom, Min) else b != 0 and floor_div(a, b)
+                )
+        if len(e.terms) == 1:
+            return term + 0
+        terms += terms_of(term)
+    return from_terms(terms)
+
+
+def evaluate(e: Size, value_of: Callable[[Any], Any]) -> Any:
+    """The value of `e`, given each variable's as an integer or an integer array."""
+    if not isinstance(e, Expr):
+        return e
+    total = 0
+    for monomial, term in e.terms:
+        for atom in monomial:
+            if isinstance(atom, Variable):
+                term = term * value_of(atom)
+                continue
+            a, b = (evaluate(part, value_of) for part in atom.parts if part is not None)
+            term = term * (b + (a - b) * (a < b) if isinstance(atom, Min) else a // (b + (b == 0)))
+        total = total + term
+    return total
+
+
+def hint(e: Size) -> int:
+    """The value that `e` typically has."""
+    return _hint(e) if isinstance(e, Expr) else e
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _hint(e: Expr) -> int:
+    return evaluate(e, lambda v: v.hint if isinstance(v, Symbol) else hint(v.extent) // 2)

@@ -1,0 +1,200 @@
+"""Programs: immutable lists of ops in static single assignment form."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from saturate.ir.errors import Source
+from saturate.ir.expr import Expr, Symbol, Variable
+from saturate.ir.types import Type
+
+
+class Var:
+    """An input of a program or a result of an op. Two are equal only if they are the same."""
+
+    __slots__ = ("name", "type")
+
+    def __init__(self, type: Type, name: str | None = None) -> None:
+        self.type, self.name = type, name
+
+    def __repr__(self) -> str:
+        return f"%{self.name or format(id(self) & 0xFFFFF, 'x')}: {self.type}"
+
+
+def _exact(value: Any) -> Any:
+    """A key that keeps apart what Python calls equal: 1, 1.0 and True, or 0.0 and -0.0."""
+    if type(value) is tuple:
+        return tuple(map(_exact, value))
+    return (repr(value),) if isinstance(value, bool | float | complex) else value
+
+
+class Attrs(Mapping[str, Any]):
+    """An op's attributes: hashable values by name."""
+
+    __slots__ = ("_items", "_key")
+
+    def __init__(self, items: Mapping[str, Any] = {}) -> None:  # noqa: B006 (copied)
+        self._items = dict(items)
+        self._key = tuple((name, _exact(items[name])) for name in sorted(items))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attrs) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What an op's name means.
+
+    `infer(*operand_types, **attrs)` gives the result's type, or a list of them.
+    `evaluate(*arrays, **attrs)` is the NumPy reference; it sees symbols replaced by their values.
+    An op with regions gets them as `regions=`: programs in `infer`, callables in `evaluate`.
+    `decompose(*values, **attrs)` builds a composite op from simpler ones.
+    `gradient(cotangents, results, operands, **attrs)` gives one cotangent, or None, per operand.
+    """
+
+    name: str
+    infer: Callable[..., Any]
+    evaluate: Callable[..., Any] | None
+    decompose: Callable[..., Any] | None = None
+    gradient: Callable[..., Any] | None = None
+    elementwise: bool = False
+    effect: bool = False  # never dropped, and kept in order with other effects
+    host: bool = False  # compiled code calls back to `evaluate`
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+def define(definition: Definition) -> Definition:
+    DEFINITIONS[definition.name] = definition
+    return definition
+
+
+def symbols_in(value: Any) -> set[Symbol]:
+    """The symbols in a size, a type, an index map or any tuple of them."""
+    if isinstance(value, Variable):
+        own = {value} if isinstance(value, Symbol) else set()
+        return own | symbols_in((value.low, value.high))
+    if isinstance(value, Expr):
+        value = tuple(value.variables)
+    return set().union(*map(symbols_in, value)) if isinstance(value, tuple) else set()
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """One operation. Regions are closed: they see their inputs and the symbols in scope."""
+
+    name: str
+    operands: tuple[Var, ...]
+    results: tuple[Var, ...]
+    attrs: Attrs = Attrs()  # noqa: RUF009 (immutable)
+    regions: tuple[Program, ...] = ()
+    source: Source | None = None
+    rules: tuple[str, ...] = ()  # the rewrites that this op came from
+    distribution: Any = None  # its mesh and placements, in a sharded program
+
+    @property
+    def definition(self) -> Definition:
+        return DEFINITIONS[self.name]
+
+    @property
+    def result(self) -> Var:
+        (result,) = self.results
+        return result
+
+    @property
+    def binds(self) -> Symbol | None:
+        """The symbol that this op defines for the ops after it."""
+        return self.attrs["symbol"] if self.name == "bind" else None
+
+    @functools.cached_property
+    def has_effect(self) -> bool:
+        return self.definition.effect or any(op.has_effect for r in self.regions for op in r.ops)
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The symbols that must have values before this op runs."""
+        types = tuple(v.type for v in (*self.operands, *self.results))
+        used = symbols_in((types, *self.attrs.values()))
+        for region in self.regions:
+            inner = {op.binds for op in region.ops}
+            used |= {s for op in region.ops for s in op.symbols if s not in inner}
+        return frozenset(used - {self.binds, self.attrs.get("counter")})
+
+    def replace(self, **changes: Any) -> Op:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A function on arrays. Programs are equal if they differ only in names and source lines.
+
+    A symbol that is a whole size of an input takes its value from the argument. `assumptions`
+    are expressions over such symbols that must not be negative.
+    """
+
+    inputs: tuple[Var, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[Var, ...]
+    name: str = "main"
+    assumptions: tuple[Expr, ...] = ()
+
+    def run(self, *args: Any) -> Any:
+        """Run the NumPy reference interpreter. One output is returned bare, others as a tuple."""
+        from saturate.ir.interpreter import run
+
+        outputs = run(self, args)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def replace(self, **changes: Any) -> Program:
+        return dataclasses.replace(self, **changes)
+
+    def pruned(self) -> Program:
+        """Without the ops that neither an output nor an effect needs."""
+        live, kept = set(self.outputs), []
+        for op in reversed(self.ops):
+            if op.has_effect or not live.isdisjoint(op.results):
+                live.update(op.operands)
+                kept.append(op)
+        return self.replace(ops=tuple(reversed(kept)))
+
+    @functools.cached_property
+    def _structure(self) -> tuple[Any, ...]:
+        defined = (*self.inputs, *(result for op in self.ops for result in op.results))
+        number = {var: i for i, var in enumerate(defined)}
+        ops = tuple(
+            (op.name, tuple(map(number.get, op.operands)), op.attrs, op.regions, op.distribution)
+            for op in self.ops
+        )
+        types = tuple(var.type for var in defined)
+        return types, ops, tuple(map(number.get, self.outputs)), self.assumptions
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Program) and self._structure == other._structure)
+
+    def __hash__(self) -> int:
+        return hash((len(self.ops), tuple(var.type for var in (*self.inputs, *self.outputs))))
+
+    def __repr__(self) -> str:
+        from saturate.ir.printer import program_text
+
+        return program_text(self)

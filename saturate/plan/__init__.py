@@ -1,0 +1,1 @@
+"""Kernels, their costs and the machine they run on."""
