@@ -44,6 +44,23 @@ class Type(NamedTuple):
         return f"{DTYPE_NAMES[self.dtype]}[{','.join(map(str, self.shape))}]"
 
 
+class TupleType(Type):
+    """The type of several values held as one. It has no elements; `shape` holds the members."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def of(*members: Type) -> TupleType:
+        return TupleType(np.dtype(object), members)  # type: ignore[arg-type]
+
+    @property
+    def members(self) -> tuple[Type, ...]:
+        return self.shape  # type: ignore[return-value]
+
+    def __str__(self) -> str:
+        return f"tuple[{', '.join(map(str, self.members))}]"
+
+
 class Tensor:
     """Constant data, compared by its bits. It shares the array's memory, which must not change."""
 
@@ -70,3 +87,23 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.type}({self.array[()]})" if not self.type.shape else f"{self.type}(...)"
+
+
+class State:
+    """The memory of a parameter. Its contents change, so it is compared by name and type."""
+
+    __slots__ = ("array", "name", "type")
+
+    def __init__(self, name: str, array: Any) -> None:
+        array = np.asarray(array)
+        self.name, self.type = name, Type(as_dtype(array.dtype), array.shape)
+        self.array: np.ndarray = np.array(array, self.type.dtype, order="C")
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.type))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, State) and (self.name, self.type) == (other.name, other.type)
+
+    def __repr__(self) -> str:
+        return f"@{self.name}"
