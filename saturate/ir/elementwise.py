@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.builder import build, current, emit
+from saturate.ir.builder import build, building, current, emit
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape
@@ -26,7 +26,8 @@ class Elementwise:
     `reference` is its NumPy version; a ufunc also lends its name and its promotion. The back end
     knows the op on the `native` dtype kinds. For the others it inlines an expansion into simpler
     elementwise ops, registered with `on`. `derivative(result, *operands)` gives the partial
-    derivative, or None, for each operand. `result(*dtypes, **attrs)` is the result's dtype.
+    derivative, or None, for each operand. `result(*dtypes, **attrs)` is the result's dtype. An op
+    that is no ufunc may promote `like` one.
     """
 
     def __init__(
@@ -37,10 +38,12 @@ class Elementwise:
         native: str = "",
         derivative: Callable[..., Sequence[Any]] | None = None,
         result: Callable[..., np.dtype] | None = None,
+        like: np.ufunc | None = None,
     ) -> None:
         self.name = name or reference.__name__
         self.ufunc = reference if isinstance(reference, np.ufunc) and not result else None
         self.native, self.derivative, self._result = native, derivative, result
+        self._like = like or self.ufunc
         self.expansions: dict[str, Callable[..., Any]] = {}
         define(Definition(self.name, self._infer, reference, elementwise=True))
         ELEMENTWISE[self.name] = self
@@ -63,9 +66,9 @@ class Elementwise:
         dtypes = tuple(t.dtype for t in operands)
         if self._result:
             dtype = self._result(*dtypes, **attrs)
-        elif self.ufunc:
-            *wanted, dtype = _resolve(self.ufunc, dtypes)
-            if tuple(wanted) != dtypes:
+        elif self._like:
+            *wanted, dtype = _resolve(self._like, dtypes)
+            if tuple(wanted) != dtypes or (self.native and len(set(dtypes)) > 1):
                 raise TypeError(f"{self.name} does not take {', '.join(map(str, operands))}")
         else:
             dtype = dtypes[0]
@@ -73,9 +76,13 @@ class Elementwise:
 
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
         """Without a ufunc, Python scalars take the dtype of the last operand that is an array."""
-        if self.ufunc:
-            dtypes = _resolve(self.ufunc, tuple(map(_promotes_as, operands)))
-            values = [as_value(x, dtype) for x, dtype in zip(operands, dtypes, strict=False)]
+        for x in operands:
+            if hasattr(x, "__saturate_call__"):  # a traced array of the front end
+                return x.__saturate_call__(self, operands, attrs)
+        if not building():
+            return build(lambda: self(*operands, **attrs)).run()
+        if self._like:
+            values, attrs = promote(self._like, *operands, **attrs), {}
         else:
             strong = [x.dtype for x in operands if not is_weak(x)]
             values = [as_value(x, strong[-1] if strong and is_weak(x) else None) for x in operands]
@@ -125,15 +132,54 @@ def _promotes_as(x: Any) -> Any:
     return np.dtype(bool) if type(x) is bool else type(x)
 
 
-def _resolve(ufunc: np.ufunc, dtypes: tuple[Any, ...]) -> tuple[np.dtype, ...]:
+def promote(
+    ufunc: np.ufunc,
+    *operands: Any,
+    dtype: Any = None,
+    signature: Any = None,
+    casting: str = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+) -> list[Value]:
+    """The operands, converted to the dtypes of the loop that NumPy picks for this call."""
+    if len(operands) != ufunc.nin:
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} operands, not {len(operands)}")
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (as_dtype(dtype),) * ufunc.nout
+    dtypes = _resolve(ufunc, tuple(map(_promotes_as, operands)), signature, casting)
+    return [as_value(x, wanted) for x, wanted in zip(operands, dtypes, strict=False)]
+
+
+def promoted(*ufuncs: np.ufunc) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Implement ufuncs that need no op of their own, by a function of the promoted operands."""
+
+    def register(fn: Callable[..., Any]) -> Callable[..., Any]:
+        for ufunc in ufuncs:
+            implements(ufunc)(functools.partial(call_promoted, fn, ufunc))
+        return fn
+
+    return register
+
+
+def call_promoted(fn: Callable[..., Any], ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    return fn(*promote(ufunc, *operands, **options))
+
+
+def _resolve(
+    ufunc: np.ufunc, dtypes: tuple[Any, ...], signature: Any = None, casting: str = "same_kind"
+) -> tuple[np.dtype, ...]:
     # Python's scalar types equal their default dtypes, so the cache needs them told apart.
-    return _resolve_cached(ufunc, tuple((d, isinstance(d, type)) for d in dtypes))
+    keyed = tuple((d, isinstance(d, type)) for d in dtypes)
+    return _resolve_cached(ufunc, keyed, signature, casting)
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _resolve_cached(ufunc: np.ufunc, keyed: tuple[Any, ...]) -> tuple[np.dtype, ...]:
+def _resolve_cached(
+    ufunc: np.ufunc, keyed: tuple[Any, ...], signature: Any, casting: Any
+) -> tuple[np.dtype, ...]:
     dtypes = [np.dtype(d) if all(weak for _, weak in keyed) else d for d, _ in keyed]
-    return tuple(map(as_dtype, ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))))
+    options = {"casting": casting} | ({} if signature is None else {"signature": signature})
+    return tuple(map(as_dtype, ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout), **options)))
 
 
 def result_type(*operands: Any) -> np.dtype:
