@@ -1,0 +1,1 @@
+"""The NumPy front end: traces Python functions into programs."""

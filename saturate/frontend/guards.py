@@ -1,0 +1,174 @@
+"""What a trace read from its arguments and surroundings, and what it assumed of each thing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from saturate.ir.expr import Symbol
+from saturate.ir.interpreter import Sizes
+
+MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """Equality that keeps apart 1, 1.0 and True, or 0.0 and -0.0, and finds NaN equal to NaN."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) in (tuple, list):
+        return len(a) == len(b) and all(map(same_value, a, b))
+    if isinstance(a, float | complex | np.generic):
+        return np.asarray(a).tobytes() == np.asarray(b).tobytes() and (a == b or a != a)
+    return bool(a == b)
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+@dataclass(frozen=True, eq=False)
+class Is:
+    """This very object, which may be `MISSING`."""
+
+    value: Any
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return x is self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Equal:
+    """Of the same type and value, by `same_value`."""
+
+    value: Any
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return same_value(x, self.value)
+
+
+@dataclass(frozen=True)
+class Same:
+    """The object that an earlier read gave."""
+
+    read: int
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return x is seen[self.read]
+
+
+@dataclass(frozen=True)
+class OfType:
+    """Of exactly this type. A Python int must also fit in int64."""
+
+    type: type
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return type(x) is self.type and (self.type is not int or -(2**63) <= x < 2**63)
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A tuple or list of exactly this type and length."""
+
+    type: type
+    length: int
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return type(x) is self.type and len(x) == self.length
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A dict of exactly this type, with these keys in this order."""
+
+    type: type
+    keys: tuple[Any, ...]
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        return type(x) is self.type and same_value(tuple(x), self.keys)
+
+
+@dataclass(frozen=True)
+class Shaped:
+    """Exactly an ndarray, of this dtype and shape. A symbol takes its first size, and keeps it.
+
+    With `order`, `x.transpose(order)` is C-contiguous; with `strides`, those are its strides; with
+    neither, any will do. `aligned` and `writeable` are required if not None. `anchor` is an earlier
+    read and the distance in bytes from that array's data to this one's.
+    """
+
+    dtype: np.dtype
+    shape: tuple[int | Symbol, ...]
+    order: tuple[int, ...] | None
+    strides: tuple[int, ...] | None
+    aligned: bool | None = True
+    writeable: bool | None = None
+    anchor: tuple[int, int] | None = None
+
+    def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
+        if type(x) is not np.ndarray or x.dtype != self.dtype or x.ndim != len(self.shape):
+            return False
+        for size, actual in zip(self.shape, x.shape, strict=True):
+            if actual != (sizes.setdefault(size, actual) if isinstance(size, Symbol) else size):
+                return False
+        return (
+            (self.order is None or x.transpose(self.order).flags.c_contiguous)
+            and self.strides in (None, x.strides)
+            and self.aligned in (None, x.flags.aligned)
+            and self.writeable in (None, x.flags.writeable)
+            and (not self.anchor or address(x) - address(seen[self.anchor[0]]) == self.anchor[1])
+        )
+
+
+Guard = Is | Equal | Same | OfType | Sized | Keyed | Shaped
+
+
+class Read(NamedTuple):
+    """One object that a call looks at. Reads run in order, each followed by its guard.
+
+    kind          gives
+    "args"        the tuple of positional arguments (always read 0)
+    "kwargs"      the dict of keyword arguments (always read 1)
+    "object"      `key` itself
+    "item"        `parent[key]`, or MISSING after a KeyError
+    "attribute"   `getattr(parent, key, MISSING)`
+    "apply"       `key[0](*reads)`, where `key[1:]` are the numbers of earlier reads
+
+    A read that raises anything else fails like a guard.
+    """
+
+    kind: str
+    parent: int
+    key: Any
+    guard: Guard | None = None
+
+    def fetch(self, seen: Sequence[Any]) -> Any:
+        """The object, given those of the earlier reads. Not for "args" and "kwargs"."""
+        if self.kind == "item":
+            try:
+                return seen[self.parent][self.key]
+            except KeyError:
+                return MISSING
+        if self.kind == "attribute":
+            return getattr(seen[self.parent], self.key, MISSING)
+        if self.kind == "apply":
+            return self.key[0](*(seen[read] for read in self.key[1:]))
+        return self.key
+
+
+def run_reads(reads: Sequence[Read], args: Any, kwargs: Any) -> tuple[list[Any], Sizes] | None:
+    """Each read's object and each symbol's size, or None if a guard fails."""
+    seen: list[Any] = [args, kwargs]
+    sizes: Sizes = {}
+    try:
+        for number, read in enumerate(reads):
+            if number > 1:
+                seen.append(read.fetch(seen))
+            if read.guard and not read.guard.holds(seen[number], seen, sizes):
+                return None
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+    return seen, sizes
