@@ -1,3 +1,12 @@
 """NumPy's functions on Values, one module a topic. Importing registers them."""
 
-from saturate.ops.numpy import core  # noqa: F401
+from saturate.ops.numpy import (  # noqa: F401
+    creation,
+    diagonals,
+    indexing,
+    joining,
+    moments,
+    products,
+    reductions,
+    shapes,
+)

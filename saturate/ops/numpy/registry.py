@@ -1,0 +1,94 @@
+"""How a NumPy function is registered, and how its array and axis arguments are read."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.value import Value, as_value, implements
+
+T = TypeVar("T")
+
+# The functions that are registered here, and those of them whose results share memory with
+# their first argument whenever its strides allow.
+PROVIDED: dict[Any, Callable[..., Any]] = {}
+VIEWS: set[Any] = set()
+
+NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def array(x: Any, dtype: Any = None) -> Value:
+    """`np.asarray`: the result promotes as an array does, even if `x` is a Python scalar."""
+    value = as_value(x, dtype)
+    return value.weakened(False) if value.weak else value
+
+
+def provides(*functions: Any, view: bool = False) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Register a function that has NumPy's parameters, in NumPy's order.
+
+    An argument annotated `Value` is converted to one. An argument that has no parameter, or whose
+    parameter is annotated `None`, is refused.
+    """
+
+    def register(fn: Callable[..., T]) -> Callable[..., T]:
+        code, hints = fn.__code__, fn.__annotations__
+        positional = code.co_varnames[: code.co_argcount]
+        title = getattr(functions[0], "__name__", functions[0])
+
+        def read(name: str, x: Any) -> Any:
+            hint = hints.get(name)
+            if hint is None or (hint == "None" and x is not None):
+                raise UnsupportedError(f"the `{name}` argument of {title} is not supported")
+            return array(x) if hint == "Value" or (hint == "Value | None" and x is not None) else x
+
+        @functools.wraps(fn)
+        def call(*args: Any, **kwargs: Any) -> T:
+            rest = args[len(positional) :]
+            if rest and not code.co_flags & inspect.CO_VARARGS:
+                raise UnsupportedError(f"{title} with {len(args)} arguments is not supported")
+            named = {k: read(k, x) for k, x in kwargs.items() if not _says_nothing(k, x)}
+            return fn(*map(read, positional, args), *rest, **named)
+
+        implements(*functions)(call)
+        PROVIDED.update(dict.fromkeys(functions, call))
+        VIEWS.update(functions if view else ())
+        return call
+
+    return register
+
+
+def _says_nothing(name: str, x: Any) -> bool:
+    if name == "device":
+        return x in (None, "cpu")
+    return x is NO_VALUE or (name in ("like", "out") and x is None)
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """The axes that an `axis` argument names, in its order; None is all of them."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
+
+
+def sample(x: Value) -> np.ndarray:
+    """One element with the rank and dtype of `x`, on which NumPy shows its own typing rules."""
+    return np.ones((1,) * x.ndim, x.dtype)
+
+
+def inexact(x: Value) -> Value:
+    """`x`, as float64 if it holds integers or booleans."""
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def known(x: Any) -> Any:
+    """The data of a constant Value; anything else as it is."""
+    return x.constant.array[()] if isinstance(x, Value) and x.constant is not None else x

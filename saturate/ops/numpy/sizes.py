@@ -1,0 +1,119 @@
+"""Sizes as arguments, and conditions on sizes: proved, assumed, or checked at run time."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from saturate.ir import expr
+from saturate.ir.builder import current
+from saturate.ir.elementwise import broadcast, may_match
+from saturate.ir.expr import Expr, Size
+from saturate.ir.index import Shape
+from saturate.ir.value import Value
+from saturate.ops.numpy.history import bind_once, producer
+
+# What costs are predicted with when nothing is known of a run-time integer.
+TYPICAL = 128
+
+
+def settled(condition: Size) -> bool | None:
+    """Whether `condition >= 0`, or None if that depends on data or on a loop's counter."""
+    if expr.nonnegative(condition):
+        return True
+    if expr.nonnegative(-condition - 1):
+        return False
+    if expr.variables(condition) <= current().root.argument_symbols:
+        return expr.decide(condition)
+    return None
+
+
+def least(a: Size, b: Size) -> Size:
+    """The minimum, without a `min` term wherever an assumption on the arguments avoids one."""
+    if expr.nonnegative(a - b):
+        return b
+    ordered = settled(b - a)
+    return expr.minimum(a, b) if ordered is None else a if ordered else b
+
+
+def greatest(a: Size, b: Size) -> Size:
+    return -least(-a, -b)
+
+
+def require(condition: Size, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise unless `condition >= 0`: now if that is known, or else at run time."""
+    holds = settled(condition)
+    if holds is None:
+        bind_once(condition, 0, None, 0, error, message)
+    elif not holds:
+        raise error(message)
+
+
+def require_equal(a: Size, b: Size, message: str, error: type[Exception] = ValueError) -> None:
+    require(a - b, message, error)
+    require(b - a, message, error)
+
+
+def conform(x: Value, shape: Shape, message: str, error: type[Exception] = ValueError) -> Value:
+    """`x` with `shape`, which must have the values of its own shape but may be spelt otherwise."""
+    if x.ndim != len(shape) or not all(map(may_match, x.shape, shape)):
+        raise error(message)
+    for have, want in zip(x.shape, shape, strict=True):
+        require_equal(have, want, message, error)
+    return broadcast(x, shape)
+
+
+def as_integer(x: Any) -> Size | Value:
+    """An integer argument: as a size where it is one, or else as an int64 scalar."""
+    if isinstance(x, Expr):
+        return x
+    if not isinstance(x, Value):
+        return operator.index(x)
+    if x.shape or x.dtype.kind not in ("iub" if x.weak else "iu"):
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+    if x.constant is not None:
+        return int(x.constant.array)
+    op = producer(x)
+    return op.attrs["map"].index[0] if op and op.name == "iota" else x.astype(np.int64)
+
+
+def as_offset(x: Any) -> Size:
+    """An integer argument of either sign."""
+    n = as_integer(x)
+    return bind_once(n, None, None, 1) if isinstance(n, Value) else n
+
+
+def as_size(x: Any, message: str = "negative dimensions are not allowed") -> Size:
+    n = as_integer(x)
+    if isinstance(n, Value):
+        return bind_once(n, 0, None, TYPICAL, ValueError, message)
+    holds = settled(n)
+    if holds is None:
+        return bind_once(n, 0, None, max(expr.hint(n), 1), ValueError, message)
+    if not holds:
+        raise ValueError(message)
+    return n
+
+
+def as_items(x: Any) -> list[Any]:
+    """The items of a sequence or a vector, or a scalar as the only item."""
+    several = isinstance(x, list | tuple | range) or getattr(x, "ndim", 0)
+    if isinstance(x, Value) and x.constant is not None:
+        x = x.constant.array
+    return list(x) if several else [x]
+
+
+def as_shape(x: Any) -> Shape:
+    return tuple(map(as_size, as_items(x)))
+
+
+def resized(shape: Shape, axis: int, *sizes: Size) -> Shape:
+    """`shape` with these sizes in place of the one at `axis`."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def shown(shape: Shape) -> str:
+    """A shape as NumPy's messages write it."""
+    return str(tuple(map(expr.hint, shape))).replace(" ", "")
