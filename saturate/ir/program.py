@@ -149,7 +149,8 @@ class Program:
     """A function on arrays. Programs are equal if they differ only in names and source lines.
 
     A symbol that is a whole size of an input takes its value from the argument. `assumptions`
-    are expressions over such symbols that must not be negative.
+    are expressions over such symbols that must not be negative. In a backward program,
+    `gradients` pairs each gradient with the forward value that it belongs to.
     """
 
     inputs: tuple[Var, ...]
@@ -157,6 +158,7 @@ class Program:
     outputs: tuple[Var, ...]
     name: str = "main"
     assumptions: tuple[Expr, ...] = ()
+    gradients: tuple[tuple[Var, Var], ...] = ()
 
     def run(self, *args: Any) -> Any:
         """Run the NumPy reference interpreter. One output is returned bare, others as a tuple."""
