@@ -1,0 +1,123 @@
+"""LLVM text to object code, and object code into this process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from saturate.ir.errors import Error
+from saturate.plan.machine import Machine
+
+# llvmlite holds this lock during each call into LLVM. A fork waits for it, so that the child gets
+# LLVM in a state between two calls.
+_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
+
+# A linker keeps about 7 KB for each library that it ever loaded, so linkers are retired too.
+_LIBRARIES_PER_LINKER = 64
+_serial = itertools.count()
+
+
+def object_code(llvm_text: str, machine: Machine, full: bool = False) -> bytes:
+    """An object file. `full` runs LLVM's scalar optimizations, which explicit vectors can spare."""
+    with _optimized(llvm_text, machine, full) as (target, module):
+        return target.emit_object(module)
+
+
+def assembly(llvm_text: str, machine: Machine, full: bool = False) -> str:
+    """What `object_code` holds, as text."""
+    with _optimized(llvm_text, machine, full) as (target, module):
+        return target.emit_assembly(module)
+
+
+class Library:
+    """Loaded object code. It is unloaded when this is collected."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        number = next(_serial)
+        with _reported("load"):
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            self._tracker = builder.link(linker, f"library{number}")
+        # The finalizer keeps both out of reference cycles, whose members die in any order.
+        weakref.finalize(self, _unload, self._tracker, linker).atexit = False
+
+    def __getitem__(self, name: str) -> int:
+        return self._tracker[name]
+
+
+def _unload(tracker: Any, linker: Any) -> None:
+    tracker.close()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    # Generated code may call the C compiler's support routines, as for float16 conversions.
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
+    target = _target(llvm.get_process_triple(), "", "")
+    return llvm.create_lljit_compiler(target, use_jit_link=True, suppress_errors=True)
+
+
+@functools.lru_cache(maxsize=8)
+def _target(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if triple != llvm.get_process_triple():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@contextlib.contextmanager
+def _reported(action: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise Error(f"LLVM could not {action} the generated code: {str(error).strip()}") from None
+
+
+@contextlib.contextmanager
+def _optimized(text: str, machine: Machine, full: bool) -> Iterator[tuple[Any, Any]]:
+    # A context of its own, since a context never forgets a constant or a type.
+    with (
+        _reported("compile"),
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        target = _target(machine.triple, machine.cpu, machine.features)
+        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        tuning.loop_interleaving = tuning.loop_unrolling = False
+        with (
+            llvm.create_pass_builder(target, tuning) as builder,
+            builder.getModulePassManager() if full else _light_passes() as passes,
+        ):
+            passes.run(module, builder)
+        yield target, module
+
+
+def _light_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes

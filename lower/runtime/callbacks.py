@@ -1,0 +1,110 @@
+"""What generated code asks of Python during a call: host ops, late outputs and errors."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import traceback
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from saturate.ir.expr import Symbol
+from saturate.ir.interpreter import Sizes, concrete, failure, run_op
+from saturate.ir.program import Attrs, Op, Program, Var, symbols_in
+from saturate.ir.types import Type
+from saturate.lower.binary import NO_MEMORY, Binary
+from saturate.lower.runtime.native import runtime
+
+RegionCompiler = Callable[[Program], Callable[..., Sequence[np.ndarray]]]
+
+
+class Callbacks:
+    """`call.ll` calls the public methods by name. `arrays` and `sizes` are addresses."""
+
+    def __init__(self, binary: Binary, compile_region: RegionCompiler | None) -> None:
+        self._binary = binary
+        self._region = compile_region and functools.lru_cache(maxsize=16)(
+            lambda op, sizes: compile_region(specialized(op.regions[0], dict(sizes)))
+        )
+
+    def host(self, k: int, arrays: int, sizes: int) -> None:
+        try:
+            self._run(self._binary.host_ops[k], arrays, self._sizes(sizes))
+        except BaseException as error:
+            # The frames hold views of scratch memory, which a debugger must not find later.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def output(self, k: int, sizes: int) -> np.ndarray:
+        return runtime().empty(*concrete(self._binary.outputs[k], self._sizes(sizes)))
+
+    def fail(self, status: int, sizes: int) -> NoReturn:
+        if status == NO_MEMORY:
+            raise MemoryError("out of memory for the intermediate arrays of a compiled program")
+        value = _words(sizes, len(self._binary.symbols) + 1)[-1]
+        raise failure(self._binary.checks[status - 1], value)
+
+    def _sizes(self, address: int) -> Sizes:
+        symbols = self._binary.symbols
+        return dict(zip(symbols, _words(address, len(symbols)), strict=True))
+
+    def _run(self, op: Op, arrays: int, all_sizes: Sizes) -> None:
+        sizes = {symbol: size for symbol, size in all_sizes.items() if symbol in op.symbols}
+        variables, count = (*op.operands, *op.results), len(op.operands)
+        views = [
+            _view(address, concrete(var.type, sizes), writeable=i >= count)
+            for i, (address, var) in enumerate(
+                zip(_words(arrays, len(variables)), variables, strict=True)
+            )
+        ]
+        with np.errstate(all="ignore"):
+            if op.name != "redo":
+                results: Sequence[np.ndarray] = run_op(op, sizes, views[:count])
+            elif self._region:
+                results = self._region(op, tuple(sizes.items()))(*views[2:count])
+            else:
+                results = run_op(op, sizes, [np.array(True), *views[1:count]])
+        for view, result in zip(views[count:], results, strict=True):
+            view[...] = result
+
+
+def _words(address: int, count: int) -> list[int]:
+    return ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))[:count]
+
+
+def _view(address: int, type: Type, writeable: bool) -> np.ndarray:
+    if not address:  # nothing need be allocated for an empty array, or a flag that is known
+        return np.zeros(type.shape, type.dtype)
+    interface = {"data": (address, not writeable), "shape": type.shape, "typestr": type.dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+
+
+def specialized(region: Program, sizes: dict[Symbol, Any]) -> Program:
+    """A region with values for the symbols around it. Its own symbols get concrete ranges."""
+    sizes = dict(sizes)
+    renamed: dict[Var, Var] = {}
+
+    def variables(old: Sequence[Var]) -> tuple[Var, ...]:
+        for var in old:
+            if var not in renamed:
+                renamed[var] = Var(concrete(var.type, sizes), var.name)
+        return tuple(renamed[var] for var in old)
+
+    def attribute(value: Any) -> Any:
+        if not isinstance(value, Symbol):
+            return concrete(value, sizes) if symbols_in(value) else value
+        low, high = concrete((value.low, value.high), sizes)
+        symbol = Symbol(value.name, low, high, value.hint)
+        sizes[value] = symbol.expr
+        return symbol
+
+    inputs, ops = variables(region.inputs), []
+    for op in region.ops:
+        attrs = Attrs({name: attribute(value) for name, value in op.attrs.items()})
+        regions = tuple(specialized(inner, sizes) for inner in op.regions)
+        operands, results = variables(op.operands), variables(op.results)
+        ops.append(op.replace(operands=operands, results=results, attrs=attrs, regions=regions))
+    return Program(inputs, tuple(ops), variables(region.outputs), region.name)

@@ -1,0 +1,144 @@
+"""A Binary, loaded and ready to call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from saturate.ir.errors import Error
+from saturate.ir.expr import Expr, hint
+from saturate.ir.interpreter import bind_sizes
+from saturate.ir.program import Program, Var
+from saturate.ir.types import Type
+from saturate.lower import jit
+from saturate.lower.binary import Binary
+from saturate.lower.runtime.callbacks import Callbacks, RegionCompiler
+from saturate.lower.runtime.native import runtime
+from saturate.lower.runtime.table import (
+    ALIGNED,
+    C_CONTIGUOUS,
+    DATA,
+    WRITEABLE,
+    Operand,
+    Step,
+    Table,
+    dispatcher,
+)
+
+# Releasing the GIL costs about 50 ns, and 5 ms if another thread takes it. Shorter calls keep it.
+_BRIEF_SECONDS = 5e-6
+
+
+class Executable:
+    """Called with arrays of the Binary's input types, it returns a list of new arrays.
+
+    `compile_region(program)` gives a callable like this one, for a `redo` op's region; without it
+    the region is interpreted. `assumptions` are the program's, and are checked on each call.
+    """
+
+    def __init__(
+        self,
+        binary: Binary,
+        compile_region: RegionCompiler | None = None,
+        assumptions: Sequence[Expr] = (),
+    ) -> None:
+        self.binary, self.assumptions = binary, tuple(assumptions)
+        self._library = jit.Library(binary.code, ["run"], runtime().services)
+        self._callbacks = Callbacks(binary, compile_region)
+
+    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        results = self._on_dense(*arrays)
+        return self._on_copies(list(map(np.asarray, arrays))) if results is None else results
+
+    def emit(
+        self, table: Table, inputs: Sequence[Operand], scalars: Collection[int] = ()
+    ) -> list[Operand]:
+        """Add a run to a table whose symbols are settled, given the inputs' data.
+
+        Gives the outputs' objects: NumPy scalars for those in `scalars`, which have no axes.
+        """
+        binary = self.binary
+        spans = [(data, type.nbytes) for data, type in zip(inputs, binary.inputs, strict=True)]
+        table.apart(
+            [span for i, span in enumerate(spans) if i in binary.written],
+            [span for i, span in enumerate(spans) if i not in binary.written],
+        )
+        objects = table.owners(len(binary.outputs))
+        outputs: list[Operand] = []
+        for k, type in enumerate(binary.outputs):
+            if k in scalars:
+                outputs.append(table.words([0, 0]))
+            elif k in binary.late_outputs:
+                outputs.append(0)
+            else:
+                shape = table.words([table.size(size) for size in type.shape])
+                layout = table.pin(type.dtype), len(type.shape), shape, table.size(type.nbytes)
+                array = table.make("new_array", *layout, into=objects[k])
+                outputs.append(table.step(Step.LOAD, array, DATA))
+        constants = [tensor.array.ctypes.data for tensor in binary.constants]
+        sizes = [table.size(s.expr) if s in table.symbols else 0 for s in binary.symbols]
+        table.pin(self._library)
+        launch = self._library["run"], table.pin(self._callbacks), binary.slots, self._long(table)
+        finished = table.call(
+            "launch",
+            table.words(launch),
+            table.words([*inputs, *constants, *outputs]),
+            table.words([*sizes, 0]),
+            table.step(Step.ADDRESS, objects[0]) if binary.late_outputs else 0,
+        )
+        table.step(Step.NEED, finished)
+        for k in scalars:
+            dtype = table.pin(binary.outputs[k].dtype)
+            table.make("PyArray_Scalar", outputs[k], dtype, 0, into=objects[k])
+        return list(objects)
+
+    def _long(self, table: Table) -> Operand:
+        """Not 0 unless the call is predicted to be brief, at sizes no smaller than its own."""
+        if self.binary.seconds > _BRIEF_SECONDS or len(self.binary.symbols) > len(table.symbols):
+            return 1
+        slack: Operand = 0
+        for symbol in table.symbols:
+            slack = table.step(Step.MINIMUM, slack, table.size(2 * hint(symbol.expr) - symbol.expr))
+        return slack
+
+    @functools.cached_property
+    def _on_dense(self) -> Callable[..., list[np.ndarray] | None]:
+        table = Table(len(self.binary.inputs))
+        inputs = [
+            table.array(table.arguments[i], type, C_CONTIGUOUS | ALIGNED | self._flags(i))
+            for i, type in enumerate(self.binary.inputs)
+        ]
+        table.settle(self.assumptions)
+        entry = table.finish(table.sequence(list, self.emit(table, inputs)))
+        return dispatcher([entry], lambda *arrays: None)
+
+    def _flags(self, i: int) -> int:
+        return WRITEABLE if i in self.binary.written else 0
+
+    def _on_copies(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        """For arrays that are strided, byte-swapped, unaligned or overlapping; or wrong."""
+        types, written = self.binary.inputs, self.binary.written
+        bind_sizes(Program(tuple(map(Var, types)), (), (), "the program", self.assumptions), arrays)
+        if not all(arrays[i].flags.writeable for i in written):
+            raise ValueError("assignment destination is read-only")
+        dense = [
+            _dense(array, type, private=i in written)
+            for i, (array, type) in enumerate(zip(arrays, types, strict=True))
+        ]
+        results = self._on_dense(*dense)
+        if results is None:
+            raise Error("the compiled program refused arguments of its own types")
+        for i in sorted(written):
+            arrays[i][...] = dense[i]
+        return results
+
+
+def _dense(array: np.ndarray, type: Type, private: bool) -> np.ndarray:
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative and not private:
+        return array
+    copy = runtime().empty(type.dtype, array.shape)
+    copy[...] = array
+    return copy
