@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,14 +13,11 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from saturate.ir.errors import Error
+from saturate.plan.forking import hold_at_fork
 from saturate.plan.machine import Machine
 
-# llvmlite holds this lock during each call into LLVM. A fork waits for it, so that the child gets
-# LLVM in a state between two calls.
-_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+# llvmlite holds this lock during each call into LLVM, also in finalizers.
+hold_at_fork(llvm.ffi.lib._lock._lock)
 
 # A linker keeps about 7 KB for each library that it ever loaded, so linkers are retired too.
 _LIBRARIES_PER_LINKER = 64

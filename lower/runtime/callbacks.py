@@ -7,13 +7,14 @@ import functools
 import traceback
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from saturate.ir.expr import Symbol
+from saturate.ir.builder import Builder
 from saturate.ir.interpreter import Sizes, concrete, failure, run_op
-from saturate.ir.program import Attrs, Op, Program, Var, symbols_in
+from saturate.ir.program import Op, Program
+from saturate.ir.renaming import renamed
 from saturate.ir.types import Type
 from saturate.lower.binary import NO_MEMORY, Binary
 from saturate.lower.runtime.native import runtime
@@ -27,7 +28,7 @@ class Callbacks:
     def __init__(self, binary: Binary, compile_region: RegionCompiler | None) -> None:
         self._binary = binary
         self._region = compile_region and functools.lru_cache(maxsize=16)(
-            lambda op, sizes: compile_region(specialized(op.regions[0], dict(sizes)))
+            lambda op, sizes: compile_region(_specialized(op.regions[0], dict(sizes)))
         )
 
     def host(self, k: int, arrays: int, sizes: int) -> None:
@@ -82,29 +83,6 @@ def _view(address: int, type: Type, writeable: bool) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
 
 
-def specialized(region: Program, sizes: dict[Symbol, Any]) -> Program:
-    """A region with values for the symbols around it. Its own symbols get concrete ranges."""
-    sizes = dict(sizes)
-    renamed: dict[Var, Var] = {}
-
-    def variables(old: Sequence[Var]) -> tuple[Var, ...]:
-        for var in old:
-            if var not in renamed:
-                renamed[var] = Var(concrete(var.type, sizes), var.name)
-        return tuple(renamed[var] for var in old)
-
-    def attribute(value: Any) -> Any:
-        if not isinstance(value, Symbol):
-            return concrete(value, sizes) if symbols_in(value) else value
-        low, high = concrete((value.low, value.high), sizes)
-        symbol = Symbol(value.name, low, high, value.hint)
-        sizes[value] = symbol.expr
-        return symbol
-
-    inputs, ops = variables(region.inputs), []
-    for op in region.ops:
-        attrs = Attrs({name: attribute(value) for name, value in op.attrs.items()})
-        regions = tuple(specialized(inner, sizes) for inner in op.regions)
-        operands, results = variables(op.operands), variables(op.results)
-        ops.append(op.replace(operands=operands, results=results, attrs=attrs, regions=regions))
-    return Program(inputs, tuple(ops), variables(region.outputs), region.name)
+def _specialized(region: Program, sizes: Sizes) -> Program:
+    with Builder().active():
+        return renamed(region, sizes).replace(assumptions=())

@@ -74,10 +74,7 @@ class Executable:
             elif k in binary.late_outputs:
                 outputs.append(0)
             else:
-                shape = table.words([table.size(size) for size in type.shape])
-                layout = table.pin(type.dtype), len(type.shape), shape, table.size(type.nbytes)
-                array = table.make("new_array", *layout, into=objects[k])
-                outputs.append(table.step(Step.LOAD, array, DATA))
+                outputs.append(table.step(Step.LOAD, table.new_array(type, objects[k]), DATA))
         constants = [tensor.array.ctypes.data for tensor in binary.constants]
         sizes = [table.size(s.expr) if s in table.symbols else 0 for s in binary.symbols]
         table.pin(self._library)

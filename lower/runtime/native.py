@@ -14,6 +14,7 @@ from numpy._core import _multiarray_umath
 
 from saturate.ir.errors import Error
 from saturate.lower import jit
+from saturate.plan.forking import COMPILING
 from saturate.plan.host import named_machine
 from saturate.plan.machine import Machine
 
@@ -37,7 +38,7 @@ _NUMPY_API = {
 }
 
 Word, Object = ctypes.c_void_p, ctypes.py_object
-_loaded: dict[str, Runtime] = {}
+_loaded: list[Runtime] = []
 
 
 class Runtime:
@@ -74,9 +75,10 @@ class Runtime:
 def runtime(code: bytes | None = None) -> Runtime:
     """The one runtime of this process. `code`, from an earlier one, spares compiling it."""
     if not _loaded:
-        # No lock, which a fork could catch held. If threads race, they all get the first.
-        _loaded.setdefault("runtime", Runtime(code or runtime_code(_baseline())))
-    return _loaded["runtime"]
+        with COMPILING:
+            if not _loaded:
+                _loaded.append(Runtime(code or runtime_code(baseline())))
+    return _loaded[0]
 
 
 def runtime_code(machine: Machine) -> bytes:
@@ -93,7 +95,8 @@ def runtime_code(machine: Machine) -> bytes:
     return jit.object_code("\n".join(parts), machine)
 
 
-def _baseline() -> Machine:
+def baseline() -> Machine:
+    """What the runtime is compiled for: any processor of this architecture."""
     triple = jit.llvm.get_process_triple()
     return named_machine("x86-64" if triple.startswith("x86_64") else "generic", triple)
 

@@ -14,7 +14,7 @@ from saturate.ir.types import Type
 from saturate.lower.runtime.native import Object, Word, address_of, c_function
 
 # Offsets of fields in CPython's and NumPy's objects, and NumPy's flags.
-TYPE, LENGTH, DATA, SHAPE, STRIDES = 8, 16, 16, 32, 40
+TYPE, LENGTH, NUMBER, DATA, SHAPE, STRIDES, FLAGS = 8, 16, 16, 16, 32, 40, 64
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 
 
@@ -117,6 +117,21 @@ class Table:
         made = self.call(name, *operands, into=into or self.owners(1)[0])
         self.step(Step.NEED, made)
         return made
+
+    def fetch(self, name: str, *operands: Operand) -> Computed:
+        """The new object that a C function returns. If it raises, the table misses."""
+        found = self.call(name, *operands, into=self.owners(1)[0])
+        self.step(Step.DIFFER, found, 0)
+        return found
+
+    def invocation(self, function: Any, *arguments: Operand) -> tuple[Any, ...]:
+        """What to `make` or `fetch` to call a Python callable on objects."""
+        return "PyObject_Vectorcall", self.pin(function), self.words(arguments), len(arguments), 0
+
+    def new_array(self, type: Type, into: Computed | None = None) -> Computed:
+        shape = self.words([self.size(size) for size in type.shape])
+        layout = self.pin(type.dtype), len(type.shape), shape, self.size(type.nbytes)
+        return self.make("new_array", *layout, into=into)
 
     def equal(self, value: Operand, expected: Any) -> None:
         """Guard that an object `==` this one."""

@@ -2,41 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.machinery
-import importlib.util
 import os
-import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from saturate.ir.errors import Error
-
-_EXTENSION = "egglog.bindings"
-
-
-@functools.cache
-def _bindings() -> tuple[Any, int]:
-    """egglog's extension module, and the process that loaded it.
-
-    It is loaded without its package, whose Python DSL takes 0.3 s to import.
-    """
-    if _EXTENSION not in sys.modules:
-        package = importlib.util.find_spec("egglog")
-        folders = package.submodule_search_locations if package else []
-        spec = importlib.machinery.PathFinder.find_spec(_EXTENSION, folders)
-        if spec is None or spec.loader is None:
-            raise Error("saturate needs the egglog package, which is not installed")
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        sys.modules[_EXTENSION] = module
-    return sys.modules[_EXTENSION], os.getpid()
-
-
-def usable() -> bool:
-    """False in the forked child of a process that used egglog, whose worker thread is lost."""
-    return not _bindings.cache_info().currsize or _bindings()[1] == os.getpid()
+from saturate.search.extension import bindings
 
 
 class EGraph:
@@ -46,9 +18,7 @@ class EGraph:
     """
 
     def __enter__(self) -> EGraph:
-        if not usable():
-            raise Error("egglog cannot run in a forked process; start workers with 'spawn'")
-        self._graph = _bindings()[0].EGraph()
+        self._graph = bindings().EGraph()
         self._folder = tempfile.TemporaryDirectory(prefix="saturate-")
         self._file = os.path.join(self._folder.name, "rows")
         self._quoted = '"' + self._file.replace("\\", "\\\\").replace('"', '\\"') + '"'

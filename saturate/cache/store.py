@@ -1,0 +1,114 @@
+"""Entries in the cache's folder. No fault of the disk or of an entry is more than a miss.
+
+An entry is one file, renamed into place when it is whole. Its checksum covers its name too. As it
+holds machine code, it is read only if this user owns it and nobody else may write it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import re
+import stat
+import struct
+import time
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+MAX_BYTES, MAX_ENTRIES = 1 << 30, 2000
+_MAPPED_BYTES = 1 << 20  # larger entries are mapped, so that processes share their weights
+_ABANDONED_SECONDS = 3600  # the age at which a partial file is taken to have lost its writer
+
+_MAGIC = b"saturate cache 1"
+_HEADER = struct.Struct("<16sQQ")  # magic, checksum of the rest, number of parts; then their sizes
+_ALIGNMENT = 64
+_OURS = re.compile(r"[0-9a-f]{64}\.(bin|[0-9a-f]{16}\.partial)")
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("SATURATE_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    import platformdirs
+
+    return platformdirs.user_cache_path("saturate")
+
+
+def read(name: str) -> list[memoryview] | None:
+    """The parts of an entry, each at a multiple of 64 bytes in the file."""
+    with contextlib.suppress(OSError, ValueError, struct.error):
+        path = folder() / f"{name}.bin"
+        with open(
+            path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
+        ) as file:
+            status = os.fstat(file.fileno())
+            if (
+                status.st_uid != os.geteuid()
+                or status.st_mode & 0o22
+                or not stat.S_ISREG(status.st_mode)
+            ):
+                return None
+            large = status.st_size >= _MAPPED_BYTES
+            data = memoryview(
+                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if large else file.read()
+            )
+        magic, checksum, count = _HEADER.unpack_from(data)
+        if magic != _MAGIC or checksum != _checksum(name, [data[_HEADER.size - 8 :]]):
+            return None
+        parts, end = [], _HEADER.size + 8 * count
+        for size in struct.unpack_from(f"<{count}Q", data, _HEADER.size):
+            end += -end % _ALIGNMENT + size
+            parts.append(data[end - size : end])
+        with contextlib.suppress(OSError):
+            os.utime(path)  # the entries unused for longest go first
+        return parts
+    return None
+
+
+def write(name: str, parts: Sequence[bytes | memoryview]) -> None:
+    pieces: list[bytes | memoryview] = [
+        struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
+    ]
+    end = _HEADER.size + 8 * len(parts)
+    for part in parts:
+        pieces += [bytes(-end % _ALIGNMENT), part]
+        end += -end % _ALIGNMENT + len(part)
+    if end > MAX_BYTES:
+        return
+    with contextlib.suppress(OSError):
+        folder().mkdir(0o700, parents=True, exist_ok=True)
+        _make_room(end)
+        partial = folder() / f"{name}.{os.urandom(8).hex()}.partial"
+        try:
+            with open(
+                partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)
+            ) as file:
+                file.writelines([_MAGIC, struct.pack("<Q", _checksum(name, pieces)), *pieces])
+            partial.replace(folder() / f"{name}.bin")
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _checksum(name: str, pieces: Sequence[bytes | memoryview]) -> int:
+    checksum = zlib.crc32(name.encode())
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _make_room(size: int) -> None:
+    """Remove old entries, and no file that is not ours, until one of this size fits."""
+    files = []
+    for entry in os.scandir(folder()):
+        with contextlib.suppress(OSError):  # another process has just removed it
+            if _OURS.fullmatch(entry.name):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    count = 1
+    for used, length, path in sorted(files, reverse=True):
+        abandoned = path.endswith(".partial") and used < time.time() - _ABANDONED_SECONDS
+        if abandoned or size + length > MAX_BYTES or count >= MAX_ENTRIES:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        else:
+            size, count = size + length, count + 1

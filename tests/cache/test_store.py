@@ -1,0 +1,95 @@
+import os
+import resource
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from saturate.cache import store
+
+A, B, C, D = (letter * 64 for letter in "abcd")
+PARTS = [b"first", b"", b"third" * 30]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SATURATE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_entries_are_private(folder):
+    store.write(A, PARTS)
+    assert store.read(A) == PARTS and store.read(B) is None
+    assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [0o700, 0o600]
+
+
+def test_the_first_format_is_still_written(folder):
+    store.write(A, PARTS)
+    frozen = Path(__file__).with_name("version1.entry").read_bytes()
+    assert (folder / f"{A}.bin").read_bytes() == frozen
+
+
+def test_an_entry_that_others_could_have_written_is_ignored(folder, monkeypatch):
+    store.write(A, PARTS)
+    store.write(B, PARTS)
+    (folder / f"{A}.bin").chmod(0o666)
+    assert store.read(A) is None and store.read(B) == PARTS
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert store.read(B) is None
+
+
+def test_any_damage_is_a_miss_that_the_next_write_repairs(folder):
+    store.write(A, PARTS)
+    path = folder / f"{A}.bin"
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]:
+            path.write_bytes(damaged)
+            assert store.read(A) is None
+    store.write(A, PARTS)
+    assert store.read(A) == PARTS
+    path.rename(folder / f"{B}.bin")
+    assert store.read(B) is None
+
+
+def test_an_unusable_folder_is_harmless(folder):
+    folder.write_text("a file")
+    store.write(A, PARTS)
+    assert store.read(A) is None and folder.read_text() == "a file"
+
+
+def test_a_full_disk_leaves_nothing_behind(folder):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        store.write(A, PARTS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 3500), ("MAX_ENTRIES", 3)])
+def test_the_entries_unused_for_longest_make_room(folder, monkeypatch, limit, value):
+    monkeypatch.setattr(store, limit, value)
+    for name in A, B, C:
+        store.write(name, [bytes(1000)])
+    (folder / "notes.bin").write_bytes(bytes(9000))
+    (folder / f"{D}.{'0' * 16}.partial").touch()
+    for age, path in enumerate(sorted(folder.iterdir())):
+        os.utime(path, (age, age))
+    store.read(A)
+    store.write(D, [bytes(1000)])
+    assert sorted(path.stem for path in folder.iterdir()) == [A, C, D, "notes"]
+
+
+def test_readers_see_whole_entries_while_others_write():
+    def turn(i):
+        store.write(A, [bytes([i]) * 600_000] * 2)
+        first, second = store.read(A)
+        return first == second and len(first) == 600_000
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(turn, range(40)))
