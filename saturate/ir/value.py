@@ -6,6 +6,7 @@ Operators, methods and NumPy calls on a Value all go through `NUMPY`, which `sat
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,9 +23,26 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class _Implementations(dict[Any, Callable[..., Any]]):
+    """Functions of `libraries`, which we never import ourselves, are added when first asked for."""
+
+    def __init__(self) -> None:
+        self.libraries: dict[str, Callable[[Any], Callable[..., Any] | None]] = {}
+
+    def __contains__(self, function: Any) -> bool:
+        if not super().__contains__(function) and callable(function):
+            for library, implementation in self.libraries.items():
+                members = getattr(sys.modules.get(library), "__dict__", {})
+                public = members.get(getattr(function, "__name__", None)) is function
+                if public and (found := implementation(function)):
+                    self[function] = found
+        return super().__contains__(function)
+
+
 # Our version of each NumPy function and ufunc, of `operator.getitem`, and of each ufunc method,
 # keyed by its name and taking the ufunc first.
-NUMPY: dict[Any, Callable[..., Any]] = {}
+NUMPY = _Implementations()
 
 
 def implements(*functions: Any) -> Callable[[F], F]:
@@ -198,6 +216,8 @@ def as_value(x: Any, dtype: Any = None) -> Value:
 
     if isinstance(x, Expr):
         x = emit("iota", map=IndexMap((), (x,))).weakened()
+    elif hasattr(type(x), "__saturate_value__"):  # a parameter
+        x = x.__saturate_value__()
     elif isinstance(x, list | tuple) and _holds_values(x):
         x = call_numpy(np.stack, [as_value(item, dtype) for item in x])
     if isinstance(x, Value):

@@ -1,6 +1,23 @@
 """Elementwise math. Each function is an op with a derivative and an expansion into primitives."""
 
-from saturate.ops.math import arithmetic, comparison, representation  # noqa: F401 (they register)
-from saturate.ops.math.declared import erf, erfc, expit
+from saturate.ops.math import (  # noqa: F401 (they register NumPy's functions)
+    arithmetic,
+    casts,
+    comparison,
+    complex_arithmetic,
+    exponential,
+    hyperbolic,
+    inverse_trigonometric,
+    logarithm,
+    power,
+    representation,
+    scipy_special,
+    trigonometric,
+)
 
-__all__ = ["erf", "erfc", "expit"]
+from saturate.ops.math import complex_functions  # noqa: F401  # isort: skip (extends the ops above)
+from saturate.ops.math.error_function import erf, erfc, erfinv, ndtr
+from saturate.ops.math.exponential import expit
+from saturate.ops.math.gamma import gammaln
+
+__all__ = ["erf", "erfc", "erfinv", "expit", "gammaln", "ndtr"]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from saturate.ir.types import F32
 from saturate.ir.value import Value, as_value
 
 Pair = tuple[Value, Value]  # an unevaluated sum, the larger part first
+
+PI = "3.14159265358979323846264338327950288419716939937510582097494459"
+LN2 = "0.69314718055994530941723212145817656807550013436025525412068000"
 
 
 def by_width(x: Value, single: Any, double: Any) -> Any:
@@ -73,12 +77,38 @@ def rounder(x: Value) -> float:
     return 1.5 * 2.0 ** fraction_bits(x)
 
 
-def horner(x: Value, coefficients: Sequence[Any]) -> Value:
-    """The polynomial with these coefficients, the constant one first."""
+def terms(table: Mapping[int, Sequence[float]], x: Value) -> Sequence[float]:
+    return table[8 * x.dtype.itemsize]
+
+
+def polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
+    """The constant coefficient comes first.
+
+    A long chain of dependent steps leaves the processor idle, so the small terms of a long
+    polynomial are summed as two chains, of even and of odd powers.
+    """
+    if len(coefficients) <= 7:
+        return _horner(x, coefficients)
+    head, square = coefficients[:2], x * x
+    return _horner(x, [*head, *(_horner(square, coefficients[at::2]) for at in (2, 3))])
+
+
+def _horner(x: Value, coefficients: Sequence[Any]) -> Value:
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
+
+
+def pieces(digits: str, like: Value, count: int) -> list[float]:
+    """Positive floats whose sum is this constant, to `count` times the precision of `like`."""
+    whole, fraction = digits.split(".")
+    rest, found = (int(whole + fraction) << 256) // 10 ** len(fraction), []
+    for _ in range(count):
+        dropped = rest.bit_length() - fraction_bits(like) - 1
+        found.append(math.ldexp(rest >> dropped, dropped - 256))
+        rest &= (1 << dropped) - 1
+    return found
 
 
 def two_sum(a: Value, b: Value) -> Pair:
