@@ -130,13 +130,14 @@ FITS = {
         lambda z: z**2 / 2,
         (2**-10, 2**-11),  # a power multiplies the error by up to the range of exp
     ),
+    # Aimed a little high at pi/2, so that cos(0) rounds to 1. The result is capped there.
     "SIN": Fit(
         "sin(r) = r + r^3 P(r^2)",
-        of_root(lambda r: (mp.sin(r) - r) / r**3),
+        of_root(lambda r: (mp.sin(r) + (2**-54 if r > 1.5707 else 0) - r) / r**3),
         0,
         (mp.pi / 2) ** 2,
-        of_root(lambda r: r**3 / binade(mp.sin(r)) * (4 if r > 1.57 else 1)),  # to reach 1
-        (0.5, 1.6),
+        of_root(lambda r: r**3 / binade(mp.sin(r)) * (8 if r > 1.5707 else 1)),
+        (0.5, 2),
     ),
     "COT": Fit(
         "r cot(r) = 1 + r^2 P(r^2)",

@@ -5,6 +5,7 @@ from saturate.ops.math import (  # noqa: F401 (they register NumPy's functions)
     casts,
     comparison,
     complex_arithmetic,
+    complex_functions,
     exponential,
     hyperbolic,
     inverse_trigonometric,
@@ -14,8 +15,6 @@ from saturate.ops.math import (  # noqa: F401 (they register NumPy's functions)
     scipy_special,
     trigonometric,
 )
-
-from saturate.ops.math import complex_functions  # noqa: F401  # isort: skip (extends the ops above)
 from saturate.ops.math.error_function import erf, erfc, erfinv, ndtr
 from saturate.ops.math.exponential import expit
 from saturate.ops.math.gamma import gammaln

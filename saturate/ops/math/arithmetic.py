@@ -22,7 +22,9 @@ promoted(np.divmod)(lambda a, b: (a // b, a % b))
 
 @promoted(np.reciprocal)
 def reciprocal(x: Value) -> Value:
-    if x.dtype.kind in "fc":
+    if x.dtype.kind == "c":
+        return select(x == 0, complex(np.nan, np.nan), 1 / x)
+    if x.dtype.kind == "f":
         return 1 / x
     with np.errstate(all="ignore"):  # an infinity as an integer depends on the platform
         of_zero = np.reciprocal(np.zeros((), x.dtype))

@@ -11,7 +11,6 @@ from saturate.ir.elementwise import broadcast, promoted
 from saturate.ir.scalar import fma, make_complex, select
 from saturate.ir.value import Value, as_value, implements
 from saturate.ops.math.comparison import isfinite, isinf, isnan, sign
-from saturate.ops.math.floats import choose
 
 
 @implements(np.real)
@@ -72,10 +71,8 @@ def _divide(a: Value, b: Value) -> Value:
 @sign.on("c")
 def _direction(z: Value) -> Value:
     size, x, y = abs(z), z.real, z.imag
-
-    def part(own: Value, other: Value) -> Value:
-        at_infinity = select(isinf(own), select(isinf(other), np.nan, sign(own)), 0)
-        finite = choose(size == 0, 0, own / size, own)
-        return select(isinf(size), at_infinity, finite)
-
-    return make_complex(part(x, y), part(y, x))
+    far = isinf(size)
+    across = select(far, select(isinf(x), sign(x), 0), x / size)
+    up = select(far, select(isinf(x), 0, sign(y)), y / size)
+    direction = select(isinf(x) & isinf(y), complex(np.nan, np.nan), make_complex(across, up))
+    return select(size == 0, 0, direction)

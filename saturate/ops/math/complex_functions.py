@@ -13,6 +13,7 @@ import numpy as np
 from saturate.ir.elementwise import ELEMENTWISE
 from saturate.ir.scalar import fma, make_complex, select, sqrt
 from saturate.ir.value import Value
+from saturate.ops.math import hyperbolic, inverse_trigonometric, trigonometric  # noqa: F401
 from saturate.ops.math.exponential import LOG_OF_2, exp_of_pair
 from saturate.ops.math.floats import Pair, choose, two_product, two_sum
 from saturate.ops.math.power import by_squaring
@@ -67,8 +68,9 @@ def _times(size: Value, factor: Value) -> Value:
 
 def _grown(x: Value, factor: Value, doublings: int = 0) -> Value:
     """factor 2^doublings exp(x), which may be finite where exp(x) is not."""
-    result = exp_of_pair(x, 0, doublings, factor)
-    return select(factor == 0, factor, select(x == np.inf, x * factor, result))
+    large = x > 700
+    part = exp_of_pair(select(large, x / 2, x))
+    return select(factor == 0, factor, factor * part * (select(large, part, 1) * 2.0**doublings))
 
 
 @_formula(np.exp)
@@ -144,7 +146,7 @@ _formula(np.tan)(lambda x, y: _rotated(_tanh, x, y))
 
 
 def _arcsin_and_arccos(x: Value, y: Value) -> tuple[Value, Value, Value]:
-    """The real parts of both, and the imaginary part of arcsin, from sqrt(1 - z) and sqrt(1 + z)."""
+    """The real parts of both, and the imaginary part of arcsin, by Kahan's formulas."""
     (a, b), (c, d) = _sqrt(1 - x, -y), _sqrt(1 + x, y)
     far = (abs(x) > HUGE) | (abs(y) > HUGE)
     return (

@@ -24,6 +24,7 @@ from saturate.ops.math.floats import (
 )
 
 ROOT_PI, ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
+LIFT = 100  # doublings that keep a subnormal probability precise in a product
 UNDERFLOWN = 40  # both erfc and the normal tail are 0 from here on
 
 
@@ -77,11 +78,10 @@ def _inverse(y: Value, rest: Value) -> Value:
 
     A guess is improved by one of Halley's steps.
     """
-    log_rest = np.log(rest)
-    root = sqrt(1 - log_rest - np.log1p(y))
+    root = sqrt(1 - np.log(rest * (1 + y)))
     x = y * root * polynomial(1 / root - 0.5, ERFINV[64])
     central = (y - erf(x)) * np.exp(x * x)
-    outer = _erfcx(x) - np.exp(fma(x, x, log_rest))
+    outer = _erfcx(x) - exp_of_pair(*two_product(x, x), -LIFT, rest * 2.0**LIFT)
     step = select(y < 0.5, central, outer) * (ROOT_PI / 2)
     return select(rest > 0, x + step / fma(-x, step, 1), choose(rest == 0, np.inf, np.nan, y))
 

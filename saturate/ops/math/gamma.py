@@ -1,4 +1,4 @@
-"""The gamma function, its logarithm and that logarithm's derivative. All are computed in float64."""
+"""The gamma function, its logarithm and that logarithm's derivative, computed in float64."""
 
 from __future__ import annotations
 

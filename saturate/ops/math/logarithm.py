@@ -181,4 +181,4 @@ def logaddexp(a: Value, b: Value) -> Value:
 @elementwise(np.logaddexp2, derivative=lambda y, a, b: _shares(_gap(a, b) * LOG_OF_2))
 def logaddexp2(a: Value, b: Value) -> Value:
     smaller = exp2(select(a == b, 0, -abs(a - b)))
-    return fma(log1p_of_moderate(smaller, True), 1 / LOG_OF_2, select(a < b, b, a))
+    return select(a < b, b, a) + log1p_of_moderate(smaller, True) * (1 / LOG_OF_2)

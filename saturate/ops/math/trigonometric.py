@@ -35,7 +35,7 @@ LEADING = 3  # limbs of zeros before the digits of 1/pi, for angles with a fract
 
 
 def _reduce(size: Value, parts: int, offset: bool) -> Pair:
-    """size = (n + offset / 2) pi / parts + r. Gives r, and in an integer's top bit whether n is odd."""
+    """size = (n + offset / 2) pi / parts + r. Gives r, and a sign bit that is set for odd n."""
     step = math.pi / parts
     shifted = fma(size - step / 2 if offset else size, 1 / step, rounder(size))
     n = shifted - rounder(size)

@@ -1,0 +1,88 @@
+"""The bound of 4 ULP, and the results that users expect to be exact."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+from tests.ops.math.expanded import run_expanded
+from tools import check_accuracy
+
+FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def worst(function, dtype, run):
+    args = check_accuracy.operands(function, np.random.default_rng(1), dtype, 4000)
+    with np.errstate(all="ignore"):
+        return check_accuracy.worst(function, run, [args], 4 if dtype is np.float64 else 0)
+
+
+@FLOATS
+@pytest.mark.parametrize("function", check_accuracy.EXACT, ids=lambda f: f.__name__)
+def test_error_is_within_the_bound(function, dtype):
+    error, point = worst(function, dtype, functools.partial(run_expanded, function))
+    assert error <= (8 if function is special.gamma else 4), point
+
+
+@FLOATS
+def test_the_measure_sees_a_small_error(dtype):
+    error, _ = worst(np.tanh, dtype, lambda x: np.tanh(x) * (1 + 8 * np.finfo(dtype).eps))
+    assert 4 < error < 32
+
+
+def test_the_double_closest_to_a_multiple_of_half_pi():
+    x = np.array([math.ldexp(6381956970095103, 797), 45.553093477052, 1e22])
+    for function in (np.sin, np.cos, np.tan):
+        results = run_expanded(function, x)
+        for point, got in zip(x, results, strict=True):
+            assert check_accuracy.exact_error(function, [point], got) <= 4
+
+
+@FLOATS
+def test_exact_cases_are_exact(dtype):
+    n = np.arange(1, 11, dtype=dtype)
+    for function, args, want in [
+        (np.exp, [n * 0], 1),
+        (np.exp2, [n], [2**k for k in range(1, 11)]),
+        (np.log, [n / n], 0),
+        (np.log2, [2**n], n),
+        (np.cbrt, [n * n * n], n),
+        (np.hypot, [3 * n, 4 * n], 5 * n),
+        (np.cos, [n * 0], 1),
+        (np.cos, [n * 0 + math.pi], -1),
+        (np.sin, [n * 0 + math.pi / 2], 1),
+        (np.arccos, [n / n], 0),
+        (np.tanh, [n * 30], 1),
+        (special.expit, [n * 0], 0.5),
+        (special.expit, [n * 50], 1),
+        (special.erf, [n * 7], 1),
+        (special.gamma, [n], [math.factorial(k) for k in range(10)]),
+    ]:
+        np.testing.assert_array_equal(run_expanded(function, *args), want, function.__name__)
+
+
+@FLOATS
+def test_logarithms_of_powers_of_ten_are_whole(dtype):
+    exponents = range(-np.finfo(dtype).precision * 5, np.finfo(dtype).precision * 5)
+    x = np.array([float(f"1e{k}") for k in exponents], dtype)
+    np.testing.assert_array_equal(run_expanded(np.log10, x), exponents)
+
+
+@FLOATS
+def test_whole_powers_that_fit_are_exact(dtype):
+    limit = 2 ** (np.finfo(dtype).nmant + 1)
+    cases = [(a, n, a**n) for a in range(-300, 300) for n in range(54) if abs(a**n) < limit]
+    a, n, want = np.array(cases, dtype).T
+    np.testing.assert_array_equal(run_expanded(np.power, a, n), want)
+
+
+@FLOATS
+def test_bounded_functions_stay_bounded(dtype):
+    near = np.linspace(-1, 1, 4001, dtype=dtype) * np.sqrt(np.finfo(dtype).eps) * 4
+    far = np.linspace(3, 40, 4001, dtype=dtype)
+    for function, x in [(np.cos, near), (np.sin, near + math.pi / 2)] + [
+        (function, far) for function in (np.tanh, special.expit, special.erf)
+    ]:
+        assert run_expanded(function, x).max() == 1, function

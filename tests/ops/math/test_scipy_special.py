@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import special
+
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.value import call_numpy
+from saturate.ops.math.scipy_special import UFUNCS
+from tests.ops.math.expanded import run_expanded, traced
+from tests.ops.math.samples import assert_agrees
+
+POINTS = [0, -0.0, 1e-20, 0.01, 0.3, 0.5, 0.75, 1, 1.7, 2, 3.5, 9.75, 12, 25.25, 200]
+POINTS += [-0.25, -0.5, -1, -2.5, -7.3, -11.5, np.inf, -np.inf, np.nan]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+@pytest.mark.parametrize("name", UFUNCS)
+def test_ufuncs_agree_with_scipy_interpreted_and_expanded(name, dtype):
+    function = getattr(special, name)
+    points = np.arange(-3, 5) if dtype == "i8" else np.array(POINTS, dtype)
+    args = [x.ravel() for x in np.meshgrid(*[points] * function.nin)]
+    for got in (run_expanded(function, *args), traced(function, *args).run(*args)):
+        assert_agrees(got, function(*args), args, 256, signed_zeros=False)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1, (0, 1)])
+@pytest.mark.parametrize("function", [special.softmax, special.log_softmax, special.logsumexp])
+def test_reductions_agree_with_scipy(function, axis):
+    x = np.array([[900.0, 899.0, -np.inf], [-3.0, 0.5, 2.0]])
+    got = traced(lambda x: call_numpy(function, x, axis=axis), x).run(x)
+    np.testing.assert_allclose(got, function(x, axis=axis), rtol=1e-14, strict=True)
+
+
+def test_what_we_lack_names_itself():
+    with pytest.raises(UnsupportedError, match="struve"):
+        traced(lambda x: special.struve(1, x), np.ones(2))
+    with pytest.raises(UnsupportedError, match="erf is not supported for complex"):
+        traced(special.erf, np.ones(2, complex))
+
+
+def test_scipy_is_not_imported():
+    code = "import sys, saturate.ops as ops; ops.erf(0.5); sys.exit('scipy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
