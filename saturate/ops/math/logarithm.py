@@ -20,6 +20,7 @@ from saturate.ops.math.floats import (
     bias,
     bits,
     bits_of,
+    by_width,
     choose,
     fraction_bits,
     ordered_sum,
@@ -35,25 +36,30 @@ from saturate.ops.math.floats import (
 LOG10_OF_2 = "0.30102999566398119521373889472449302676818988146210854131042746"
 
 
-def _exponent(x: Value) -> Pair:
-    """-e as a float, and e shifted to the exponent's field, for a positive normal `x`.
+def _split(x: Value) -> tuple[Value, Value, Value]:
+    """-e, 2^-e and 1 + f, for a positive normal `x`.
 
     Negated, a zero exponent keeps the sign of a zero that it is added to.
     """
-    width, least = fraction_bits(x), bits_of(math.sqrt(0.5), x)
-    if x.dtype == F32:
-        field = (signed(x) - least) & -(1 << width)
-        return (((least + (1 << width) - 1) - signed(x)) >> width).astype(F32), bits(field)
+    width = fraction_bits(x)
+    mask = (1 << width) - 1
+    most = bits_of(math.sqrt(0.5), x) + mask  # the bits of the largest 1 + f
     # AVX2 can neither convert 64-bit integers nor shift their sign in.
-    moved = bits(x) + (bits_of(1, x) - least)
-    counted = bitcast((moved >> width) | bits_of(2.0**width, x), x.dtype)
-    return (2.0**width + bias(x)) - counted, (moved >> width << width) - bits_of(1, x)
+    lift = by_width(x, 0, bias(x) + 1)
+    gap = signed((most + (lift << width)) - bits(x))
+    if lift:
+        minus_e = bitcast((bits(gap) >> width) | bits_of(2.0**width, x), x.dtype)
+        minus_e = minus_e - (2.0**width + lift)
+    else:
+        minus_e = (gap >> width).astype(x.dtype)
+    scale = (gap & ~mask) + ((bias(x) - lift) << width)
+    return minus_e, bitcast(scale, x.dtype), bitcast(most - (gap & mask), x.dtype)
 
 
 def split_normal(x: Value) -> Pair:
     """-e and f, for a positive normal number."""
-    minus_e, field = _exponent(x)
-    return minus_e, bitcast(bits(x) - field, x.dtype) - 1
+    minus_e, _, near_one = _split(x)
+    return minus_e, near_one - 1
 
 
 def split_positive(x: Value) -> Pair:
@@ -124,8 +130,7 @@ def log1p_of_moderate(x: Value, precise: bool = False, doublings: Any = None) ->
 
     The rounded sum only chooses e; f comes from `x` itself.
     """
-    minus_e, field = _exponent(x + 1)
-    scale = bitcast(bits_of(1, x) - field, x.dtype)
+    minus_e, scale, _ = _split(x + 1)
     minus_e = minus_e if doublings is None else minus_e - doublings
     return fma(minus_e, -LOG_OF_2, _log_near_one(fma(x, scale, -(1 - scale)), precise))
 

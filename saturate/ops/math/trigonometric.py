@@ -34,15 +34,15 @@ LIMBS, LIMB = 6, 32  # a double can be within 2^-61 of a multiple of pi/2; 192 b
 LEADING = 3  # limbs of zeros before the digits of 1/pi, for angles with a fractional part
 
 
-def _reduce(size: Value, parts: int, offset: bool) -> Pair:
-    """size = (n + offset / 2) pi / parts + r. Gives r, and a sign bit that is set for odd n."""
+def _reduce(x: Value, parts: int, offset: bool) -> Pair:
+    """x = (n - offset / 2) pi / parts + r. Gives r, and a sign bit that is set for odd n."""
     step = math.pi / parts
-    shifted = fma(size - step / 2 if offset else size, 1 / step, rounder(size))
-    n = shifted - rounder(size)
-    n, r = n + 0.5 if offset else n, size
-    for piece in pieces(PI, size, 3):
+    shifted = fma(x + step / 2 if offset else x, 1 / step, rounder(x))
+    n = shifted - rounder(x)
+    n, r = n - 0.5 if offset else n, x
+    for piece in pieces(PI, x, 3):
         r = fma(n, -piece / parts, r)
-    return r, bits(shifted) << (8 * size.dtype.itemsize - 1)
+    return r, bits(shifted) << (8 * x.dtype.itemsize - 1)
 
 
 @functools.cache
@@ -60,11 +60,11 @@ def _inverse_pi() -> Tensor:
     return Tensor(np.array([(digits >> shift) % 2**64 for shift in shifts], np.uint64))
 
 
-def _reduce_huge(size: Value, parts: int, offset: bool) -> Pair:
+def _reduce_huge(x: Value, parts: int, offset: bool) -> Pair:
     """`_reduce` for float64 by Payne and Hanek's method: the integer significand is multiplied by
-    just those digits of 1/pi that decide the product modulo 2.
+    just those digits of 1/pi that decide the product modulo 2. With an `offset`, `x` is positive.
     """
-    mask = 2**LIMB - 1
+    size, mask = abs(x), 2**LIMB - 1
     significand = (bits(size) & (2**52 - 1)) | 2**52
     start = (bits(size) >> 52) - (1075 + 2 - parts - LIMB * LEADING)
     window = [
@@ -78,14 +78,14 @@ def _reduce_huge(size: Value, parts: int, offset: bool) -> Pair:
             total = factor * window[at - first] + product[at] + carry
             product[at], carry = total & mask, total >> LIMB
     half = 2 ** (LIMB - 2)
-    top = product.pop() + (0 if offset else half)
+    top = product.pop() + (2 * half if offset else half)
     high, low = (signed(top & (2 * half - 1)) - half).astype(F64), as_value(0, F64)
     for place, limb in enumerate(reversed(product), 1):
         high, lost = two_sum(high, signed(limb).astype(F64) * 2.0 ** (-LIMB * place))
         low = low + lost
     first_part, second_part = (piece / parts / (2 * half) for piece in pieces(PI, size, 2))
     r = fma(high, first_part, fma(high, second_part, low * first_part))
-    return select(size < np.inf, r, np.nan), top >> (LIMB - 1) << 63
+    return select(size < np.inf, flip_sign(r, sign_bit(x)), np.nan), top >> (LIMB - 1) << 63
 
 
 def _periodic(
@@ -117,21 +117,19 @@ def sine_of_reduced(r: Value, sign: Value) -> Value:
 
 @_periodic(np.sin, lambda y, x: (np.cos(x),))
 def sin(x: Value, reduce: Callable[..., Pair]) -> Value:
-    r, odd = reduce(abs(x), 1, False)
-    return sine_of_reduced(r, odd ^ sign_bit(x))
+    return sine_of_reduced(*reduce(x, 1, False))
 
 
 @_periodic(np.cos, lambda y, x: (-np.sin(x),))
 def cos(x: Value, reduce: Callable[..., Pair]) -> Value:
-    r, odd = reduce(abs(x), 1, True)
-    return sine_of_reduced(-r, odd)
+    return sine_of_reduced(*reduce(abs(x), 1, True))
 
 
 @_periodic(np.tan, lambda y, x: (1 + y * y,))
 def tan(x: Value, reduce: Callable[..., Pair]) -> Value:
-    r, odd = reduce(abs(x), 2, False)
+    r, odd = reduce(x, 2, False)
     c, turned = polynomial(r * r, (1, *terms(COT, x))), signed(odd) < 0
-    return flip_sign(select(turned, c, r) / select(turned, r, c), odd ^ sign_bit(x))
+    return flip_sign(select(turned, c, r) / select(turned, r, c), odd)
 
 
 @implements(np.sinc)

@@ -16,11 +16,15 @@ UFUNCS = sorted(
     {u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature} - {np.isnat},
     key=lambda u: u.__name__,
 )
-APPROXIMATE = {
-    *["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "logaddexp2", "power", "float_power", "cbrt"],
-    *["sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"],
-    "hypot",
-}
+CIRCULAR = [
+    inverse + name + h
+    for name in ("sin", "cos", "tan")
+    for inverse in ("", "arc")
+    for h in ("", "h")
+]
+APPROXIMATE = {*CIRCULAR, "log", "log2", "log10", "exp", "exp2", "expm1", "log1p"}
+APPROXIMATE |= {"power", "float_power", "cbrt", "arctan2", "hypot", "logaddexp", "logaddexp2"}
+AT_INFINITY = ["absolute", "sqrt", "log", "isnan", "isinf", "isfinite"]
 # NumPy's own result for a pair of zeros depends on where in the array they are.
 EITHER_ZERO = {np.fmax, np.fmin, np.maximum, np.minimum}
 
@@ -85,13 +89,10 @@ def test_complex_operands_on_both_sides_of_the_branch_cuts(ufunc):
         assert_agrees(run_expanded(ufunc, *arrays), want, arrays, ulp, signed_zeros=False)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["absolute", "sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "sign", "isnan", "isinf", "isfinite"],
-)
+@pytest.mark.parametrize("name", [*AT_INFINITY, *CIRCULAR, "exp", "log2", "log10", "sign"])
 def test_complex_operands_of_extreme_size(name):
     parts = [0, 1e-310, -1e-200, 1e-9, 1, -50, 710.2, 1e200, -1.5e308]
-    if name in ("absolute", "sqrt", "log", "isnan", "isinf", "isfinite"):
+    if name in AT_INFINITY:
         parts += [np.inf, -np.inf, np.nan]
     z, ufunc = complex_grid(parts, complex), getattr(np, name)
     with np.errstate(all="ignore"):
