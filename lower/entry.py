@@ -1,0 +1,63 @@
+"""A whole plan as one LLVM module, and that module as a Binary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from saturate.ir.program import symbols_in
+from saturate.lower.binary import Binary
+from saturate.lower.buffers import Storage
+from saturate.lower.frame import Frame
+from saturate.lower.llvm import Module
+from saturate.lower.steps import Region
+from saturate.plan.machine import Machine
+from saturate.plan.plan import Plan, Step
+
+
+@dataclass(frozen=True)
+class Lowered:
+    text: str
+    has_loops: bool  # then scalar code is worth LLVM's own optimizer
+    arena_bytes: int
+    binary: Binary  # without its code
+
+
+def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
+    program, module = plan.program, Module(machine, fuse_products)
+    frame = Frame(module)
+    known = symbols_in(tuple(var.type for var in program.inputs))
+    frame.symbols = {symbol: at for at, symbol in enumerate(sorted(known))}
+    inputs = [frame.array("input", k, var.type.nbytes) for k, var in enumerate(program.inputs)]
+    region = Region(frame, plan, inputs)
+    results = region.run()
+    late = frozenset(
+        k for k, var in enumerate(program.outputs) if not symbols_in(var.type) <= known
+    )
+    outputs = []
+    for k, var in enumerate(program.outputs):
+        if k in late:
+            frame.publish(symbols_in(var.type))
+            pointer = frame.runtime("output", "ptr", frame.fn.index(k), frame.sizes)
+            frame.copy(Storage(pointer, var.type.nbytes), results[k])
+        else:
+            outputs.append((results[k], frame.array("output", k, var.type.nbytes)))
+    targets = [target for _, target in outputs]
+    region.deliver([source for source, _ in outputs], targets, targets)
+    written = {op.operands[0]: op.operands[1] for op in program.ops if op.name == "write_back"}
+    region.deliver(region.memories(written.values()), region.memories(written), ())
+    run = frame.finish(len(inputs))
+    binary = Binary(
+        b"",
+        tuple(var.type for var in program.inputs),
+        tuple(frame.constants),
+        tuple(var.type for var in program.outputs),
+        late,
+        frozenset(map(program.inputs.index, written)),
+        tuple(frame.symbols),
+        tuple(frame.checks),
+        tuple(frame.host_ops),
+        frame.slots,
+        plan.seconds,
+    )
+    has_loops = any(isinstance(step, Step) and step.regions for step in plan.steps)
+    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, binary)

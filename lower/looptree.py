@@ -1,0 +1,259 @@
+"""The loop tree of a kernel: its tile loops and, inside them, its scheduled nests."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from saturate.ir.expr import (
+    Axis,
+    Size,
+    Symbol,
+    ceil_div,
+    hint,
+    maximum,
+    minimum,
+    product,
+    variables,
+)
+from saturate.ir.index import IndexMap, Shape, axes, row_major
+from saturate.ir.primitives import identity
+from saturate.ir.program import Attrs, Op, Var
+from saturate.ir.types import Tensor, Type
+from saturate.plan.cost import DISPATCH
+from saturate.plan.demand import Box, Span, push_demand
+from saturate.plan.machine import Machine
+from saturate.plan.nest import Access, Nest, Reduce, axis_atoms, build_nest
+from saturate.plan.plan import Kernel
+from saturate.plan.schedule import LINE, Schedule, schedule
+from saturate.plan.tracker import Pattern
+
+TASKS_A_THREAD = 8  # enough to even out a thread that runs late
+TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
+MOST_MERGED = 8
+
+
+class Range(NamedTuple):
+    start: Size
+    extent: Size
+    capacity: Size  # the largest extent in any tile
+
+
+class TileLoop(NamedTuple):
+    counter: Symbol
+    trips: Size
+    axis: int
+    block: int
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where a value's elements lie: in its own array, a thread's tile or a task's partial result."""
+
+    place: str  # "array", "tile" or "partial"
+    origin: tuple[Size, ...]
+    strides: Shape
+    offset: Size = 0  # bytes into the thread's or the task's scratch
+
+    def address(self, index: Sequence[Size]) -> Size:
+        return sum((i - o) * s for i, o, s in zip(index, self.origin, self.strides, strict=True))
+
+
+def dense(shape: Shape, place: str = "array", offset: Size = 0) -> Buffer:
+    return Buffer(place, (0,) * len(shape), row_major(shape), offset)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A nest over a box. It runs again only when one of the first `depth` tile loops moves on."""
+
+    nest: Nest
+    ranges: Mapping[Axis, Range]
+    buffers: Mapping[Var, Buffer]
+    depth: int
+    schedule: Schedule | None  # None for a packed product
+
+    def range(self, axis: Axis) -> Range:
+        return self.ranges.get(axis) or Range(0, axis.extent, axis.extent)
+
+    def address(self, access: Access) -> Size:
+        buffer = self.buffers.get(access.var) or dense(access.var.type.shape)
+        return buffer.address(access.index)
+
+
+@dataclass(frozen=True)
+class LoopTree:
+    """Each task runs `init`, then `stages` on a run of tiles. `finish` follows the last task."""
+
+    loops: tuple[TileLoop, ...]
+    tasks: int
+    threads: int
+    init: tuple[Stage, ...]
+    stages: tuple[Stage, ...]
+    finish: tuple[Stage, ...]
+    tile_bytes: Size
+    partial_bytes: Size
+
+
+def padded(nbytes: Size) -> Size:
+    return ceil_div(nbytes, LINE) * LINE
+
+
+def loop_depth(loops: Sequence[TileLoop], sizes: Sequence[Size]) -> int:
+    used = frozenset().union(*map(variables, sizes))
+    return max((at + 1 for at, loop in enumerate(loops) if loop.counter in used), default=0)
+
+
+def build_tree(kernel: Kernel, machine: Machine) -> LoopTree:
+    return _TreeBuilder(kernel, machine).build()
+
+
+class _TreeBuilder:
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.pattern: Pattern = kernel.pattern
+        self.machine, self.seconds = machine, kernel.seconds
+        self.tile = [Range(0, n, n) for n in self.pattern.space]
+        self.loops = []
+        for axis, block in self.pattern.blocks:
+            n = self.pattern.space[axis]
+            trips = ceil_div(n, block)
+            counter = Symbol(f"@{axis}", 0, trips - 1, 0)
+            self.loops.append(TileLoop(counter, trips, axis, block))
+            start = counter.expr * block
+            self.tile[axis] = Range(start, minimum(block, n - start), block)
+        self.demand = push_demand(self.pattern.nests, self.pattern.roots, self.pattern.space)
+        self.buffers: dict[Var, Buffer] = {}
+
+    def range(self, span: Span, n: Size) -> Range:
+        low, high, capacity = span.low, span.high, span.high - span.low + 1
+        for axis, step in span.moves:
+            start, extent, most = self.tile[axis]
+            low += step * (start if step > 0 else start + extent - 1)
+            high += step * (start + extent - 1 if step > 0 else start)
+            capacity += abs(step) * (most - 1)
+        if span.moves == () or span.low != 0 or span.high != 0 or not self.spans_exactly(span, n):
+            low, high = maximum(low, 0), minimum(high, n - 1)
+            return Range(low, maximum(high - low + 1, 0), maximum(minimum(capacity, n), 0))
+        return self.tile[span.moves[0][0]]
+
+    def spans_exactly(self, span: Span, n: Size) -> bool:
+        (axis, step), *others = span.moves
+        return not others and step == 1 and self.pattern.space[axis] == n
+
+    def ranges(self, box: Box, shape: Shape) -> list[Range]:
+        return [self.range(span, n) for span, n in zip(box, shape, strict=True)]
+
+    def stage(self, nest: Nest, ranges: Sequence[Range], buffers: Mapping[Var, Buffer]) -> Stage:
+        by_axis = {a: ranges[a.position] for a in axis_atoms(axes(nest.domain))}
+        depth = loop_depth(self.loops, [e for r in ranges for e in r[:2]])
+        stage = Stage(nest, by_axis, buffers, depth, None)
+        if nest.kind == "product":
+            return stage
+        plan = schedule(nest, self.machine, lambda axis: stage.range(axis).extent, stage.address)
+        return dataclasses.replace(stage, schedule=plan)
+
+    def build(self) -> LoopTree:
+        looped = {loop.axis for loop in self.loops}
+        tile_bytes: Size = 0
+        partial_bytes: Size = 0
+        nests = self.merged_nests()
+        partials = []
+        for nest in nests:
+            for store in nest.stores:
+                var = store.target.var
+                if var not in self.pattern.roots:
+                    box = self.ranges(self.demand.domains[var][: nest.rank], var.type.shape)
+                    shape = tuple(r.capacity for r in box)
+                    origin = tuple(r.start for r in box)
+                    self.buffers[var] = Buffer("tile", origin, row_major(shape), tile_bytes)
+                    tile_bytes += padded(product(shape) * var.type.dtype.itemsize)
+                elif not looped.isdisjoint(self.pattern.roots[var][nest.rank :]):
+                    assert isinstance(store.value, Reduce)
+                    partials.append((var, store.value.combine))
+                    self.buffers[var] = dense(var.type.shape, "partial", partial_bytes)
+                    partial_bytes += padded(var.type.nbytes)
+        stages = [
+            self.stage(
+                nest, self.ranges(self.demand.domains[nest.op.result], nest.domain), self.buffers
+            )
+            for nest in nests
+        ]
+        tiles = max(1, hint(product(loop.trips for loop in self.loops)))
+        threads = min(self.machine.threads, tiles)
+        tasks = self.tasks(tiles, threads, hint(partial_bytes))
+        return LoopTree(
+            tuple(self.loops),
+            tasks,
+            threads,
+            tuple(self.init(var, combine) for var, combine in partials),
+            tuple(stages),
+            tuple(self.finish(var, combine, tasks, partial_bytes) for var, combine in partials),
+            tile_bytes,
+            partial_bytes,
+        )
+
+    def tasks(self, tiles: int, threads: int, partial_bytes: int) -> int:
+        """Fixed with the plan, so that partial sums always combine in the same order."""
+        each = int(self.seconds * self.machine.hertz / (2 * DISPATCH)) if threads > 1 else 1
+        tasks = threads * min(max(each, 1), TASKS_A_THREAD)
+        if partial_bytes:
+            fitting = max(self.machine.l2 // 8 // partial_bytes // threads, 1) * threads
+            tasks = min(max(tasks, tiles // TILES_A_PARTIAL), fitting)
+        return min(tasks, tiles)
+
+    def whole(self, op: Op, inlined: Mapping[Var, Op], buffers: Mapping[Var, Buffer]) -> Stage:
+        nest = build_nest([op], inlined.get)
+        return self.stage(nest, [Range(0, n, n) for n in nest.domain], buffers)
+
+    def init(self, var: Var, combine: str) -> Stage:
+        value = Tensor(np.asarray(identity(combine, var.type.dtype)))
+        start = Op("constant", (), (Var(value.type),), Attrs({"value": value}))
+        fill = Op("view", start.results, (var,), Attrs({"map": IndexMap(var.type.shape, ())}))
+        return self.whole(fill, {start.result: start}, self.buffers)
+
+    def finish(self, var: Var, combine: str, tasks: int, partial_bytes: Size) -> Stage:
+        dtype, shape = var.type
+        parts = Var(Type(dtype, (tasks, *shape)), "partials")
+        strides = (partial_bytes // dtype.itemsize, *row_major(shape))
+        buffer = Buffer("partial", (0,) * len(strides), strides, self.buffers[var].offset)
+        op = Op("reduce", (parts,), (var,), Attrs({"combine": combine, "axes": (0,)}))
+        return self.whole(op, {}, {parts: buffer})
+
+    def merged_nests(self) -> list[Nest]:
+        """Neighbours over the same box become one nest, which shares their loads and values."""
+        groups: list[list[Nest]] = []
+        for nest in self.pattern.nests:
+            if groups and len(groups[-1]) < MOST_MERGED and self.joins(groups[-1], nest):
+                groups[-1].append(nest)
+            else:
+                groups.append([nest])
+        nests = [
+            build_nest([n.op for n in group], self.pattern.inlined.get) if group[1:] else group[0]
+            for group in groups
+        ]
+        needed = {*self.pattern.roots, *(read.var for nest in nests for read in nest.reads)}
+        return [
+            dataclasses.replace(nest, stores=[s for s in nest.stores if s.target.var in needed])
+            for nest in nests
+        ]
+
+    def joins(self, group: list[Nest], nest: Nest) -> bool:
+        first, boxes = group[0], self.demand.domains
+        if nest.kind not in ("map", "reduce") or nest.op.name == "update":
+            return False
+        if (first.kind, first.domain, first.rank) != (nest.kind, nest.domain, nest.rank):
+            return False
+        if self.ranges(boxes[first.op.result], first.domain) != self.ranges(
+            boxes[nest.op.result], nest.domain
+        ):
+            return False
+        members = {member.op.result for member in group}
+        return sum(n.instructions for n in (*group, nest)) < 800 and all(
+            nest.kind == "map" and read.index == axes(nest.domain) and not read.guards
+            for read in nest.reads
+            if read.var in members
+        )

@@ -1,0 +1,321 @@
+"""Emits the steps of a plan, and those of its regions, into the entry function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from saturate.ir.program import Op, Var
+from saturate.ir.types import Tensor
+from saturate.lower.buffers import Liveness, Storage, branch_origins
+from saturate.lower.frame import NULL, Frame
+from saturate.lower.kernels import emit_kernel, launch
+from saturate.lower.llvm import UNLIKELY, Operand, literal
+from saturate.lower.looptree import build_tree
+from saturate.plan.nest import Nest
+from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
+from saturate.plan.plan import Kernel, Plan, Step
+from saturate.plan.tracker import Pattern
+
+POLL_SECONDS = 1e-3  # of work between two looks for Ctrl-C
+INLINE_SECONDS = 2e-7  # shorter kernels are not worth a call inside a loop
+
+Memory = Any  # a Storage, or the Tensor of a constant
+
+
+def can_fail(op: Op) -> bool:
+    if op.name == "bind":
+        return bool(op.attrs["message"])
+    return op.name != "redo" and (
+        op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
+    )
+
+
+class Region:
+    """`owned` storage may be overwritten once its values are dead."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        plan: Plan,
+        inputs: Sequence[Memory],
+        owned: Iterable[Storage] = (),
+        looped: bool = False,
+    ) -> None:
+        self.frame, self.fn, self.plan, self.looped = frame, frame.fn, plan, looped
+        self.live = Liveness(plan, inputs, owned)
+        self.made: set[Storage] = set()
+        # The argument that each value is written back to.
+        self.written = {
+            op.operands[1]: op.operands[0] for op in plan.program.ops if op.name == "write_back"
+        }
+
+    def run(self) -> list[Memory]:
+        steps = self.plan.steps
+        failing = [
+            at for at, step in enumerate(steps) if isinstance(step, Step) and can_fail(step.op)
+        ]
+        for self.live.now, step in enumerate(steps):
+            self.frame.time += 1
+            # An error must leave the arguments as they were, so they are written only after that.
+            if self.live.now == max(failing, default=-1) + 1:
+                self.live.owned.update(self.live.storage[var] for var in self.written.values())
+            if isinstance(step, Kernel):
+                self.kernel(step)
+            elif step.op.definition.host and step.op.name != "redo":
+                self.frame.host(
+                    step.op, [*self.memories(step.operands), *map(self.new, step.results)]
+                )
+            else:
+                getattr(self, f"_{step.op.name}")(step.op, *step.regions)
+            self.frame.time += 1
+            for memory in self.memories((*step.operands, *step.results)):
+                if isinstance(memory, Storage):
+                    memory.touch(self.frame.time)
+        return self.memories(self.plan.program.outputs)
+
+    def memories(self, variables: Iterable[Var]) -> list[Memory]:
+        return [self.live.storage[var] for var in variables]
+
+    def new(self, var: Var) -> Storage:
+        storage = self.frame.allocate(var.type)
+        self.made.add(storage)
+        return self.own(var, storage)
+
+    def own(self, var: Var, storage: Storage) -> Storage:
+        self.live.owned.add(storage)
+        self.live.assign(var, storage)
+        return storage
+
+    def take(self, result: Var, var: Var, operands: Sequence[Var]) -> Storage:
+        """Storage for `result` that starts as `var`: its own if it is dead, or else a copy."""
+        source = self.live.storage[var]
+        if var.type.shape and self.live.can_take(var, operands):
+            return self.own(result, source)
+        self.frame.copy(self.new(result), source)
+        return self.live.storage[result]
+
+    def is_movable(self, memory: Memory) -> bool:
+        return memory in self.made and memory.temporary
+
+    def scalar(self, memory: Memory, scalar: str) -> Operand:
+        value = self.fn.get(self.frame.pointer(memory), "i8" if scalar == "i1" else scalar)
+        return self.fn.binary("icmp ne", value, literal(0, "i8")) if scalar == "i1" else value
+
+    def kernel(self, kernel: Kernel) -> None:
+        pattern, frame = kernel.pattern, self.frame
+        for nest in pattern.nests:
+            if nest.op.result in pattern.roots:
+                self.place_root(pattern, nest)
+        tree = build_tree(kernel, self.fn.machine)
+        inline = not tree.loops and (
+            not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
+        )
+        code = emit_kernel(self.fn.module, tree, self.live.storage.__getitem__, self.data, inline)
+        scratch = frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
+        launch(self.fn, code, scratch, frame.pointer)
+
+    def data(self, var: Var) -> Tensor | None:
+        memory = self.live.storage.get(var)
+        return memory if isinstance(memory, Tensor) else None
+
+    def place_root(self, pattern: Pattern, nest: Nest) -> None:
+        op, live = nest.op, self.live
+        base = overwritten(op)[0] if overwritten(op) else self.written.get(op.result)
+        storage = live.storage[base] if base else None
+        if storage is not None and live.is_free(storage):
+            names = live.live_names(storage)
+            if overwritten(op):
+                safe = not reads_own_writes(pattern.nests, nest, names, bool(pattern.blocks))
+            else:
+                safe = reads_only_ahead(pattern, nest, names)
+            if safe:
+                live.assign(op.result, storage)
+                return
+        target = self.new(op.result)
+        if overwritten(op) and (box := fills_a_box(op)):
+            self.frame.copy_around(target, storage, op.result.type, box)
+        elif overwritten(op):
+            self.frame.copy(target, storage)
+
+    def _constant(self, op: Op) -> None:
+        self.live.assign(op.result, op.attrs["value"])
+
+    def _empty(self, op: Op) -> None:
+        self.new(op.result)
+
+    def _view(self, op: Op) -> None:
+        self.live.assign(op.result, self.live.storage[op.operands[0]])
+
+    def _write_back(self, op: Op) -> None:
+        """Made by the entry function, after the last step."""
+
+    def _bind(self, op: Op) -> None:
+        fn, symbol = self.fn, op.attrs["symbol"]
+        value = self.scalar(self.live.storage[op.operands[0]], "i64")
+        ends = [
+            (test, end)
+            for test, end in (("slt", symbol.low), ("sgt", symbol.high))
+            if end is not None
+        ]
+        failed = literal(False, "i1")
+        for test, end in ends:
+            failed = fn.binary("or", failed, fn.binary(f"icmp {test}", value, fn.index(end)))
+        if ends:
+            self.frame.check(op, failed, value)
+        fn.atoms[symbol] = value
+
+    def _redo(self, op: Op) -> None:
+        failed, _, *others = self.memories(op.operands)
+        result = self.take(op.result, op.operands[1], op.operands)
+        with self.fn.when(self.scalar(failed, "i1"), UNLIKELY):
+            self.frame.host(op, [failed, result, *others, result])
+
+    def _branch(self, op: Op, *arms: Plan) -> None:
+        condition, *inputs = self.memories(op.operands)
+        operands, results = op.operands[1:], []
+        dead = [memory for memory in inputs if self.live.is_free(memory)]
+        for result, at in zip(op.results, branch_origins(op.regions), strict=True):
+            reused = (
+                at is not None
+                and result.type.shape
+                and inputs[at] in dead
+                and inputs[at] not in results
+            )
+            results.append(self.own(result, inputs[at]) if reused else self.new(result))  # type: ignore[index]
+        taken = self.scalar(condition, "i1")
+        for arm, test in zip(
+            arms, (taken, self.fn.binary("xor", taken, literal(True, "i1"))), strict=True
+        ):
+            with self.fn.when(test):
+                region = Region(self.frame, arm, inputs[: len(operands)], dead, self.looped)
+                region.deliver(region.run(), results, [r for r in results if r not in inputs])
+
+    def deliver(
+        self, sources: Sequence[Memory], targets: Sequence[Storage], unused: Sequence[Storage]
+    ) -> None:
+        """Leave each source in its target, all at once. Nothing has read the `unused` targets."""
+        copies = []
+        for source, target in zip(sources, targets, strict=True):
+            if source is target:
+                continue
+            if self.is_movable(source) and target in unused:
+                source.place(target)
+                continue
+            if isinstance(source, Storage) and any(
+                source.may_be(t) for t in targets if t is not target and t not in unused
+            ):
+                kept = self.frame.temporary(target.nbytes)
+                self.frame.copy(kept, source)
+                source = kept
+            copies.append((target, source))
+        for target, source in copies:
+            self.frame.copy(target, source)
+
+    def _loop(self, op: Op, body: Plan) -> None:
+        fn, frame, count = self.fn, self.frame, op.attrs["count"]
+        carried = _Carried(self, op)
+        go, trip = fn.alloca("i1"), fn.alloca("i64")
+        fn.put(go, self.scalar(self.live.storage[op.operands[0]], "i1"))
+        fn.put(trip, fn.index(0))
+        limit = None if count is None else fn.index(count)
+        head, inside, end = fn.label(), fn.label(), fn.label()
+        with fn.block([f"br label %{head}", f"{head}:"], [f"br label %{head}", f"{end}:"]):
+            i, more = fn.get(trip, "i64"), fn.get(go, "i1")
+            more = fn.binary("and", more, fn.binary("icmp slt", i, limit)) if limit else more
+            fn.emit(f"br {more}, label %{inside}, label %{end}\n{inside}:")
+            fn.atoms[op.attrs["counter"]] = i
+            inputs = carried.enter()
+            captured = self.memories(op.operands[1 + len(inputs) :])
+            region = Region(frame, body, [*inputs, *captured], inputs, looped=True)
+            again, *outputs = region.run()
+            fn.put(go, self.scalar(again, "i1"))
+            carried.advance(region, inputs, outputs)
+            fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
+            period = 1 << max(0, int(math.log2(POLL_SECONDS / max(body.seconds, 1e-9))))
+            if not isinstance(count, int) or count > 8 * period:
+                due = fn.binary(
+                    "icmp eq", fn.binary("and", i, fn.index(period - 1)), fn.index(period - 1)
+                )
+                with fn.when(due, UNLIKELY):
+                    frame.runtime(
+                        "interrupted", "i32", attributes="memory(inaccessiblemem: readwrite)"
+                    )
+        carried.leave()
+
+
+class _Carried:
+    """The values that a loop carries. An array is updated in place, or swaps with a spare."""
+
+    def __init__(self, outer: Region, op: Op) -> None:
+        self.outer, self.op, self.frame, self.fn = outer, op, outer.frame, outer.fn
+        pairs = zip(op.results, op.operands[1:], strict=False)
+        self.first = [outer.take(result, var, op.operands) for result, var in pairs]
+        self.arrays = [at for at, var in enumerate(op.results) if var.type.shape]
+        self.spares = {at: self.frame.temporary(self.first[at].nbytes) for at in self.arrays}
+        self.slots: dict[Storage, Operand] = {}
+        for storage in (*(self.first[at] for at in self.arrays), *self.spares.values()):
+            self.slots[storage] = self.fn.alloca("ptr")
+            self.fn.put(self.slots[storage], storage.pointer)
+        self.pool: list[Storage] = []
+
+    def load_into(self, storage: Storage, holder: Storage) -> Storage:
+        storage.temporary = False
+        storage.definition = f"{storage.pointer.text} = load ptr, {self.slots[holder]}"
+        return storage
+
+    def enter(self) -> list[Storage]:
+        return [
+            self.load_into(self.frame.late(first.nbytes), first) if at in self.arrays else first
+            for at, first in enumerate(self.first)
+        ]
+
+    def advance(self, body: Region, inputs: list[Storage], outputs: list[Memory]) -> None:
+        fn, frame = self.fn, self.frame
+        moved = [at for at in self.arrays if outputs[at] is not inputs[at]]
+        following: dict[Storage, Operand] = {}
+        left, spent = {inputs[at]: at for at in moved}, []
+        for at in moved:
+            source = outputs[at]
+            if source in left and source.nbytes == inputs[at].nbytes:
+                del left[source]
+            else:
+                spent.append(self.spares[at])
+                if body.is_movable(source):
+                    self.load_into(source, spent[-1])
+                else:
+                    source = self.load_into(frame.late(inputs[at].nbytes), spent[-1])
+                    frame.copy(source, outputs[at])
+            following[self.first[at]] = source.pointer
+        for spare in spent:
+            free = next(storage for storage in left if storage.nbytes == spare.nbytes)
+            following[spare] = free.pointer
+            del left[free]
+        scalars = [
+            at
+            for at in range(len(inputs))
+            if at not in self.arrays and outputs[at] is not inputs[at]
+        ]
+        held = [frame.allocate(self.op.results[at].type) for at in scalars]
+        for at, storage in zip(scalars, held, strict=True):
+            frame.copy(storage, outputs[at])
+        for at, storage in zip(scalars, held, strict=True):
+            frame.copy(inputs[at], storage)
+        for holder, pointer in following.items():
+            fn.put(self.slots[holder], pointer)
+        self.pool = list(following)
+
+    def leave(self) -> None:
+        self.frame.time += 1
+        for spare in self.spares.values():
+            if spare not in self.pool:
+                spare.place(Storage(NULL, 0))
+        for holder in self.pool:
+            holder.touch(self.frame.time)
+            self.outer.live.owned.discard(holder)
+        for result, first in zip(self.op.results, self.first, strict=True):
+            if first in self.pool:
+                storage = self.load_into(self.frame.late(first.nbytes), first)
+                storage.parts = [holder for holder in self.pool if holder.nbytes == first.nbytes]
+                self.outer.own(result, storage)

@@ -1,0 +1,270 @@
+"""Vector loops, and the loads and stores that follow from an address's stride along the lanes.
+
+No access touches a lane that is not in use, so tails stay inside their arrays.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from saturate.ir.expr import (
+    Min,
+    Size,
+    ceil_div,
+    floor_div,
+    minimum,
+    substitute,
+    terms_of,
+    variables,
+)
+from saturate.lower.arithmetic import Element, assemble, parts
+from saturate.lower.llvm import (
+    Function,
+    Operand,
+    literal,
+    literal_vector,
+    mangled,
+    memory_type,
+    type_bytes,
+    vector_type,
+)
+from saturate.plan.nest import axis_atoms
+from saturate.plan.schedule import stride
+
+
+class Lanes(NamedTuple):
+    """`index` is the lane's number. The first `used` lanes count, where that is known."""
+
+    index: Size
+    count: int
+    used: int | None
+    mask: Operand | None
+
+
+def new_lanes(fn: Function, count: int, used: Size) -> Lanes:
+    numbers = literal_vector(range(count), "i64")._replace(scope=fn.scope)
+    if isinstance(used, int):
+        mask = literal_vector([i < used for i in range(count)], "i1") if used < count else None
+        return Lanes(fn.variable(numbers, min(used, count)), count, min(used, count), mask)
+    index = fn.variable(numbers, count)
+    lanes = Lanes(index, count, None, None)
+    return lanes._replace(mask=guard_mask(fn, [used - 1 - index], lanes))
+
+
+def multiple_of(e: Size, k: int) -> bool:
+    return all(
+        c % k == 0
+        or (
+            len(m) == 1
+            and isinstance(m[0], Min)
+            and multiple_of(m[0].left, k)
+            and multiple_of(m[0].right, k)
+        )
+        for m, c in terms_of(e)
+    )
+
+
+def vector_loop(
+    fn: Function, extent: Size, lanes: int, copies: int
+) -> Iterator[tuple[list[Size], Lanes | None]]:
+    """Cover `extent` in steps of `copies` vectors, then a tail. With 0 lanes, in scalars.
+
+    Yields, for each piece of code, the position of each copy and the lanes.
+    """
+    width = lanes or 1
+    step = width * copies
+
+    def piece(start: Size, count: int, used: Size) -> tuple[list[Size], Lanes | None]:
+        shape = new_lanes(fn, lanes, used) if lanes else None
+        return [start + c * width + (shape.index if shape else 0) for c in range(count)], shape
+
+    whole = floor_div(extent, step)
+    for i in fn.loop(whole):
+        yield piece(i * step, copies, width)
+    if multiple_of(extent, step):
+        return
+    start, rest = whole * step, extent - whole * step
+    if isinstance(rest, int):
+        if rest >= width:
+            yield piece(start, rest // width, width)
+        if rest % width:
+            yield piece(start + rest // width * width, 1, rest % width)
+        return
+    exact = multiple_of(extent, width)
+    for i in fn.loop(ceil_div(rest, width)):
+        yield piece(start + i * width, 1, width if exact else minimum(rest - i * width, width))
+
+
+def _lane_stride(fn: Function, e: Size, lanes: Lanes | None) -> Size | None:
+    """0 if `e` is the same in every lane, and None if it is not affine in the lane."""
+    varying = [v for v in variables(e) if v in fn.atoms and fn.atoms[v].lanes]
+    if not varying:
+        return 0
+    assert lanes
+    (lane,) = axis_atoms([lanes.index])
+    return stride(e, lane) if varying == [lane] else None
+
+
+def _in_lane(e: Size, lanes: Lanes, number: int) -> Size:
+    return substitute(e, dict.fromkeys(variables(lanes.index), number))
+
+
+def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Operand:
+    """Whether no guard is negative."""
+    tests = []
+    for e in guards:
+        step = _lane_stride(fn, e, lanes)
+        if lanes and isinstance(step, int) and 0 < abs(step) < 1 << 20:
+            # Narrow lanes compare faster, and the clamp keeps the sign of every lane.
+            first = fn.intrinsic("smin", fn.index(_in_lane(e, lanes, 0)), fn.index(1 << 30))
+            first = fn.convert("trunc", fn.intrinsic("smax", first, fn.index(-1 << 30)), "i32")
+            least = literal_vector([-step * i for i in range(lanes.count)], "i32")
+            tests.append(fn.binary("icmp sge", first, least))
+        else:
+            tests.append(fn.holds(e))
+    return functools.reduce(functools.partial(fn.binary, "and"), tests)
+
+
+def _active(fn: Function, guard: Operand | None, lanes: Lanes) -> Operand:
+    masks = [fn.splat(m, lanes.count) for m in (guard, lanes.mask) if m]
+    masks = masks or [fn.splat(literal(True, "i1"), lanes.count)]
+    return masks[0] if len(masks) == 1 else fn.binary("and", *masks)
+
+
+def _part_addresses(dtype: np.dtype, address: Size) -> list[Size]:
+    return [2 * address, 2 * address + 1] if dtype.kind == "c" else [address]
+
+
+def load(
+    fn: Function,
+    base: Operand,
+    dtype: np.dtype,
+    address: Size,
+    lanes: Lanes | None,
+    guards: Sequence[Size] = (),
+) -> Element:
+    guard = guard_mask(fn, guards, lanes) if guards else None
+    scalar = memory_type(dtype)
+    found = [_load(fn, base, scalar, at, lanes, guard) for at in _part_addresses(dtype, address)]
+    if dtype.kind == "b":
+        return fn.binary("icmp ne", found[0], literal(0, "i8"))
+    return found if dtype.kind == "c" else found[0]
+
+
+def _load(
+    fn: Function,
+    base: Operand,
+    scalar: str,
+    address: Size,
+    lanes: Lanes | None,
+    guard: Operand | None,
+) -> Operand:
+    size = type_bytes(scalar)
+
+    def plain(at: Size, count: int) -> Operand:
+        pointer = fn.offset(base, scalar, at)
+        if guard:
+            fn.module.declarations[
+                "@nothing = private constant [1024 x i8] zeroinitializer, align 64"
+            ] = None
+            pointer = fn.select(guard, pointer, Operand("@nothing", "ptr"))
+        text = f"load {vector_type(scalar, count)}, {pointer}, align {size}"
+        return fn.pure(text, scalar, count, pointer, floor=fn.floor)
+
+    step, varies = _lane_stride(fn, address, lanes), guard and guard.lanes
+    if step == 0 and not varies:
+        return plain(address, 0)
+    assert lanes
+    if lanes.used is not None and not varies:
+        used = lanes.used
+        if isinstance(step, int) and abs(step) <= 4:
+            span = (used - 1) * abs(step) + 1
+            block = plain(_in_lane(address, lanes, 0 if step > 0 else used - 1), span)
+            if span == lanes.count and step == 1:
+                return block
+            picks = [i * step + (0 if step > 0 else span - 1) for i in range(used)]
+            return fn.shuffle(block, None, picks + [span] * (lanes.count - used))
+        return assemble(fn, [plain(at, 0) for at in _each_lane(fn, address, lanes)], lanes.count)
+    zero, mask = Operand("zeroinitializer", scalar, lanes.count), _active(fn, guard, lanes)
+    pointer, name = _masked_pointer(fn, base, scalar, address, lanes, ("load", "gather"))
+    call = fn.declared(
+        zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
+    )
+    return fn.pure(call, scalar, lanes.count, pointer, mask, floor=fn.floor)
+
+
+def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
+    indirect = [
+        v
+        for v in variables(address) - variables(lanes.index)
+        if v in fn.atoms and fn.atoms[v].lanes
+    ]
+    for number in range(lanes.used or 0):
+        scalars = {
+            v: fn.variable(fn.extract(fn.atoms[v], number), v.high + 1) for v in sorted(indirect)
+        }  # type: ignore[operator]
+        yield substitute(_in_lane(address, lanes, number), scalars)
+
+
+def _masked_pointer(
+    fn: Function, base: Operand, scalar: str, address: Size, lanes: Lanes, names: tuple[str, str]
+) -> tuple[Operand, str]:
+    if _lane_stride(fn, address, lanes) == 1:
+        return fn.offset(base, scalar, _in_lane(address, lanes, 0)), f"llvm.masked.{names[0]}"
+    return fn.splat(fn.offset(base, scalar, address), lanes.count), f"llvm.masked.{names[1]}"
+
+
+def store(
+    fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes | None, value: Element
+) -> None:
+    scalar = memory_type(dtype)
+    values = [fn.convert("zext", x, scalar) for x in parts(value)]
+    if lanes is None:
+        for at, x in zip(_part_addresses(dtype, address), values, strict=True):
+            _put(fn, base, at, x)
+        return
+    values = [fn.splat(x, lanes.count) for x in values]
+    step = _lane_stride(fn, address, lanes)
+    if lanes.used is not None and step in (1, -1):
+        order = range(lanes.used)[:: int(step)]  # type: ignore[arg-type]
+        picks = [i + part * lanes.count for i in order for part in range(len(values))]
+        block = values[0]
+        if picks != list(range(lanes.count)):
+            block = fn.shuffle(values[0], values[-1], picks)
+        _put(fn, base, _in_lane(address, lanes, order[0]) * len(values), block)
+        return
+    for at, x in zip(_part_addresses(dtype, address), values, strict=True):
+        if lanes.used is not None:
+            for number, one in enumerate(_each_lane(fn, at, lanes)):
+                _put(fn, base, one, fn.extract(x, number))
+            continue
+        pointer, name = _masked_pointer(fn, base, scalar, at, lanes, ("store", "scatter"))
+        args = [x, pointer, _active(fn, None, lanes)]
+        fn.emit(fn.declared("void", f"{name}.{mangled(x)}.{mangled(pointer)}", args))
+
+
+def _put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
+    fn.emit(f"store {x}, {fn.offset(base, x.scalar, address)}, align {type_bytes(x.scalar)}")
+
+
+def transpose(fn: Function, rows: Sequence[Operand]) -> list[Operand]:
+    """A square block of vectors, by exchanging ever larger blocks between pairs of rows."""
+    rows, n = list(rows), len(rows)
+    size = 1
+    while size < n:
+        for i in (i for i in range(n) if not i & size):
+            a, b = rows[i], rows[i + size]
+            rows[i] = fn.shuffle(a, b, [n + j - size if j & size else j for j in range(n)])
+            rows[i + size] = fn.shuffle(a, b, [n + j if j & size else j + size for j in range(n)])
+        size *= 2
+    return rows
+
+
+def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
+    """Ask for a cache line. This never faults, wherever the pointer points."""
+    flags = [literal(flag, "i32") for flag in (int(write), 3, 1)]
+    fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))

@@ -1,0 +1,80 @@
+"""The stages from a Program to machine code. Each imports what it needs when it runs, so that a
+call that the cache answers loads none of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from typing import TYPE_CHECKING, Any
+
+from saturate.ir.program import Program
+from saturate.lower.binary import Binary
+from saturate.plan.forking import COMPILING
+from saturate.plan.host import host_machine
+from saturate.plan.machine import Machine
+from saturate.plan.options import Options
+
+if TYPE_CHECKING:
+    from saturate.lower.entry import Lowered
+    from saturate.lower.runtime.executable import Executable
+    from saturate.plan.plan import Plan
+    from saturate.search.algebra import Rewritten
+
+DEFAULTS = Options()
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """What the search found for a program."""
+
+    rewritten: Rewritten
+    plan: Plan
+    machine: Machine
+    options: Options
+    seconds: float
+
+    def lowered(self) -> Lowered:
+        with COMPILING:
+            from saturate.lower.entry import lower_plan
+
+            return lower_plan(self.plan, self.machine, self.options.numerics != "strict")
+
+    def binary(self) -> Binary:
+        with COMPILING:
+            from saturate.lower.jit import object_code
+
+            lowered = self.lowered()
+            code = object_code(lowered.text, self.machine, lowered.has_loops)
+        return dataclasses.replace(lowered.binary, code=code)
+
+
+def search(program: Program, options: Options = DEFAULTS, machine: Machine | None = None) -> Search:
+    with COMPILING:
+        from saturate.search.algebra import rewrite
+        from saturate.search.planner import best_plan
+
+        machine, start = machine or host_machine(options.threads), time.perf_counter()
+        rewritten = rewrite(program, options, machine)
+        plan = best_plan(rewritten.candidates, machine, options.disabled)
+    return Search(rewritten, plan, machine, options, time.perf_counter() - start)
+
+
+def compile_program(program: Program, options: Options = DEFAULTS) -> Binary:
+    return search(program, options).binary()
+
+
+def executable(program: Program, options: Options = DEFAULTS, cache: bool = False) -> Executable:
+    with COMPILING:
+        from saturate.lower.runtime.executable import Executable
+
+        if cache:
+            from saturate.cache.binaries import cached_binary
+
+            binary = cached_binary(program, options, compile_program)
+        else:
+            binary = compile_program(program, options)
+
+    def as_written(region: Program) -> Any:
+        return executable(region, dataclasses.replace(options, numerics="strict"), cache)
+
+    return Executable(binary, as_written, assumptions=program.assumptions)

@@ -1,0 +1,102 @@
+"""A Plan: a program's kernels and other steps, in the order that they run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from saturate.ir.expr import hint
+from saturate.ir.index import axes, flatten
+from saturate.ir.program import Op, Program, Var
+from saturate.plan.cost import Cost
+from saturate.plan.tracker import Log, Pattern
+
+UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
+HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    log: Log
+    cost: Cost
+
+    @functools.cached_property
+    def pattern(self) -> Pattern:
+        (pattern,) = self.log.replay()
+        return pattern
+
+    @property
+    def operands(self) -> tuple[Var, ...]:
+        return self.pattern.operands
+
+    @property
+    def results(self) -> tuple[Var, ...]:
+        return tuple(self.pattern.roots)
+
+    @property
+    def seconds(self) -> float:
+        return self.cost.seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """An op that is no kernel: data, a renaming of memory, a check, a region or a host call."""
+
+    op: Op
+    regions: tuple[Plan, ...] = ()
+
+    @property
+    def operands(self) -> tuple[Var, ...]:
+        return self.op.operands
+
+    @property
+    def results(self) -> tuple[Var, ...]:
+        return self.op.results
+
+    @property
+    def repeats(self) -> float:
+        """How often each region is expected to run."""
+        if self.op.name != "loop":
+            return 1 / len(self.regions)
+        count = self.op.attrs["count"]
+        return UNCOUNTED_TRIPS if count is None else max(hint(count), 1)
+
+    @property
+    def seconds(self) -> float:
+        if self.op.definition.host and self.op.name != "redo":
+            moved = sum(hint(var.type.nbytes) for var in (*self.operands, *self.results))
+            return HOST_SECONDS + HOST_SECONDS_A_BYTE * moved
+        return sum(region.seconds * self.repeats for region in self.regions)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    steps: tuple[Kernel | Step, ...]
+    stored_because: Mapping[Var, str]  # for each kernel's root, why it was not fused
+    rules: frozenset[str]  # the fusion rules in use, in regions too
+
+    @functools.cached_property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    def kernels(self) -> Iterator[tuple[Kernel, float]]:
+        """Each kernel, those of regions too, and how often it is expected to run."""
+        for step in self.steps:
+            if isinstance(step, Kernel):
+                yield step, 1
+                continue
+            for region in step.regions:
+                yield from ((kernel, n * step.repeats) for kernel, n in region.kernels())
+
+
+def is_reshape(op: Op) -> bool:
+    """Whether an op is a view with the same bytes as its operand, in the same order."""
+    if op.name != "view":
+        return False
+    source, view = op.operands[0].type, op.result.type
+    same_order = flatten(op.attrs["map"].index, source.shape) == flatten(
+        axes(view.shape), view.shape
+    )
+    return same_order and source.size == view.size

@@ -1,0 +1,295 @@
+"""Orders a nest's loops, and picks those to vectorize and unroll, by predicted cycles."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from saturate.ir.expr import Axis, Size, hint, split, substitute, variables
+from saturate.ir.index import axes, flatten
+from saturate.plan.arithmetic import work
+from saturate.plan.machine import Machine
+from saturate.plan.nest import (
+    Access,
+    Apply,
+    Constant,
+    Indexed,
+    Nest,
+    Node,
+    Reduce,
+    axis_atoms,
+    instructions,
+)
+
+Group = tuple[Axis, ...]  # adjacent axes that every access walks as one
+LINE = 64  # bytes in a cache line
+ADD_LATENCY = 3.5
+UNROLLED_INSTRUCTIONS = 160  # the most that unrolling a short axis may grow a loop's body to
+
+
+class Level(NamedTuple):
+    """The loops over a nest's elements, or over one reduction's axes, outermost first.
+
+    The innermost loop runs `copies` trips at once, each a vector if `vector`.
+    """
+
+    loops: tuple[Group, ...]
+    unrolled: tuple[Axis, ...]
+    vector: bool
+    copies: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    lanes: int
+    top: Level
+    reductions: dict[Reduce, Level]
+    cycles: float
+
+
+def dense_address(access: Access) -> Size:
+    return flatten(access.index, access.var.type.shape)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def stride(address: Size, axis: Axis, lanes: int = 0) -> Size | None:
+    """How far `address` moves for a step along `axis`, or within one aligned vector of `lanes`."""
+    step, rest = split(address, axis)
+    if axis not in variables(step) | variables(rest):
+        return step
+    if not lanes:
+        return None
+    vector, lane = Axis(9998, hint(axis.extent)), Axis(9999, lanes)
+    return stride(substitute(address, {axis: vector.expr * lanes + lane.expr}), lane)
+
+
+def lanes_for(nodes: Sequence[Node], machine: Machine) -> int:
+    """As many as fit a register at the widest type; a complex number is two reals."""
+    sizes = [n.dtype.itemsize // (1 + (n.dtype.kind == "c")) for n in nodes]
+    floats = [4 for n in nodes if n.dtype.kind == "f"]  # float16 is computed in float32
+    return machine.vector_bytes // max([1, *sizes, *floats])
+
+
+def schedule(
+    nest: Nest,
+    machine: Machine,
+    extent: Callable[[Axis], Size] = lambda axis: axis.extent,
+    address: Callable[[Access], Size] = dense_address,
+) -> Schedule:
+    """The best schedule for a box of the nest's domain, given how its arrays are laid out."""
+    return _Scheduler(nest, machine, extent, address).best()
+
+
+class _Context(NamedTuple):
+    """The loops around a node, with the trips of each and of all those outside it."""
+
+    loops: tuple[tuple[Group, float], ...] = ()
+    unrolled: tuple[tuple[Axis, int], ...] = ()
+    vector: Axis | None = None
+
+    def around(self, node: Node) -> _Context:
+        """The loops that `node` cannot be hoisted out of."""
+        depth = len(self.loops)
+        while depth and node.free.isdisjoint(self.loops[depth - 1][0]):
+            depth -= 1
+        unrolled = tuple(item for item in self.unrolled if item[0] in node.free)
+        vector = self.vector if self.vector in node.free else None
+        return _Context(self.loops[:depth], unrolled, vector)
+
+    @property
+    def trips(self) -> float:
+        return (self.loops[-1][1] if self.loops else 1) * math.prod(n for _, n in self.unrolled)
+
+
+class _Scheduler:
+    def __init__(
+        self,
+        nest: Nest,
+        machine: Machine,
+        extent: Callable[[Axis], Size],
+        address: Callable[[Access], Size],
+    ) -> None:
+        self.nest, self.machine, self.extent = nest, machine, extent
+        self.targets = [store.target for store in nest.stores]
+        self.lanes = lanes_for([*nest.nodes, *self.targets], machine)
+        self.addresses = {access: address(access) for access in (*nest.reads, *self.targets)}
+        indexed = [n for n in (*nest.nodes, *self.targets) if isinstance(n, Indexed)]
+        self.expressions = {
+            *self.addresses.values(),
+            *(e for n in indexed for e in n.guards + (() if isinstance(n, Access) else n.index)),
+        }
+
+    def best(self) -> Schedule:
+        nest = self.nest
+        outer = axis_atoms(axes(nest.domain)[: nest.rank])
+        serial = [axis for axis in outer if axis.position in nest.serial_axes]
+        inner = serial if nest.kind == "scan" else []
+        values = [store.value for store in nest.stores]
+        found = []
+        for level in self.levels([a for a in outer if a not in inner], nest.nodes, serial, True):
+            context = self.enter(_Context(), level)
+            context = self.enter(context, Level(tuple((a,) for a in inner), (), False, 1))
+            levels: dict[Reduce, Level] = {}
+            cycles = self.price([*values, *self.targets], context, set(), levels, level.copies)
+            if nest.kind == "scan":
+                cycles = max(cycles, context.trips * ADD_LATENCY / level.copies)
+            found.append(Schedule(self.lanes, level, levels, cycles))
+        return min(found, key=lambda s: s.cycles)
+
+    def groups(self, over: Sequence[Axis], serial: Sequence[Axis]) -> list[Group]:
+        groups: list[Group] = []
+        for axis in over:
+            if self.extent(axis) == 1:
+                continue
+            joins = groups and (axis in serial) == (groups[-1][-1] in serial)
+            if joins and self.contiguous(groups[-1][-1], axis):
+                groups[-1] += (axis,)
+            else:
+                groups.append((axis,))
+        return groups
+
+    def contiguous(self, outer: Axis, inner: Axis) -> bool:
+        for e in self.expressions:
+            step = stride(e, inner)
+            if step is None or stride(e, outer) != step * self.extent(inner):
+                return False
+        return True
+
+    def size(self, group: Group) -> int:
+        return max(1, math.prod(hint(self.extent(axis)) for axis in group))
+
+    def levels(
+        self, over: Sequence[Axis], body: Sequence[Node], serial: Sequence[Axis], top: bool
+    ) -> Iterator[Level]:
+        """The candidates, the scalar one last."""
+        groups, weight = self.groups(over, serial), max(1, sum(map(instructions, body)))
+        reduces = any(isinstance(node, Reduce) for node in body)
+        for vector in [*(g for g in groups[::-1] if g[-1] not in serial), None]:
+            loops, unrolled, grown = [g for g in groups if g != vector], [], weight
+            while loops and len(loops[-1]) == 1 and loops[-1][0] not in serial:
+                n = self.extent(loops[-1][0])
+                limit = 4 if top else 32
+                if not isinstance(n, int) or not 0 < n <= limit:
+                    break
+                if grown * n > UNROLLED_INSTRUCTIONS * (4 if n <= 4 else 1):
+                    break
+                unrolled.insert(0, loops.pop()[0])
+                grown *= n
+            if vector:
+                loops.append(vector)
+            copies = 1
+            if vector:
+                copies = self.copies(grown, top, reduces)
+                while copies > 1 and copies * self.lanes > self.size(vector):
+                    copies //= 2
+            elif top and loops and grown <= 24 and (reduces or self.nest.kind == "scan"):
+                copies = 4 if self.size(loops[-1]) >= 4 else 1
+            yield Level(tuple(loops), tuple(unrolled), vector is not None, copies)
+
+    def copies(self, weight: int, top: bool, reduces: bool) -> int:
+        """Enough independent vectors to hide latency, while they still fit the registers."""
+        if top and reduces:
+            return 8 if weight <= 5 else 4 if weight <= 12 else 2 if weight <= 120 else 1
+        return 4 if weight <= 48 else 2 if weight <= 400 else 1
+
+    def enter(self, context: _Context, level: Level) -> _Context:
+        loops = list(context.loops)
+        for group in level.loops:
+            trips = self.size(group)
+            if level.vector and group is level.loops[-1]:
+                trips = -(-trips // self.lanes)
+            loops.append((group, trips * (loops[-1][1] if loops else 1)))
+        unrolled = tuple((axis, hint(self.extent(axis))) for axis in level.unrolled)
+        vector = level.loops[-1][-1] if level.vector else context.vector
+        return _Context(tuple(loops), context.unrolled + unrolled, vector)
+
+    def price(
+        self,
+        roots: Sequence[Node],
+        context: _Context,
+        seen: set[Node],
+        levels: dict[Reduce, Level],
+        copies: int,
+    ) -> float:
+        total, pending = 0.0, list(roots)
+        contexts: dict[frozenset[Axis], tuple[_Context, float]] = {}
+        while pending:
+            node = pending.pop()
+            if node in seen or isinstance(node, Constant):
+                continue
+            seen.add(node)
+            if node.free not in contexts:
+                around = context.around(node)
+                contexts[node.free] = around, around.trips
+            around, trips = contexts[node.free]
+            if isinstance(node, Reduce):
+                total += self.price_reduction(node, around, seen, levels, copies)
+            else:
+                total += trips * self.cycles(node, around)
+                pending += node.args
+        return total
+
+    def price_reduction(
+        self,
+        node: Reduce,
+        around: _Context,
+        seen: set[Node],
+        levels: dict[Reduce, Level],
+        copies: int,
+    ) -> float:
+        options = list(self.levels(node.axes, reachable(node.args), (), False))
+        chains = copies * math.prod(n for _, n in around.unrolled)
+        found = []
+        for level in options[-1:] if around.vector else options:
+            level = level._replace(copies=max(1, min(level.copies, 8 // chains)))
+            inside, visited, chosen = self.enter(around, level), set(seen), {node: level}
+            cycles = self.price(node.args, inside, visited, chosen, chains * level.copies)
+            cycles += inside.trips * (0.5 if node.combine == "add" else 1.0)
+            if level.loops and node.dtype.kind == "f":
+                cycles = max(cycles, inside.trips * ADD_LATENCY / (chains * level.copies))
+            cycles += around.trips * (2 * bool(level.loops) + 6 * level.vector)
+            found.append((cycles, visited, chosen))
+        cycles, visited, chosen = min(found, key=lambda option: option[0])
+        seen |= visited
+        levels.update(chosen)
+        return cycles
+
+    def cycles(self, node: Node, around: _Context) -> float:
+        """For one evaluation, which is of a vector if the node varies along the vector axis."""
+        lanes = self.lanes if around.vector else 1
+        if isinstance(node, Apply):
+            cost = work(node.name, tuple(arg.dtype for arg in node.args), node.attrs)
+            return cost.vector_cycles + cost.lane_cycles * lanes
+        if not isinstance(node, Access):
+            return 1.0
+        address, size = self.addresses[node], node.dtype.itemsize
+        cycles = (1.0 if node in self.targets else 0.4) + bool(node.guards)
+        if around.vector:
+            step = stride(address, around.vector, self.lanes)
+            if step is None or any(around.vector in arg.free for arg in node.args):
+                return cycles * lanes + 2.0 * lanes
+            if abs(hint(step)) > 1:
+                near = abs(hint(step)) <= 4 and node not in self.targets
+                cycles += 0.75 * abs(hint(step)) if near else lanes * cycles * 1.5
+                if abs(hint(step)) * size >= LINE:
+                    cycles += lanes * 0.5
+        # A long innermost loop that jumps between cache lines defeats the prefetchers.
+        if around.loops and around.loops[-1][0][-1] != around.vector:
+            group = around.loops[-1][0]
+            jump = stride(address, group[-1])
+            if jump is not None and abs(hint(jump)) * size > 4 * LINE and self.size(group) > 64:
+                cycles += 0.5 if around.vector else 2.0
+        return cycles
+
+
+def reachable(roots: Sequence[Node]) -> list[Node]:
+    found, pending = {}, list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found[node] = None
+            pending += node.args
+    return list(found)
