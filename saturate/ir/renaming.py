@@ -33,6 +33,8 @@ def renamed(program: Program, sizes: Mapping[Symbol, Size] | None = None) -> Pro
         regions = tuple(renamed(region, known) for region in op.regions)
         operands = tuple(new[var] for var in op.operands)
         results = define(op.results)
-        ops.append(op.replace(operands=operands, results=results, attrs=Attrs(attrs), regions=regions))
+        ops.append(
+            op.replace(operands=operands, results=results, attrs=Attrs(attrs), regions=regions)
+        )
     outputs = tuple(new[var] for var in program.outputs)
     return program.replace(inputs=inputs, ops=tuple(ops), outputs=outputs)

@@ -1,0 +1,162 @@
+"""Functions that bring their own backward rule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from saturate.autodiff.calls import Arrays, call, is_array
+from saturate.autodiff.node import Node
+from saturate.autodiff.programs import refusal
+from saturate.autodiff.tape import RECORDERS, Cotangents, Tape, filled
+from saturate.ir.builder import Builder, building, current, emit
+from saturate.ir.composite import dispatch
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.primitives import expect, full
+from saturate.ir.program import Definition, Op, Program, define
+from saturate.ir.renaming import renamed
+from saturate.ir.simplify import states_of
+from saturate.ir.types import Type
+from saturate.ir.value import Value, as_value
+
+_IN_FORWARD: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward", default=())
+
+
+def _results(*operands: Any, closed: int, arguments: int, results: int, regions: Any = ()) -> Any:
+    return list(operands[closed + arguments :][:results])
+
+
+def _type(*operands: Type, closed: int, arguments: int, results: int, regions: Any) -> list[Type]:
+    (rule,) = regions
+    types = tuple(var.type for var in (*rule.outputs, *rule.inputs))
+    fits = types == operands[closed:] and len(rule.outputs) == arguments
+    expect(fits, "a custom gradient's region must match its operands")
+    return _results(*operands, closed=closed, arguments=arguments, results=results)
+
+
+# custom_gradient(*closed, *arguments, *results, *residuals) gives the results. Its region maps
+# their cotangents and the residuals to the arguments' cotangents; only a backward pass runs it.
+define(Definition("custom_gradient", _type, _results, _results))
+
+
+def _record(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
+    closed, count = op.attrs["closed"], op.attrs["arguments"]
+    values = current().copy(op, [node.value for node in operands])
+    results, rest = [Node(value, True) for value in values], operands[closed + count :]
+
+    def step(cotangents: Cotangents) -> None:
+        if any(node.active for node in operands[:closed]):
+            raise UnsupportedError(
+                "a custom_vjp function uses a differentiated value that is not among its arguments"
+            )
+        # In higher orders, a residual that is also a result is differentiated by this rule too.
+        same = dict(zip(rest, values, strict=False))
+        residuals = [same.get(node, node.value) for node in rest[len(values) :]]
+        found = current().inline(renamed(op.regions[0]), [*filled(cotangents, values), *residuals])
+        for node, cotangent in zip(operands[closed:], found, strict=False):
+            node.add(cotangent)
+
+    tape.push(op, results, step)
+    return results
+
+
+RECORDERS["custom_gradient"] = _record
+
+
+class custom_vjp:
+    """A function whose gradient is given by `defvjp`, not derived from its code."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn)
+        self._fn, self._name = fn, getattr(fn, "__name__", type(fn).__name__)
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        """`forward(*args)` returns the function's result and any residuals.
+
+        `backward(residuals, cotangent)` returns a tuple with a cotangent, or None, for each
+        positional argument.
+        """
+        self._rules = forward, backward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not building():
+            return self._fn(*args, **kwargs)
+        given, found = Arrays(args, is_array), []
+
+        def on_values(*values: Any) -> tuple[Value, ...]:
+            results, outputs = self._traced(given, [as_value(x) for x in values], kwargs)
+            found.append(results)
+            return tuple(outputs)
+
+        outputs = dispatch(on_values, *given.arrays)
+        return found[-1].rebuilt(outputs)
+
+    def _traced(self, given: Arrays, values: list[Value], kwargs: Any) -> tuple[Arrays, Any]:
+        if self in _IN_FORWARD.get():
+            results = Arrays(call(self._fn, given.rebuilt(values), kwargs))
+            return results, [as_value(y) for y in results.arrays]
+        if self._rules is None:
+            raise refusal(TypeError, f"{self._name} has no backward rule yet: call its defvjp")
+        # The arguments are inputs of a block, to tell them from values that `forward` closes over.
+        outer, block = current(), Builder(current())
+        token = _IN_FORWARD.set((*_IN_FORWARD.get(), self))
+        try:
+            with block.active():
+                inputs = [block.input(x.type).weakened(x.weak) for x in values]
+                pair = call(self._rules[0], given.rebuilt(inputs), kwargs)
+        finally:
+            _IN_FORWARD.reset(token)
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise refusal(
+                TypeError, f"the forward rule of {self._name} must return (result, residuals)"
+            )
+        results, residuals = Arrays(pair[0]), Arrays(pair[1], is_array)
+        program = block.finish([*results.arrays, *residuals.arrays])
+        closure = [value for value, _ in block.captured.values()]
+        outputs = outer.inline(program, [*values, *closure])
+        closure += [emit("parameter", state=state) for state in states_of(program)]
+        rule, used = self._rule(given, values, results, residuals, outputs)
+        attrs = {"closed": len(closure), "arguments": len(values), "results": len(results.arrays)}
+        operands = [*closure, *values, *outputs, *used]
+        return results, outer.emit("custom_gradient", operands, attrs, [rule])
+
+    def _rule(
+        self,
+        given: Arrays,
+        values: Sequence[Value],
+        results: Arrays,
+        residuals: Arrays,
+        outputs: Sequence[Value],
+    ) -> tuple[Program, list[Value]]:
+        """The backward rule as a region, and the values that it closes over."""
+        assert self._rules
+        region, count = Builder(current()), len(results.arrays)
+        with region.active():
+            inputs = [region.input(y.type) for y in outputs]
+            args = residuals.rebuilt(inputs[count:]), results.rebuilt(inputs[:count])
+            found = call(self._rules[1], args, {})
+            if not isinstance(found, tuple | list) or len(found) != len(given.tree):
+                raise refusal(
+                    TypeError,
+                    f"the backward rule of {self._name} must return a tuple with one cotangent"
+                    f" for each of its {len(given.tree)} arguments",
+                )
+            cotangents = given.matching(tuple(found), f"the backward rule of {self._name}")
+            program = region.finish(
+                [self._fitted(*p) for p in zip(cotangents, values, strict=True)], "backward"
+            )
+        return program.pruned(), [value for value, _ in region.captured.values()]
+
+    def _fitted(self, cotangent: Any, x: Value) -> Value:
+        if cotangent is None:
+            return full(x.shape, 0, x.dtype)
+        cotangent = as_value(cotangent)
+        if cotangent.shape != x.shape:
+            raise refusal(
+                ValueError,
+                f"the backward rule of {self._name} gave {cotangent.type} for an argument {x.type}",
+            )
+        return cotangent.astype(x.dtype)

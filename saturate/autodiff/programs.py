@@ -1,0 +1,124 @@
+"""Differentiates whole programs, with their parameters and their effects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from saturate.autodiff import library, linalg, regions  # noqa: F401 (register their rules)
+from saturate.autodiff.node import Node, is_inexact
+from saturate.autodiff.tape import Tape
+from saturate.ir.builder import Builder, current, emit
+from saturate.ir.errors import user_source
+from saturate.ir.program import Program
+from saturate.ir.renaming import renamed
+from saturate.ir.simplify import simplify
+from saturate.ir.types import State
+from saturate.ir.value import Value, as_value
+
+
+def refusal(kind: type[Exception], message: str) -> Exception:
+    source = user_source()
+    return kind(f"{source}: {message}" if source else message)
+
+
+def check_differentiable(x: Any, name: str) -> None:
+    if not is_inexact(x):
+        raise refusal(
+            TypeError, f"no gradient is defined in {name}, which is {x.dtype}; pass it as floats"
+        )
+
+
+class Linearized:
+    """A program that has been emitted in the current builder, ready for backward passes.
+
+    `wanted` lists what they differentiate in: positions of inputs, and parameters.
+    """
+
+    def __init__(
+        self, program: Program, args: Sequence[Value], wanted: Sequence[int | State]
+    ) -> None:
+        plain, states, names = simplify(program)
+        self.tape = Tape()
+        inputs = [Node(x, i in wanted) for i, x in enumerate(args)]
+        hidden = {
+            id(s): Node(emit("parameter", state=s), any(s is w for w in wanted)) for s in states
+        }
+        state_of = dict(zip(plain.inputs[len(args) :], states, strict=True))
+        stores = [op for op in plain.ops if op.name == "write_back" and op.operands[0] in state_of]
+        plain = plain.replace(
+            ops=tuple(op for op in plain.ops if op not in stores),
+            outputs=(*plain.outputs, *(op.operands[1] for op in stores)),
+        )
+        nodes = self.tape.run(plain, [*inputs, *hidden.values()])
+        own = len(nodes) - len(stores) - len(names)
+        self._outputs = nodes[:own]
+        for name, node in zip(names, nodes[own:], strict=False):
+            emit("named_output", node.value, name=name)
+        for op, node in zip(stores, nodes[own + len(names) :], strict=True):
+            current().emit("set_parameter", [node.value], {"state": state_of[op.operands[0]]})
+        self._leaves = [
+            inputs[w]
+            if isinstance(w, int)
+            else hidden.get(id(w)) or Node(emit("parameter", state=w))
+            for w in wanted
+        ]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [node.value for node in self._outputs]
+
+    def pull(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        """The gradients, given a cotangent or None for each output."""
+        self.tape.pull(self._outputs, cotangents)
+        found = {leaf: leaf.take() for leaf in dict.fromkeys(self._leaves)}
+        self.tape.gradients[:0] = [(gradient, leaf.value) for leaf, gradient in found.items()]
+        return [found[leaf] for leaf in self._leaves]
+
+
+def seed(result: Any, name: str) -> Value:
+    """The cotangent that the gradient of `result` starts from."""
+    if result.shape or result.dtype.kind != "f":
+        raise refusal(
+            TypeError,
+            f"a gradient needs a real floating-point scalar, but {name} returns {result.type};"
+            " reduce it to one, or use vjp",
+        )
+    return as_value(1, result.dtype)
+
+
+def backward_program(
+    program: Program, wanted: Sequence[int | State], kind: str, has_aux: bool = False
+) -> Program:
+    """The program that the transformation `kind` makes of another.
+
+    kind              inputs                outputs
+    "grad"            the same              gradients, other outputs
+    "value_and_grad"  the same              outputs, gradients
+    "vjp"             those, cotangents     outputs, gradients
+    """
+    builder = Builder()
+    builder.assumptions = dict.fromkeys(program.assumptions)
+    with builder.active():
+        args = [builder.input(var.type, var.name) for var in program.inputs]
+        for position in wanted:
+            if isinstance(position, int):
+                check_differentiable(args[position], f"input {position} of {program.name}")
+        linear = Linearized(renamed(program), args, wanted)
+        values = linear.outputs
+        if kind == "vjp":
+            seeds = [builder.input(y.type) if is_inexact(y) else None for y in values]
+        elif len(values) != 1 and not (has_aux and values):
+            raise refusal(
+                TypeError,
+                f"a gradient needs one scalar, but {program.name} has {len(values)} outputs;"
+                " pass has_aux=True to differentiate the first, or use vjp",
+            )
+        else:
+            seeds = [seed(values[0], program.name), *[None] * (len(values) - 1)]
+        gradients = linear.pull(seeds)
+    outputs = [*gradients, *values[1:]] if kind == "grad" else [*values, *gradients]
+    result = builder.finish(outputs, f"{program.name}_{kind}").pruned()
+    kept = {*result.inputs, *(var for op in result.ops for var in op.results)}
+    pairs = [(g.var, x.var) for g, x in linear.tape.gradients if g.type == x.type]
+    return result.replace(gradients=tuple(pair for pair in pairs if kept.issuperset(pair)))

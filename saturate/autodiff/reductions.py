@@ -1,0 +1,89 @@
+"""Backward rules of reductions, scans and contractions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from saturate.autodiff.node import Node, backward, reshaped, restored
+from saturate.autodiff.pointwise import times
+from saturate.ir import control, expr, primitives, scalar
+from saturate.ir.elementwise import broadcast
+from saturate.ir.expr import Size
+from saturate.ir.index import IndexMap, Shape
+from saturate.ir.index import axes as axes_of
+from saturate.ir.value import Value
+
+
+def replaced(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def _along(shape: Shape, axis: int, step: int, offset: Size) -> IndexMap:
+    at = axes_of(shape)
+    return IndexMap(shape, replaced(at, axis, step * at[axis] + offset))
+
+
+def _flipped(x: Value, axis: int) -> Value:
+    return primitives.view(x, _along(x.shape, axis, -1, x.shape[axis] - 1))
+
+
+def _product_before(x: Value, axis: int) -> Value:
+    return primitives.pad(primitives.scan(x, "multiply", axis), _along(x.shape, axis, 1, -1), 1)
+
+
+def _product_of_others(x: Value, over: tuple[int, ...]) -> Value:
+    """Without a division, so that zeros are right in every order of derivative."""
+    order = [*(i for i in range(x.ndim) if i not in over), *over]
+    moved, last = x.transpose(order), x.ndim - len(over)
+    rows = reshaped(moved, (*moved.shape[:last], expr.product(moved.shape[last:])))
+    after = _flipped(_product_before(_flipped(rows, last), last), last)
+    others = reshaped(_product_before(rows, last) * after, moved.shape)
+    return others.transpose([order.index(i) for i in range(x.ndim)])
+
+
+@backward("reduce")
+def _reduce(g: Value, y: Value, x: Node, combine: str, axes: tuple[int, ...]) -> None:
+    if combine == "add" or not axes:
+        x.add(restored(g, axes))
+    elif combine == "multiply":
+        x.add(times(restored(g, axes), _product_of_others(x.value, axes)))
+    else:  # a tie is split evenly
+        won = x.value == restored(y, axes)
+        share = g / primitives.reduce(won.astype(g.dtype), "add", axes)
+        x.add(scalar.select(won, restored(share, axes), 0))
+
+
+def _cumprod_weights(g: Value, x: Value, axis: int) -> Value:
+    """The solution of `s[i] = g[i] + x[i + 1] * s[i + 1]`, from the end of the axis."""
+    n, shape = x.shape[axis], replaced(x.shape, axis, 1)
+
+    def step(trip: Size, weights: Value, later: Value) -> tuple[bool, list[Value]]:
+        at = IndexMap(shape, replaced(axes_of(shape), axis, n - 1 - trip))
+        weight = primitives.view(g, at) + later
+        return True, [primitives.update(weights, weight, at), times(weight, primitives.view(x, at))]
+
+    start = [primitives.empty(x.shape, x.dtype), primitives.full(shape, 0, x.dtype)]
+    return control.loop(step, start, n)[0]
+
+
+@backward("scan")
+def _scan(g: Value, y: Value, x: Node, combine: str, axis: int) -> None:
+    g = broadcast(g, y.shape)
+    if combine == "add":
+        x.add(_flipped(primitives.scan(_flipped(g, axis), "add", axis), axis))
+    elif combine == "multiply":
+        x.add(times(_cumprod_weights(g, x.value, axis), _product_before(x.value, axis)))
+    else:  # each running extreme came from the latest element that equals it
+        at = tuple(primitives.iota(y.shape, e) for e in axes_of(y.shape))
+        latest = primitives.scan(scalar.select(x.value == y, at[axis], 0), "maximum", axis)
+        x.add(primitives.scatter(x.take(), g, replaced(at, axis, latest), "add"))
+
+
+@backward("contract")
+def _contract(g: Value, y: Value, a: Node, b: Node, spec: str) -> None:
+    left, right, result = primitives.contraction_labels(spec)
+    g = broadcast(g, y.shape)
+    if a.active:
+        a.add(primitives.contract(g, b.value, f"{result},{right}->{left}"))
+    if b.active:
+        b.add(primitives.contract(a.value, g, f"{left},{result}->{right}"))
