@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,6 +32,7 @@ class Builder:
         self.ops: list[Op] = []
         self.captured: dict[Var, tuple[Value, Var]] = {}
         self.assumptions: dict[Expr, None] = {}
+        self.groups: list[tuple[str, list[Op]]] = []  # runs of ops that `finish` nests
         self.argument_symbols: set[Symbol] = set()
         self.source: Source | None = parent.source if parent else None  # None: the caller's line
         self._symbol_names: set[str] = set()
@@ -61,6 +62,10 @@ class Builder:
             number += 1
         names.add(f"{stem}{number}")
         return Symbol(f"{stem}{number}", low, high, hint)
+
+    def reserve(self, symbols: Iterable[Symbol]) -> None:
+        """Keep new symbols from taking the names of these."""
+        self.root._symbol_names |= {symbol.name for symbol in symbols}
 
     def assume(self, condition: Expr) -> bool:
         """Settle `condition >= 0` as the hints do, and record that calls must agree."""
@@ -124,7 +129,12 @@ class Builder:
         with self.active():
             results = tuple(self.var(as_value(output)) for output in outputs)
         inputs = (*self.inputs, *(var for _, var in self.captured.values()))
-        return Program(inputs, tuple(self.ops), results, name, tuple(self.assumptions))
+        program = Program(inputs, tuple(self.ops), results, name, tuple(self.assumptions))
+        if not self.groups:
+            return program
+        from saturate.ir.structure import nest
+
+        return nest(program, self.groups)
 
 
 def current() -> Builder:
