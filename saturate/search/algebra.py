@@ -1,42 +1,157 @@
-"""Equality saturation of a program's algebra."""
+"""Equality saturation of a program's algebra, and extraction of its best forms."""
 
 from __future__ import annotations
 
+import functools
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from saturate.ir.builder import Builder, as_list
 from saturate.ir.program import Op, Program
-from saturate.ir.value import Value
 from saturate.plan.machine import Machine
 from saturate.plan.options import Options
+from saturate.rewrites import folding, hoisting, library
+from saturate.rewrites.contractions import scale_weights
+from saturate.rewrites.rule import Numerics
+from saturate.search.budget import as_budget
+from saturate.search.choices import Choices, Prices
+from saturate.search.egraph import EGraph
+from saturate.search.emission import emit
+from saturate.search.extraction import extract
+from saturate.search.loading import Loaded, namer
+from saturate.search.saturation import Outcome, Saturation
+from saturate.search.savings import Saving, savings
+from saturate.search.terms import Derivation, Terms
+
+# The forms of a program, by the rules that they may use: all; those that are neither checked at
+# run time nor tentative; the exact ones among those.
+BEST, PLAIN, EXACT = LEVELS = range(3)
 
 
 @dataclass(frozen=True)
 class Rewritten:
+    """Equivalent programs in primitives. The last is as written, but for exact simplifications.
+
+    `savings` has the rewrites that mattered in each.
+    """
+
     candidates: tuple[Program, ...]
-    stop_reason: str = "saturated"
-    iterations: int = 0
-    enodes: int = 0
-    seconds: float = 0.0
+    savings: tuple[tuple[Saving, ...], ...]
+    stop_reason: str
+    iterations: int
+    enodes: int
+    seconds: float
 
 
-def _decomposed(program: Program) -> Program:
-    builder = Builder()
+class _Form(NamedTuple):
+    program: Program
+    savings: tuple[Saving, ...]
 
-    def emit(op: Op, operands: list[Value]) -> list[Value]:
-        if not op.definition.decompose:
-            return builder.copy(op.replace(regions=tuple(map(_decomposed, op.regions))), operands)
-        builder.source = op.source
-        return as_list(op.definition.decompose(*operands, **op.attrs))
 
-    with builder.active():
-        values = {var: builder.input(var.type, var.name) for var in program.inputs}
-        for op in program.ops:
-            values.update(zip(op.results, emit(op, [values[v] for v in op.operands]), strict=True))
-    done = builder.finish([values[var] for var in program.outputs]).pruned()
-    done = program.replace(inputs=done.inputs, ops=done.ops, outputs=done.outputs)
-    return _decomposed(done) if any(op.definition.decompose for op in done.ops) else done
+def _level(step: Derivation) -> int:
+    rule = step.rule
+    if rule is not None and (rule.checked or rule.tentative):
+        return BEST
+    return EXACT if rule is None or rule.numerics == Numerics.EXACT else PLAIN
+
+
+def _partitions(loaded: Loaded, steps: Sequence[Derivation]) -> list[list[int]]:
+    """For each level, the terms that stand for one another without a check."""
+    terms = loaded.terms
+    usable = [step for step in steps if _level(step) == EXACT]
+    found = [terms.classes(usable)]
+    # A value only feeds sums if all that turned out to be the same value do.
+    exposed = {found[0][term] for term in loaded.written if term not in loaded.summed}
+    for level in PLAIN, BEST:
+        more = [
+            step
+            for step in steps
+            if _level(step) == level and step.rule and not step.rule.checked
+            if not (step.rule.only_summed and found[-1][step.left] in exposed)
+        ]
+        usable += more
+        found.insert(0, terms.classes(usable, found[0]) if more else found[0])
+    return found
+
+
+def _scaled_out_of_range(program: Program) -> bool:
+    scaled = (op for op in program.ops if op.name == "constant" and scale_weights.name in op.rules)
+    return not all(folding.in_range(op.attrs["value"].array) for op in scaled)
+
+
+class _Search:
+    """The searches of one program and of its regions."""
+
+    def __init__(self, program: Program, options: Options, machine: Machine) -> None:
+        self.rules = library.selected(options.numerics, options.rules, options.disabled)
+        self.budget, self.machine = as_budget(options.budget), machine
+        self.folds = folding.NAME not in options.disabled
+        self.hoists = hoisting.NAME not in options.disabled
+        self.names, self.folder = namer(program), folding.Folder()
+        self.outcomes: list[Outcome] = []
+        self.regions: dict[Op, list[list[_Form]]] = {}
+
+    def forms(self, program: Program, loop: Op | None = None) -> list[_Form]:
+        """The form of each level. `program` may be the body of `loop`."""
+        loaded = Loaded(program, Terms(self.folds), self.names)
+        with EGraph() as egraph:
+            outcome = Saturation(loaded, self.rules, egraph).run(self.budget)
+        self.outcomes.append(outcome)
+        prices = Prices(loaded, self.machine, loop if self.hoists else None)
+        steps = loaded.terms.derivations
+        forms = self._extracted(loaded, prices, steps, outcome.classes)
+        if any(_scaled_out_of_range(form.program) for form in forms):
+            steps = [step for step in steps if step.rule is not scale_weights]
+            return self._extracted(loaded, prices, steps, None)
+        return forms
+
+    def _extracted(
+        self, loaded: Loaded, prices: Prices, steps: list[Derivation], equal: list[int] | None
+    ) -> list[_Form]:
+        partitions = _partitions(loaded, steps)
+        nested = any(loaded.terms.nodes[term].head.op for term in loaded.written)
+        forms: list[_Form] = []
+        for level in reversed(LEVELS):
+            checked = equal if level == BEST else None
+            if level == EXACT or checked or partitions[level] is not partitions[level + 1]:
+                choices = Choices(loaded, prices, partitions[level], checked)
+                chosen = extract(choices.options, choices.roots)
+            elif not nested:
+                forms.insert(0, forms[0])
+                continue
+            saved = savings(choices, chosen)
+            program = emit(choices, chosen, functools.partial(self._nested, level, saved))
+            forms.insert(
+                0, _Form(self.folder.fold(program) if self.folds else program, tuple(saved))
+            )
+        return forms
+
+    def _nested(self, level: int, saved: list[Saving], written: Op, op: Op) -> Sequence[Op]:
+        if op.name == "redo":
+            return [op]
+        loop = written if op.name == "loop" else None
+        if written not in self.regions:
+            self.regions[written] = [self.forms(region, loop) for region in written.regions]
+        forms = [each[level] for each in self.regions[written]]
+        saved += [saving for form in forms for saving in form.savings]
+        op = op.replace(regions=tuple(form.program for form in forms))
+        return hoisting.hoist(op) if loop and self.hoists else [op]
 
 
 def rewrite(program: Program, options: Options, machine: Machine) -> Rewritten:
-    return Rewritten((_decomposed(program),))
+    start = time.perf_counter()
+    search = _Search(program, options, machine)
+    forms = search.forms(program)
+    distinct = [
+        x for i, x in enumerate(forms) if all(x.program != y.program for y in forms[i + 1 :])
+    ]
+    reasons = [outcome.stop_reason for outcome in search.outcomes]
+    return Rewritten(
+        tuple(form.program for form in distinct),
+        tuple(form.savings for form in distinct),
+        next((reason for reason in reasons if reason != "saturated"), "saturated"),
+        max(outcome.iterations for outcome in search.outcomes),
+        sum(outcome.enodes for outcome in search.outcomes),
+        time.perf_counter() - start,
+    )

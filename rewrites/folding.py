@@ -1,0 +1,110 @@
+"""Constant folding: which values are computed at compile time, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from saturate.ir.expr import hint
+from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var
+from saturate.ir.types import Tensor, Type
+
+NAME = "fold_constants"
+
+# An array that is larger than the data it is made from is stored only up to this many elements,
+# which fit in the first-level cache. Up to the second limit it may be a step towards another.
+SMALL, WORKING = 1 << 11, 1 << 16
+GENERATED = ("view", "pad", "iota", "empty")
+
+
+def footprint(name: str, size: int, operands: Sequence[int | None]) -> int | None:
+    """How many constant elements a result is made from, or None if it is not worth knowing."""
+    if name == "constant":
+        return size
+    known = [n for n in operands if n is not None]
+    if len(known) < len(operands):
+        return None
+    data = max(*known, min(size, sum(known))) if known else 0
+    return data if size <= max(data, WORKING) else None
+
+
+def is_folded(name: str, size: int, data: int | None) -> bool:
+    """Whether a result becomes a constant. Views share their source, which is not held twice."""
+    return data is not None and name not in GENERATED and size <= max(data, SMALL)
+
+
+def evaluate(name: str, attrs: Attrs, operands: Sequence[np.ndarray], type: Type) -> np.ndarray:
+    reference = DEFINITIONS[name].evaluate
+    assert reference
+    with np.errstate(all="ignore"):
+        return np.asarray(reference(*operands, **attrs), type.dtype)
+
+
+def in_range(array: np.ndarray) -> bool:
+    """Whether constants that a reordering made are finite, and none of them is subnormal."""
+    if array.dtype.kind != "f":
+        return True
+    magnitude = np.abs(array)
+    least = magnitude.min(initial=np.inf, where=magnitude != 0)
+    return bool(np.finfo(array.dtype).tiny <= least < np.inf and magnitude.max() < np.inf)
+
+
+def _folded(ops: Sequence[Op]) -> set[Var]:
+    data: dict[Var, int | None] = {}
+    folded = set()
+    for op in ops:
+        if op.regions or op.definition.effect or op.definition.host:
+            continue
+        if all(data.get(var) is not None for var in op.operands) and not op.symbols:
+            size = hint(op.result.type.size)
+            data[op.result] = footprint(op.name, size, [data[var] for var in op.operands])
+            if op.name != "constant" and is_folded(op.name, size, data[op.result]):
+                folded.add(op.result)
+    return folded
+
+
+class Folder:
+    """Folds the constants of several forms of one program, which then share them."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = {}
+        self._tensors: dict[int, Tensor] = {}
+
+    def fold(self, program: Program) -> Program:
+        folded = _folded(program.ops)
+        if not folded:
+            return program
+        cut = (
+            op.replace(operands=()) if folded.intersection(op.results) else op for op in program.ops
+        )
+        kept = program.replace(ops=tuple(cut)).pruned().ops
+        tensors = self._evaluate(program, [v for op in kept for v in op.results if v in folded])
+
+        def constant(op: Op) -> Op:
+            attrs = Attrs({"value": tensors[op.result]})
+            return op.replace(name="constant", attrs=attrs, rules=(*op.rules, NAME))
+
+        ops = (constant(op) if folded.intersection(op.results) else op for op in kept)
+        return program.replace(ops=tuple(ops))
+
+    def _evaluate(self, program: Program, wanted: list[Var]) -> dict[Var, Tensor]:
+        ops = [op for op in program.ops if not op.has_effect]
+        needed = Program((), tuple(ops), tuple(wanted)).pruned()
+        number: dict[Var, int] = {}
+        for op in needed.ops:
+            signature = op.name, op.attrs, *(number[var] for var in op.operands)
+            number[op.result] = self._numbers.setdefault(signature, len(self._numbers))
+        missing = {var for var in wanted if number[var] not in self._tensors}
+        ops = list(needed.replace(outputs=tuple(missing)).pruned().ops)
+        last = {var: op for op in ops for var in op.operands}
+        values: dict[Var, np.ndarray] = {}
+        for op in ops:
+            arrays = [values[var] for var in op.operands]
+            values[op.result] = evaluate(op.name, op.attrs, arrays, op.result.type)
+            if op.result in missing:
+                self._tensors[number[op.result]] = Tensor(values[op.result])
+            for var in set(op.operands):
+                if last[var] is op:
+                    del values[var]
+        return {var: self._tensors[number[var]] for var in wanted}

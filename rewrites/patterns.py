@@ -1,0 +1,210 @@
+"""The left side of a rule: array code, traced into a tree of ops for egglog to match.
+
+A parameter's annotation says what it stands for. `view`, `contract` and the others here are the
+primitives with their attributes left open.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from saturate.ir.builder import Builder, emit
+from saturate.ir.errors import Error, Source
+from saturate.ir.index import IndexMap
+from saturate.ir.program import Attrs, Op, Var
+from saturate.ir.types import BOOL, F64, I64, Type
+from saturate.ir.value import Value
+
+Matrix: TypeAlias = Value
+Vector: TypeAlias = Value
+Scalar: TypeAlias = Value
+Mask: TypeAlias = Value
+Integers: TypeAlias = Value
+Constant: TypeAlias = Any  # a scalar that is known at compile time, as a NumPy scalar
+Truth: TypeAlias = np.bool_  # likewise, a boolean
+Data: TypeAlias = np.ndarray  # an array that is known at compile time
+Spec: TypeAlias = str
+Combiner: TypeAlias = str
+Axes: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype
+Blank: TypeAlias = Type
+
+
+class Function(NamedTuple):
+    """Any elementwise op. A `flipped` one takes its two operands the other way round."""
+
+    name: str
+    attrs: Attrs = Attrs()
+    flipped: bool = False
+
+    def __call__(self, *operands: Value) -> Value:
+        return emit(self.name, *(operands[::-1] if self.flipped else operands), **self.attrs)
+
+
+Scaling: TypeAlias = Function  # multiply or divide
+Addition: TypeAlias = Function  # add or subtract
+
+
+class Spread(NamedTuple):
+    """An operand of an elementwise op that is `view(array, map)`, or a scalar without a map."""
+
+    array: Value
+    map: IndexMap | None
+
+
+ANY = "*"  # the name of a `Function` in a pattern
+SQUARE = (3, 3)
+ARRAYS = {
+    "Value": Type(F64, SQUARE),
+    "Matrix": Type(F64, SQUARE),
+    "Vector": Type(F64, SQUARE[:1]),
+    "Scalar": Type(F64, ()),
+    "Mask": Type(BOOL, SQUARE),
+    "Integers": Type(I64, SQUARE),
+}
+CONSTANTS = {"Constant": Type(F64, ()), "Truth": Type(BOOL, ()), "Data": Type(F64, SQUARE)}
+ATTRIBUTES = ("IndexMap", "Spec", "Combiner", "Axes", "DType", "Blank")
+FUNCTIONS = {"Function": (ANY,), "Scaling": ("multiply", "divide"), "Addition": ("add", "subtract")}
+KINDS = (*ARRAYS, *CONSTANTS, *ATTRIBUTES, *FUNCTIONS, "Spread")
+
+
+def view(x: Value, map: IndexMap) -> Value:
+    return emit("view", x, map=map)
+
+
+def pad(x: Value, map: IndexMap, fill: Value) -> Value:
+    return emit("pad", x, fill, map=map)
+
+
+def update(base: Value, value: Value, map: IndexMap) -> Value:
+    return emit("update", base, value, map=map)
+
+
+def empty(type: Blank) -> Value:
+    return emit("empty", type=type)
+
+
+def iota(map: IndexMap) -> Value:
+    return emit("iota", map=map)
+
+
+def reduce(x: Value, combine: Combiner, axes: Axes) -> Value:
+    return emit("reduce", x, combine=combine, axes=axes)
+
+
+def contract(a: Value, b: Value, spec: Spec) -> Value:
+    return emit("contract", a, b, spec=spec)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return emit("cast", x, dtype=dtype)
+
+
+class Hole(NamedTuple):
+    """An attribute that a pattern leaves open, and the parameter that receives it."""
+
+    parameter: str
+
+
+class Term(NamedTuple):
+    """One op of a pattern. An operand is a parameter's name, or the position of another term."""
+
+    name: str
+    attrs: Attrs
+    operands: tuple[int | str, ...]
+    type: Type  # as it was traced
+    function: str | None = None  # the parameter that receives the op itself
+
+
+class Pattern(NamedTuple):
+    """Terms in preorder, so the first is the root, and the traced type of each array parameter."""
+
+    terms: tuple[Term, ...]
+    leaves: Mapping[str, Type]
+
+    @property
+    def literal(self) -> bool:
+        """Whether it holds a constant or an attribute, which may depend on the operands' types."""
+        return any(not isinstance(x, Hole) for term in self.terms for x in term.attrs.values())
+
+
+class _Tracer(Builder):
+    """Builds ops whose attributes are holes. Such an op has the type of its widest operand."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.source = Source("a pattern", 0)
+        self.functions: dict[Op, str] = {}
+
+    def open(self, name: str, operands: Sequence[Value], attrs: Any, type: Type) -> Value:
+        result = Var(type)
+        self.ops.append(Op(name, tuple(map(self.var, operands)), (result,), Attrs(attrs)))
+        return Value(result, self)
+
+    def emit(
+        self, name: str, operands: Sequence[Value], attrs: Any, regions: Any = ()
+    ) -> list[Value]:
+        if name != ANY and not any(isinstance(x, Hole) for x in attrs.values()):
+            return super().emit(name, operands, attrs, regions)
+        dtype = operands[-1].dtype if operands else I64 if name == "iota" else F64
+        return [self.open(name, operands, attrs, Type(dtype, SQUARE))]
+
+    def argument(self, parameter: str, kind: str, choice: Any) -> Any:
+        def function(*operands: Value) -> Value:
+            (result,) = self.emit(choice, operands, {})
+            self.functions[self.ops[-1]] = parameter
+            return result
+
+        if kind in ARRAYS:
+            return self.input(ARRAYS[kind], parameter)
+        if kind in CONSTANTS:
+            return self.open("constant", (), {"value": Hole(parameter)}, CONSTANTS[kind])
+        if kind == "Spread":
+            array = self.input(ARRAYS[choice], parameter)
+            return view(array, Hole(f"{parameter}.map")) if array.shape else array  # type: ignore[arg-type]
+        return function if kind in FUNCTIONS else Hole(parameter)
+
+
+def flattened(ops: Sequence[Op], root: Var) -> list[tuple[Op, list[int | Var]]]:
+    """The tree of ops under `root` in preorder, each with the positions of its operands."""
+    makers = {result: op for op in ops for result in op.results}
+    tree: list[tuple[Op, list[int | Var]]] = []
+
+    def visit(var: Var) -> int | Var:
+        if var not in makers:
+            return var
+        position, operands = len(tree), []  # type: ignore[var-annotated]
+        tree.append((makers[var], operands))
+        operands += map(visit, makers[var].operands)
+        return position
+
+    visit(root)
+    return tree
+
+
+def patterns(left: Callable[..., Any], kinds: Mapping[str, str]) -> Iterator[Pattern]:
+    """A pattern for each form of the left side, whose parameters have these kinds."""
+    forms = FUNCTIONS | {"Spread": ("Value", "Scalar")}
+    for choices in itertools.product(*(forms.get(kind, (None,)) for kind in kinds.values())):
+        tracer = _Tracer()
+        with tracer.active():
+            root = left(*map(tracer.argument, kinds, kinds.values(), choices))
+        tree = flattened(tracer.ops, root.var) if isinstance(root, Value) else []
+        if not tree or any(op.regions or len(op.results) != 1 for op, _ in tree):
+            raise Error("its left side must compute one array, by ops that have one result each")
+        terms = tuple(
+            Term(
+                op.name,
+                op.attrs,
+                tuple(x if isinstance(x, int) else str(x.name) for x in operands),
+                op.result.type,
+                tracer.functions.get(op),
+            )
+            for op, operands in tree
+        )
+        used = {x for term in terms for x in term.operands}
+        yield Pattern(terms, {str(v.name): v.type for v in tracer.inputs if v.name in used})

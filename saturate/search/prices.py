@@ -1,0 +1,74 @@
+"""What a term costs, in cycles of one core, supposing that elementwise work will be fused.
+
+Views and pads are free, elementwise ops and reductions cost their arithmetic, and what must be in
+memory costs its traffic too. The planner costs the extracted programs properly.
+"""
+
+from __future__ import annotations
+
+import math
+
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import hint
+from saturate.ir.index import IndexMap, axes
+from saturate.ir.primitives import contraction_labels
+from saturate.ir.program import Attrs
+from saturate.ir.types import Type
+from saturate.plan.arithmetic import cycles
+from saturate.plan.machine import Machine
+from saturate.rewrites.labels import moving
+from saturate.search.terms import Head, elements
+
+STEP = 0.01  # any op, so that of two forms that are otherwise equal the shorter wins
+KERNEL = 100.0  # a loop nest of its own
+CHECK = 1500.0  # a self-check: its reduction, and the wait for it
+
+
+def traffic(type: Type, machine: Machine) -> float:
+    """Reading or writing an array once."""
+    return elements(type) * type.dtype.itemsize / machine.l3_bandwidth
+
+
+def _arithmetic(name: str, types: tuple[Type, ...], attrs: Attrs, machine: Machine) -> float:
+    try:
+        return cycles(name, tuple(type.dtype for type in types), attrs, machine)
+    except UnsupportedError:  # the back end reports it with the user's line, if it is still there
+        return KERNEL
+
+
+def _crosses_rows(map: IndexMap, source: Type) -> bool:
+    """Whether neighbours in a view lie in different rows of its source."""
+    long = [i for i, n in zip(map.index, source.shape, strict=True) if n != 1]
+    inner = moving(axes(map.shape))[-1:]
+    return bool(inner) and inner[0] in moving(long[:-1]) and inner[0] not in moving(long[-1:])
+
+
+def price(head: Head, machine: Machine) -> float:
+    name, operands = head.name, head.operands
+    if head.elementwise:
+        lanes = machine.vector_bytes // 8  # a scalar takes as long as a vector
+        return STEP + _arithmetic(name, operands, head.attrs, machine) * max(head.size, lanes)
+    if name == "contract":
+        left, right, _ = contraction_labels(head.attrs["spec"])
+        sizes = dict(zip(left + right, operands[0].shape + operands[1].shape, strict=True))
+        terms = math.prod(map(hint, sizes.values()))
+        moved = sum(traffic(type, machine) for type in (*operands, *head.results))
+        # Two fused multiply-adds of whole vectors a cycle.
+        return KERNEL + terms * operands[0].dtype.itemsize / (2 * machine.vector_bytes) + moved
+    if name in ("reduce", "scan"):
+        each = _arithmetic(head.attrs["combine"], operands * 2, Attrs(), machine)
+        return STEP + each * elements(operands[0]) + head.size + traffic(operands[0], machine) / 2
+    if name == "view":
+        crosses = _crosses_rows(head.attrs["map"], operands[0])
+        return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
+    if name in ("update", "scatter"):
+        return STEP + traffic(operands[1], machine)
+    if name in ("gather", "empty"):
+        return STEP + traffic(head.results[0], machine)
+    return 0.0 if name == "constant" else STEP
+
+
+def check_price(head: Head, machine: Machine) -> float:
+    """Checking the result of an op: it is stored and read twice, and fusion stops there."""
+    unfused = traffic(head.operands[0], machine) if head.name == "reduce" else 0.0
+    return CHECK + 3 * traffic(head.results[0], machine) + unfused / 2
