@@ -13,6 +13,12 @@ import mpmath as mp
 import numpy as np
 from scipy import special
 
+import saturate.ops  # noqa: F401 (registers the functions)
+from saturate.compiler import executable
+from saturate.ir.builder import build
+from saturate.ir.types import Type
+from saturate.plan.options import Options
+
 mp.mp.prec = 160
 BATCH = 1 << 16
 
@@ -130,11 +136,6 @@ def every_float32(stride: int) -> Iterator[list[np.ndarray]]:
 
 
 def compiled(function: Any, dtype: Any) -> Callable[..., np.ndarray]:
-    from saturate.compiler import executable
-    from saturate.ir.builder import build
-    from saturate.ir.types import Type
-    from saturate.plan.options import Options
-
     program = build(function, *[Type(np.dtype(dtype), (BATCH,))] * function.nin)
     run = executable(program, Options(numerics="strict"))
     return lambda *args: run(*args)[0]
