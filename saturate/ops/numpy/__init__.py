@@ -1,12 +1,27 @@
 """NumPy's functions on Values, one module a topic. Importing registers them."""
 
 from saturate.ops.numpy import (  # noqa: F401
+    calculus,
+    counting,
     creation,
     diagonals,
+    fourier,
     indexing,
     joining,
+    linalg,
+    logic,
     moments,
+    padding,
+    polynomials,
     products,
+    quantiles,
+    rearranging,
     reductions,
+    searching,
+    selecting,
     shapes,
+    sorting,
+    statistics,
+    ufuncs,
+    windows,
 )

@@ -67,9 +67,12 @@ def bind_once(
     high: Size | None,
     hint: int,
     error: type[Exception] = ValueError,
-    message: str = "{} is out of range",
+    message: str = "",
 ) -> Size:
-    """`control.bind`, unless the same computation is already bound to the same range."""
+    """`control.bind`, unless the same computation is already bound to the same range.
+
+    Without a message, the caller vouches that `x` is in range.
+    """
     value, builder = as_value(x, I64), current()
     var = builder.var(value)
     past = history(builder)

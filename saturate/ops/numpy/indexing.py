@@ -160,6 +160,14 @@ def fitted(value: Value, shape: Shape) -> Value:
         ) from None
 
 
+def as_mask(where: Any, shape: Shape) -> Value:
+    """A `where` argument."""
+    mask = array(where)
+    if mask.dtype != bool:
+        raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
+    return broadcast(mask, shape)
+
+
 def _masked_store(a: Value, selection: Selection, value: Value) -> Value | None:
     """The store as a select, if the value does not have to be read in packed order."""
     mask, window = selection.mask, selection.window

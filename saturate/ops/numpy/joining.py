@@ -16,7 +16,15 @@ from saturate.ir.types import as_dtype
 from saturate.ir.value import Value
 from saturate.ops.numpy import shapes
 from saturate.ops.numpy.registry import array, as_axis, provides
-from saturate.ops.numpy.sizes import as_items, conform, least, require_equal, resized, shown
+from saturate.ops.numpy.sizes import (
+    as_items,
+    conform,
+    is_sequence,
+    least,
+    require_equal,
+    resized,
+    shown,
+)
 from saturate.ops.numpy.slicing import along, narrow, stretch
 
 
@@ -156,14 +164,10 @@ def block(arrays: Any) -> Value:
     return assemble(arrays, depth)
 
 
-def _counts_sections(x: Any) -> bool:
-    return not isinstance(x, list | tuple | range) and not getattr(x, "ndim", 0)
-
-
 @provides(np.array_split, view=True)
 def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis = as_axis(axis, ary.ndim)
-    if not _counts_sections(indices_or_sections):
+    if is_sequence(indices_or_sections):
         cuts = [None, *as_items(indices_or_sections), None]
         return [along(ary, axis, slice(*ends)) for ends in itertools.pairwise(cuts)]
     if (sections := int(indices_or_sections)) <= 0:
@@ -175,7 +179,7 @@ def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Val
 
 @provides(np.split, view=True)
 def split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-    if not _counts_sections(indices_or_sections) or (sections := int(indices_or_sections)) < 0:
+    if is_sequence(indices_or_sections) or (sections := int(indices_or_sections)) < 0:
         return array_split(ary, indices_or_sections, axis)
     axis = as_axis(axis, ary.ndim)
     each = ary.shape[axis] // sections

@@ -17,7 +17,7 @@ from saturate.ir.index import axes, flatten
 from saturate.ir.types import I64, as_dtype
 from saturate.ir.value import Value, call_numpy
 from saturate.ops.numpy import masking
-from saturate.ops.numpy.indexing import store
+from saturate.ops.numpy.indexing import as_mask, store
 from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.registry import NO_VALUE, array, as_axes, as_axis, provides, sample
 from saturate.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape
@@ -79,10 +79,7 @@ def span(a: Value, axis: Any, keepdims: Any = False, where: Any = True) -> Span:
     over = reduced_axes(axis, a.ndim)
     kept = over if keepdims and keepdims is not NO_VALUE else ()
     if where is not True and where is not NO_VALUE:
-        mask = array(where)
-        if mask.dtype != bool:
-            raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
-        return Span(a, over, broadcast(mask, a.shape), kept)
+        return Span(a, over, as_mask(where, a.shape), kept)
     if 0 in over and (found := masking.unpacked(a)):
         whole, mask = found
         over = (*range(mask.ndim), *(i + mask.ndim - 1 for i in over[1:]))

@@ -16,10 +16,11 @@ from saturate.ir.value import Value, as_value, implements
 
 T = TypeVar("T")
 
-# The functions that are registered here, and those of them whose results share memory with
-# their first argument whenever its strides allow.
+# The functions that are registered here; those of them whose results share memory with their
+# first argument whenever its strides allow; and those that are built around a library call.
 PROVIDED: dict[Any, Callable[..., Any]] = {}
 VIEWS: set[Any] = set()
+LIBRARY: set[Any] = set()
 
 NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
 
@@ -30,14 +31,21 @@ def array(x: Any, dtype: Any = None) -> Value:
     return value.weakened(False) if value.weak else value
 
 
-def provides(*functions: Any, view: bool = False) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def register(fn: Callable[..., Any], *functions: Any) -> None:
+    implements(*functions)(fn)
+    PROVIDED.update(dict.fromkeys(functions, fn))
+
+
+def provides(
+    *functions: Any, view: bool = False, library: bool = False
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Register a function that has NumPy's parameters, in NumPy's order.
 
     An argument annotated `Value` is converted to one. An argument that has no parameter, or whose
     parameter is annotated `None`, is refused.
     """
 
-    def register(fn: Callable[..., T]) -> Callable[..., T]:
+    def decorate(fn: Callable[..., T]) -> Callable[..., T]:
         code, hints = fn.__code__, fn.__annotations__
         positional = code.co_varnames[: code.co_argcount]
         title = getattr(functions[0], "__name__", functions[0])
@@ -56,12 +64,12 @@ def provides(*functions: Any, view: bool = False) -> Callable[[Callable[..., T]]
             named = {k: read(k, x) for k, x in kwargs.items() if not _says_nothing(k, x)}
             return fn(*map(read, positional, args), *rest, **named)
 
-        implements(*functions)(call)
-        PROVIDED.update(dict.fromkeys(functions, call))
+        register(call, *functions)
+        LIBRARY.update(functions if library else ())
         VIEWS.update(functions if view else ())
         return call
 
-    return register
+    return decorate
 
 
 def _says_nothing(name: str, x: Any) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import expr
+from saturate.ir import control, expr
 from saturate.ir.builder import current
 from saturate.ir.elementwise import broadcast, may_match
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import Shape
 from saturate.ir.value import Value
 from saturate.ops.numpy.history import bind_once, producer
+from saturate.ops.numpy.registry import known
 
 # What costs are predicted with when nothing is known of a run-time integer.
 TYPICAL = 128
@@ -48,6 +49,14 @@ def require(condition: Size, message: str, error: type[Exception] = ValueError) 
     if holds is None:
         bind_once(condition, 0, None, 0, error, message)
     elif not holds:
+        raise error(message)
+
+
+def ensure(condition: Any, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise unless a boolean scalar holds: now if it is plain data, or else at run time."""
+    if isinstance(condition, Value):
+        control.check(condition, error, message)
+    elif not condition:
         raise error(message)
 
 
@@ -97,12 +106,13 @@ def as_size(x: Any, message: str = "negative dimensions are not allowed") -> Siz
     return n
 
 
+def is_sequence(x: Any) -> bool:
+    return isinstance(x, list | tuple | range) or getattr(x, "ndim", 0) > 0
+
+
 def as_items(x: Any) -> list[Any]:
     """The items of a sequence or a vector, or a scalar as the only item."""
-    several = isinstance(x, list | tuple | range) or getattr(x, "ndim", 0)
-    if isinstance(x, Value) and x.constant is not None:
-        x = x.constant.array
-    return list(x) if several else [x]
+    return list(known(x)) if is_sequence(x) else [x]
 
 
 def as_shape(x: Any) -> Shape:

@@ -175,3 +175,9 @@ def along(x: Value, axis: int, key: Any) -> Value:
 def ramp(shape: Shape, axis: int) -> Value:
     """Each element's index along `axis`."""
     return primitives.iota(shape, axes(shape)[axis])
+
+
+def shifted(x: Value, axis: int, by: Size, fill: Any = 0, length: Size | None = None) -> Value:
+    """`x` moved `by` places up `axis`, whose new `length` is filled out with `fill`."""
+    length = x.shape[axis] if length is None else length
+    return primitives.pad(x, stretch(x.shape, axis, -by, length), fill)

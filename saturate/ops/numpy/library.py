@@ -1,0 +1,61 @@
+"""Library calls: ops that NumPy itself runs, between stretches of native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from saturate.ir.builder import as_list, current
+from saturate.ir.expr import Expr
+from saturate.ir.index import Shape
+from saturate.ir.program import Definition, define
+from saturate.ir.types import Type, as_dtype
+from saturate.ir.value import Value
+from saturate.ops.numpy.registry import known
+
+
+class LibraryCall:
+    """An op whose attributes are the keyword arguments of `function`.
+
+    `shapes(*shapes, **attrs)` gives the shape of each result. Their dtypes, and the errors for bad
+    arguments, are what the function gives for arrays of one element; `trial` overrides attributes
+    that would not suit those.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        shapes: Callable[..., Sequence[Shape]],
+        trial: Callable[..., dict[str, Any]] = lambda **attrs: attrs,
+    ) -> None:
+        self.name, self.function, self.shapes, self.trial = name, function, shapes, trial
+        define(Definition(name, self._infer, function, host=True))
+
+    def _model(self, types: Sequence[Type], attrs: dict[str, Any]) -> Any:
+        samples = [np.ones((1,) * len(t.shape), t.dtype) for t in types]
+        return self.function(*samples, **self.trial(**attrs))
+
+    def _infer(self, *types: Type, **attrs: Any) -> list[Type]:
+        dtypes = [as_dtype(np.asarray(x).dtype) for x in as_list(self._model(types, attrs))]
+        shapes = self.shapes(*(t.shape for t in types), **attrs)
+        return [Type(dtype, shape) for dtype, shape in zip(dtypes, shapes, strict=False)]
+
+    def __call__(self, *operands: Value, **attrs: Any) -> Any:
+        attrs = {name: _printable(x) for name, x in attrs.items()}
+        results = current().emit(self.name, operands, attrs)
+        if len(results) == 1:
+            return results[0]
+        kind = type(self._model([x.type for x in operands], attrs))
+        return kind._make(results) if hasattr(kind, "_make") else tuple(results)
+
+
+def _printable(x: Any) -> Any:
+    if isinstance(x, list | tuple | range):
+        return tuple(map(_printable, x))
+    if x is None or isinstance(x, str | Expr):
+        return x
+    data = np.asarray(known(x))
+    return _printable(data.tolist()) if data.ndim else data.item()

@@ -1,0 +1,227 @@
+"""Sorting, which is a library call, and the sets that are built on it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from saturate.ir import expr, primitives
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.index import Shape
+from saturate.ir.types import I64
+from saturate.ir.value import Value
+from saturate.ops.numpy import masking
+from saturate.ops.numpy.joining import join, stack
+from saturate.ops.numpy.library import LibraryCall
+from saturate.ops.numpy.registry import array, as_axis, known, provides
+from saturate.ops.numpy.searching import searchsorted
+from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
+from saturate.ops.numpy.sizes import as_items, as_offset, require
+from saturate.ops.numpy.slicing import shifted
+
+# Up to this many candidates, `isin` compares with each: a vector comparison is some thirty times
+# cheaper than a step of a binary search, which gathers.
+FEW_CANDIDATES = 128
+
+
+def _alike(shape: Shape, **attrs: Any) -> list[Shape]:
+    return [shape]
+
+
+def _at_first(**attrs: Any) -> dict[str, Any]:
+    return {**attrs, "kth": 0}
+
+
+_sort = LibraryCall("sort", np.sort, _alike)
+_argsort = LibraryCall("argsort", np.argsort, _alike)
+_partition = LibraryCall("partition", np.partition, _alike, _at_first)
+_argpartition = LibraryCall("argpartition", np.argpartition, _alike, _at_first)
+_lexsort = LibraryCall("lexsort", np.lexsort, lambda keys, axis: [keys[1:]])
+
+
+def _along(call: LibraryCall, a: Value, axis: int | None, **attrs: Any) -> Value:
+    a = ravel(a) if axis is None else a
+    return call(a, axis=as_axis(axis or 0, a.ndim), **attrs)
+
+
+def _kind(kind: str | None, stable: bool | None) -> str | None:
+    if kind is not None and stable is not None:
+        raise ValueError("`kind` and `stable` parameters can't be provided at the same time.")
+    return "stable" if stable else kind
+
+
+@provides(np.sort, library=True)
+def sort(
+    a: Value, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Value:
+    return _along(_sort, a, axis, kind=_kind(kind, stable))
+
+
+@provides(np.argsort, library=True)
+def argsort(
+    a: Value, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Value:
+    return _along(_argsort, with_rank(a, 1), axis, kind=_kind(kind, stable))
+
+
+@provides(np.sort_complex, library=True)
+def sort_complex(a: Value) -> Value:
+    return sort(a).astype(np.sort_complex(np.ones(1, a.dtype)).dtype)
+
+
+def _partitioned(call: LibraryCall, a: Value, kth: Any, axis: int | None, kind: str) -> Value:
+    places = tuple(map(as_offset, as_items(known(kth))))
+    n = a.size if axis is None else a.shape[as_axis(axis, a.ndim)]
+    for place in places if a.size != 0 else ():
+        require(n - 1 - place, "kth out of bounds")
+        require(n + place, "kth out of bounds")
+    return _along(call, a, axis, kth=places[0] if len(places) == 1 else places, kind=kind)
+
+
+@provides(np.partition, library=True)
+def partition(
+    a: Value, kth: Any, axis: Any = -1, kind: str = "introselect", order: None = None
+) -> Value:
+    return _partitioned(_partition, a, kth, axis, kind)
+
+
+@provides(np.argpartition, library=True)
+def argpartition(
+    a: Value, kth: Any, axis: Any = -1, kind: str = "introselect", order: None = None
+) -> Value:
+    return _partitioned(_argpartition, with_rank(a, 1), kth, axis, kind)
+
+
+@provides(np.lexsort, library=True)
+def lexsort(keys: Any, axis: int = -1) -> Value:
+    if not isinstance(keys, list | tuple):
+        return _lexsort(array(keys), axis=axis)
+    keys = [array(key) for key in keys]
+    if len({key.dtype for key in keys}) < 2:
+        return _lexsort(stack(keys), axis=axis)
+    # A common dtype could merge distinct keys, so they are sorted by in turn.
+    order = argsort(keys[0], axis, stable=True)
+    for key in keys[1:]:
+        step = argsort(np.take_along_axis(key, order, axis), axis, stable=True)
+        order = np.take_along_axis(order, step, axis)
+    return order
+
+
+def _starts(ordered: Value, equal_nan: bool) -> Value:
+    """Whether each row of a sorted array differs from the one before."""
+    before = shifted(ordered, 0, 1)
+    differs = ordered != before
+    if equal_nan and ordered.dtype.kind in "fc":
+        differs = differs & ((ordered == ordered) | (before == before))
+    differs = differs.any(tuple(range(1, ordered.ndim)))
+    return differs | (primitives.arange(ordered.shape[0]) == 0)
+
+
+@provides(np.unique, library=True)
+def unique(
+    ar: Value,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    rows = ravel(ar) if axis is None else moveaxis(ar, axis, 0)
+    n, order = rows.shape[0], None
+    if rows.ndim > 1:
+        columns = reshape(rows, (n, expr.product(rows.shape[1:]))).T
+        order = lexsort(columns[::-1]) if columns.shape[0] else primitives.arange(n)
+    elif return_index or return_inverse:
+        order = argsort(rows, stable=True)
+    ordered = sort(rows) if order is None else primitives.gather(rows, [order])
+    starts = _starts(ordered, equal_nan and rows.ndim == 1)
+    firsts = masking.flat_positions(starts)
+    results = [moveaxis(primitives.gather(ordered, [firsts]), 0, axis or 0)]
+    if order is not None and return_index:
+        results.append(primitives.gather(order, [firsts]))
+    if order is not None and return_inverse:
+        groups = primitives.scan(starts.astype(I64), "add", 0) - 1
+        inverse = primitives.scatter(primitives.empty((n,), I64), groups, [order])
+        results.append(reshape(inverse, ar.shape) if axis is None else inverse)
+    if return_counts:
+        results.append(shifted(firsts, 0, -1, n) - firsts)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _named(function: Any) -> None:
+    def with_fields(x: Value) -> Any:
+        kind = type(function(np.zeros(1)))
+        wanted = (field in kind._fields for field in ("indices", "inverse_indices", "counts"))
+        return kind._make(unique(x, *wanted, equal_nan=False))
+
+    provides(function, library=True)(with_fields)
+
+
+for _function in np.unique_all, np.unique_counts, np.unique_inverse:
+    _named(_function)
+
+
+@provides(np.unique_values, library=True)
+def unique_values(x: Value) -> Value:
+    return unique(x, equal_nan=False)
+
+
+@provides(np.isin, library=True)
+def isin(
+    element: Value,
+    test_elements: Value,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: None = None,
+) -> Value:
+    candidates = ravel(test_elements)
+    if expr.hint(candidates.size) <= FEW_CANDIDATES or "c" in (
+        element.dtype.kind + candidates.dtype.kind
+    ):
+        found = (element[..., None] == candidates).any(-1)
+    else:
+        ordered = sort(candidates)
+        at = searchsorted(ordered, element)
+        found = (primitives.gather(ordered, [at]) == element) & (at < ordered.size)
+    return ~found if invert else found
+
+
+def _members(a: Value, assume_unique: bool) -> Value:
+    return ravel(a) if assume_unique else unique(a)
+
+
+def _repeated(ordered: Value) -> Value:
+    """Whether each element of a sorted vector equals the one before."""
+    return ~_starts(ordered, equal_nan=False)
+
+
+@provides(np.union1d, library=True)
+def union1d(ar1: Value, ar2: Value) -> Value:
+    return unique(join([ar1, ar2], None))
+
+
+@provides(np.intersect1d, library=True)
+def intersect1d(
+    ar1: Value, ar2: Value, assume_unique: bool = False, return_indices: bool = False
+) -> Value:
+    if return_indices:
+        raise UnsupportedError("the `return_indices` argument of intersect1d is not supported")
+    both = sort(join([_members(a, assume_unique) for a in (ar1, ar2)]))
+    return both[_repeated(both)]
+
+
+@provides(np.setxor1d, library=True)
+def setxor1d(ar1: Value, ar2: Value, assume_unique: bool = False) -> Value:
+    both = sort(join([_members(a, assume_unique) for a in (ar1, ar2)]))
+    repeated = _repeated(both)
+    return both[~(repeated | shifted(repeated, 0, -1))]
+
+
+@provides(np.setdiff1d, library=True)
+def setdiff1d(ar1: Value, ar2: Value, assume_unique: bool = False) -> Value:
+    members = _members(ar1, assume_unique)
+    return members[isin(members, ar2, invert=True)]
