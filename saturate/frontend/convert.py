@@ -1,0 +1,201 @@
+"""Between what the user's code holds and the Values that ops are written on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from saturate.frontend.recording import MAX_OPS, recording, refusal
+from saturate.frontend.traced import Array, Scalar, as_size, is_traced, settled
+from saturate.frontend.trees import leaves, map_leaves
+from saturate.ir import control
+from saturate.ir.builder import current
+from saturate.ir.composite import FRONT_END
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import Expr, hint
+from saturate.ir.types import I64
+from saturate.ir.value import Value, as_value, call_numpy
+
+
+class StandIn(type):
+    """The type of a class that takes the place of `real`, so that calling it can be traced."""
+
+    real_class: type
+    construct: Callable[..., Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls.construct(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.real_class)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(real(other), cls.real_class)
+
+    def __eq__(cls, other: object) -> bool:
+        return cls.real_class == real(other)
+
+    def __hash__(cls) -> int:
+        return hash(cls.real_class)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name == "dtype":  # which is how NumPy takes any object for a dtype
+            return np.dtype(cls.real_class)
+        return getattr(cls.real_class, name)
+
+    def __getitem__(cls, key: Any) -> Any:
+        return cls.real_class[map_leaves(real, key)]  # type: ignore[index]
+
+    def __repr__(cls) -> str:
+        return repr(cls.real_class)
+
+
+def stand_in(real_class: type, construct: Callable[..., Any]) -> StandIn:
+    members = {"real_class": real_class, "construct": staticmethod(construct)}
+    return StandIn(real_class.__name__, (), members)
+
+
+class Replacement:
+    """A function that takes the place of a library's, and otherwise looks like it."""
+
+    __slots__ = ("__weakref__", "original", "substitute")
+
+    def __init__(self, original: Any, substitute: Callable[..., Any]) -> None:
+        self.original, self.substitute = original, substitute
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.substitute(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return recording().environment.library_attribute(self.original, name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.original is real(other)
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+
+def real(x: Any) -> Any:
+    """The class or function that `x` stands in for; anything else as it is."""
+    return x.real_class if type(x) is StandIn else x.original if type(x) is Replacement else x
+
+
+def operand(x: Any) -> Any:
+    """One leaf of an op's arguments."""
+    if type(x) is Array:
+        return x.read()
+    if type(x) is Scalar:
+        x = settled(x)
+        return x.source if type(x) is Scalar else x
+    return x.copy() if type(x) is np.ndarray else real(x)
+
+
+def sized(x: Any) -> Any:
+    """Like `operand`, where an integer argument may well be an axis, a shape or an index."""
+    if type(x) is Scalar and x.term and x.type.dtype.kind in "iu":
+        size = as_size(x)
+        return size if x.weak else operand(x)
+    return operand(x)
+
+
+def specialized(x: Any) -> Any:
+    """Like `operand`, with scalar arguments as constants."""
+    return x.concrete() if type(x) is Scalar and x.term else operand(x)
+
+
+def result(x: Any, scalar: bool = True, ordered: bool = True) -> Any:
+    """One leaf of an op's results. Without axes it is a `scalar`, or else a 0-d array."""
+    if type(x) is np.ndarray and x.dtype.kind in "biufc":
+        order = tuple(np.argsort([-abs(step) for step in x.strides], kind="stable").tolist())
+        return Array.new(as_value(x.copy()), order)
+    if type(x) is Value and (x.shape or not scalar):
+        return Array.new(x, tuple(range(x.ndim)) if ordered else None)
+    return Scalar(x) if type(x) is Value or type(x) is Expr else x
+
+
+@contextlib.contextmanager
+def front_end(call: Callable[..., Any] | None) -> Iterator[None]:
+    token = FRONT_END.set(call)
+    try:
+        yield
+    finally:
+        FRONT_END.reset(token)
+
+
+def on_values(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call a function on Values with traced arguments, and give traced results."""
+    arrays = [x for x in leaves((args, kwargs)) if type(x) is Array]
+    args, kwargs = map_leaves(operand, (tuple(args), kwargs))
+    with front_end(None):
+        results = fn(*args, **kwargs)
+    ordered = all(array.is_dense() for array in arrays)
+    return map_leaves(lambda x: result(x, True, ordered), results)
+
+
+def compute(
+    function: Any,
+    args: Any,
+    kwargs: Any,
+    convert: Callable[[Any], Any] = sized,
+    real_fn: Any = None,
+) -> Any:
+    """Our version of a NumPy function, on the Values of traced arguments.
+
+    If that fails, the arguments are made more concrete step by step. NumPy then has the last word
+    on whether the call is wrong or merely unsupported.
+    """
+    if len(current().ops) > MAX_OPS:
+        raise refusal(f"the program has more than {MAX_OPS} operations; is a long loop unrolled?")
+    token = FRONT_END.set(None)
+    try:
+        values = map_leaves(convert, args)
+        return call_numpy(function, *values, **{k: map_leaves(convert, kwargs[k]) for k in kwargs})
+    except Exception as error:
+        problem = error
+    finally:
+        FRONT_END.reset(token)
+    traced = [x for x in leaves((args, kwargs)) if is_traced(x)]
+    if convert is not specialized and any(type(x) is Scalar and x.term for x in traced):
+        return compute(function, args, kwargs, specialized, real_fn)
+    raise diagnosis(problem, real_fn or function, args, kwargs)
+
+
+def _example(x: Any) -> Any:
+    """Something of the same type that NumPy accepts."""
+    if not is_traced(x):
+        return real(x)
+    if type(x) is Scalar and (x.term or isinstance(x.source, Expr)):
+        return x.term.example if x.term else hint(x.source)  # type: ignore[arg-type]
+    constant = x.read().constant
+    data = constant.array if constant else np.zeros((), x.type.dtype)
+    if type(x) is Array:
+        return np.array(np.broadcast_to(data, tuple(map(hint, x.type.shape))))
+    return data.item() if x.weak else data[()]
+
+
+def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exception:
+    """What NumPy raises for such a call, or else that we cannot compile it."""
+    if isinstance(problem, UnsupportedError):
+        return problem
+    args, kwargs = map_leaves(_example, (args, kwargs))
+    try:
+        with np.errstate(all="ignore"):
+            function(*args, **kwargs)
+    except Exception as error:
+        recording().numpy_error = error.with_traceback(None)
+        return error
+    name = getattr(function, "__name__", function)
+    unsupported = UnsupportedError(f"{name} is not supported with these arguments ({problem})")
+    unsupported.__cause__ = problem
+    return unsupported
+
+
+def check_fits(x: Any, dtype: np.dtype) -> None:
+    """NumPy refuses a Python integer that the dtype cannot hold."""
+    if type(x) is Scalar and x.weak and x.type.dtype == I64 != dtype and dtype.kind in "iu":
+        info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
+        control.bind(x.read(), info.min, min(info.max, 2**63 - 1), 0, OverflowError, message)

@@ -1,0 +1,360 @@
+"""A call of a NumPy function or ufunc in the user's code."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saturate.frontend import convert, layout, views
+from saturate.frontend.constants import data_of
+from saturate.frontend.convert import compute, operand
+from saturate.frontend.layout import Order
+from saturate.frontend.recording import Term, recording, refusal
+from saturate.frontend.traced import (
+    Array,
+    Scalar,
+    is_python_number,
+    is_traced,
+    numpy_error,
+    python_shape,
+    term_of,
+)
+from saturate.frontend.trees import leaves, map_leaves
+from saturate.ir import scalar
+from saturate.ir.elementwise import broadcast, broadcast_shapes
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.types import I64
+from saturate.ir.value import Value, as_value
+
+# Their results stay symbolic although nothing traced goes in: they are large and simple.
+_CREATING = {
+    *(np.empty, np.zeros, np.ones, np.full, np.eye, np.identity, np.tri, np.arange, np.indices),
+}
+_LIKE = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+_ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.angle}
+_ZERO_RANK_ARRAYS = _CREATING | _LIKE | {np.where, np.tensordot, np.select, np.tile, np.roll}
+# Even for row-major arguments, NumPy's results may have another order.
+_REORDERING = {
+    *(np.linspace, np.logspace, np.geomspace, np.delete, np.insert, np.compress),
+    *(np.quantile, np.percentile, np.nanquantile, np.nanpercentile, np.take_along_axis),
+}
+_STRIDED = {np.lib.stride_tricks.as_strided, np.require}
+_WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
+_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+# These look only at dtypes and ranks.
+_OF_TYPES = {
+    *(np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.ndim),
+    *(np.isscalar, np.iterable, np.issubdtype, np.promote_types),
+}
+
+
+def _arrays(tree: Any) -> list[Array]:
+    return [x for x in leaves(tree) if type(x) is Array]
+
+
+def _result_order(operands: Any, ndim: int) -> Order | None:
+    """The memory order of an elementwise result."""
+    arrays = [x for x in operands if type(x) is Array and len(x.type.shape) > 1]
+    if any(array.layout is None for array in arrays):
+        return None
+    return layout.common_order(ndim, tuple((x.type.shape, x.layout.strides) for x in arrays))  # type: ignore[union-attr]
+
+
+def store(target: Any, value: Value, where: Any = True, casting: Any = "same_kind") -> None:
+    """Write a result to an `out` argument."""
+    if type(target) is not Array:
+        raise refusal("`out` must be an array that the traced function was given or has made")
+    dtype, shape = target.type
+    if not np.can_cast(value.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {value.dtype!r} to {dtype!r}")
+    value = scalar.cast(value, dtype)
+    if where is not True:
+        mask = as_value(map_leaves(operand, where))
+        if mask.dtype != bool:
+            raise TypeError(f"Cannot cast array data from {mask.dtype!r} to dtype('bool')")
+        value = scalar.select(mask, value, target.read())
+    target.write(broadcast(value, shape))
+
+
+def _exact_operands(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The operands, with Python integers made ready for where their value matters."""
+    if ufunc is np.power and type(inputs[1]) is Scalar and (term := inputs[1].term):
+        if inputs[1].type.dtype.kind in "iu" and not term.reads & recording().varying:
+            return inputs[0], inputs[1].concrete()
+    if ufunc in _COMPARISONS and all(
+        getattr(x, "dtype", I64).kind in "biu" for x in inputs if not is_python_number(x)
+    ):
+        return tuple(
+            Scalar(x.read().weakened(False), x.term)
+            if type(x) is Scalar and x.weak and x.type.dtype == I64
+            else x
+            for x in inputs
+        )
+    return inputs
+
+
+def derived(fn: Callable[..., Any], operands: Any) -> Term | None:
+    """The term of `fn(*operands)`, if they all follow from scalar arguments."""
+    terms = [term for x in operands if (term := term_of(x))]
+    if len(terms) < len(operands):
+        return None
+    with np.errstate(all="ignore"):
+        return Term.of(fn(*(term.example for term in terms)), fn, terms)
+
+
+def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    inputs, given = args[: ufunc.nin], dict(kwargs)
+    out = kwargs.pop("out", None) if len(args) <= ufunc.nin else args[ufunc.nin :]
+    outs = out if type(out) is tuple else (out,) * ufunc.nout
+    where, order = kwargs.pop("where", True), kwargs.pop("order", "K")
+    kwargs.pop("subok", None)
+    scalars = any(type(x) is Scalar for x in inputs)
+    exact = _exact_operands(ufunc, inputs) if scalars and len(inputs) == 2 else inputs
+    try:
+        found = compute(ufunc, exact, kwargs, operand)
+    except UnsupportedError as error:
+        return _on_constants(error, ufunc, args, given)
+    results = []
+    for value, target in zip(found if ufunc.nout > 1 else (found,), outs, strict=True):
+        for x in inputs if scalars and ufunc not in _COMPARISONS else ():
+            convert.check_fits(x, value.dtype)
+        if target is not None:
+            try:
+                store(target, value, where, kwargs.get("casting", "same_kind"))
+            except (TypeError, ValueError) as error:
+                if error is recording().numpy_error:
+                    raise
+                raise convert.diagnosis(error, ufunc, args, given) from None
+            results.append(target)
+        elif value.shape or where is not True:
+            value = (
+                broadcast(value, broadcast_shapes(value.shape, as_value(operand(where)).shape))
+                if where is not True
+                else value
+            )
+            rows = tuple(range(value.ndim))
+            axes = rows[::-1] if order == "F" else rows
+            if order in ("K", "A") and value.ndim > 1 and not (ufunc.signature and value.ndim == 2):
+                axes = (
+                    _result_order(inputs, value.ndim)
+                    if not ufunc.signature
+                    else _plain(inputs, rows)
+                )  # type: ignore[assignment]
+            results.append(Array.new(value, axes))
+        else:
+            term = derived(ufunc, inputs) if ufunc.nout == 1 and not kwargs else None
+            results.append(Scalar(value.weakened(False) if value.weak else value, term))
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _plain(operands: Any, rows: Order) -> Order | None:
+    """The order of most functions' results: row-major if the arguments are, or else unknown."""
+    for array in _arrays(operands):
+        if len(array.type.shape) > 1 and _result_order([array], len(array.type.shape)) != tuple(
+            range(len(array.type.shape))
+        ):
+            return None
+    return rows
+
+
+def ufunc_method(ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    if method == "__call__":
+        return ufunc_call(ufunc, *args, **kwargs)
+    if method == "at":
+        target, key, *rest = args
+        return views.as_array(target).write(
+            compute(
+                "at",
+                (ufunc, target, map_leaves(convert.sized, key), *rest),
+                {},
+                operand,
+                _method(method),
+            )
+        )
+    position = {"reduce": 3, "accumulate": 3, "reduceat": 4}.get(method)
+    if position is not None and len(args) > position:
+        names = ("out", "keepdims", "initial", "where")
+        args, kwargs = args[:position], dict(zip(names, args[position:], strict=False)) | kwargs
+    return _general(method, _method(method), (ufunc, *args), kwargs)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+        return getattr(ufunc, name)(*args, **kwargs)
+
+    method.__name__ = f"ufunc.{name}"
+    return method
+
+
+@functools.cache
+def _parameters(function: Any) -> tuple[str, ...]:
+    """The names of the parameters that may be given by position."""
+    try:
+        found = inspect.signature(function).parameters.values()
+    except ValueError:
+        return ()
+    return tuple(p.name for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD)
+
+
+def _by_name(function: Any, first: str, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """The arguments, with `first` and those after it passed by name."""
+    names = _parameters(function)
+    if first not in names or not names.index(first) < len(args) <= len(names):
+        return args, kwargs
+    at = names.index(first)
+    return args[:at], dict(zip(names[at:], args[at:], strict=False)) | kwargs
+
+
+def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function in _SPECIAL:
+        return _SPECIAL[function](*args, **kwargs)
+    found = list(leaves((args, kwargs)))
+    if function in _OF_TYPES:
+        return function(*map_leaves(_specimen, args), **map_leaves(_specimen, kwargs))
+    if not any(
+        is_traced(x) or type(x) is Value or hasattr(type(x), "__saturate_value__") for x in found
+    ):
+        if function not in _CREATING:
+            return _plainly(function, *map_leaves(convert.real, (args, kwargs)))
+    if isinstance(function, np.ufunc):
+        return ufunc_call(function, *args, **kwargs)
+    if function in _WRITING:
+        target = args[0] if args else kwargs[_parameters(function)[0]]
+        return views.as_array(target).write(compute(function, args, kwargs))
+    if function in views.VIEWS and kwargs.get("out") is None:
+        try:
+            return views.view_call(function, args, kwargs)
+        except UnsupportedError as error:
+            return _on_constants(error, function, args, kwargs)
+    args, kwargs = _by_name(function, "out", args, kwargs)
+    if function in _CREATING | _LIKE:
+        args, kwargs = _by_name(function, "order", args, kwargs)
+    return _general(function, function, args, kwargs)
+
+
+def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    given, out = dict(kwargs), kwargs.pop("out", None)
+    out = out[0] if type(out) is tuple else out
+    order = kwargs.pop("order", None) if key in _CREATING | _LIKE else None
+    names = _parameters(function)
+    if type(out) is Array and "dtype" in names[len(args) :] and kwargs.get("dtype") is None:
+        kwargs["dtype"] = np.promote_types(out.type.dtype, views.as_array(args[0]).type.dtype)
+    try:
+        found = compute(
+            key, args, kwargs, operand if key in _ELEMENTWISE else convert.sized, function
+        )
+    except UnsupportedError as error:
+        return _on_constants(error, function, args, given)
+    if out is not None:
+        try:
+            if type(out) is Array and found.ndim != len(out.type.shape):
+                raise ValueError("output parameter has the wrong number of dimensions")
+            store(out, found, casting="same_kind" if key in _ELEMENTWISE else "unsafe")
+        except (TypeError, ValueError) as error:
+            raise convert.diagnosis(error, function, args, given) from None
+        return out
+
+    def wrapped(value: Any) -> Any:
+        if type(value) is not Value or not value.shape:
+            value = value.weakened(False) if type(value) is Value else value
+            return convert.result(value, key not in _ZERO_RANK_ARRAYS)
+        rows = tuple(range(value.ndim))
+        if (
+            key in _LIKE
+            and args
+            and type(args[0]) is Array
+            and len(args[0].type.shape) == len(rows)
+        ):
+            return Array.new(value, views.order_for(args[0], order))
+        if key in _CREATING | _LIKE:
+            return Array.new(value, rows[::-1] if order in ("F", "f") else rows)
+        if key in _ELEMENTWISE:
+            return Array.new(value, _result_order(args, value.ndim))
+        odd = key in _REORDERING or getattr(key, "__module__", "numpy") != "numpy"
+        return Array.new(value, None if odd else _plain((args, kwargs), rows))
+
+    return map_leaves(wrapped, found)
+
+
+def _plainly(function: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy's own function, on arguments that are all constant."""
+    try:
+        results = function(*args, **kwargs)
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        if "read-only" in str(error):
+            raise refusal(f"{function.__name__} is not supported") from None
+        raise numpy_error(error) from None
+    return map_leaves(convert.result, results)
+
+
+def _on_constants(error: UnsupportedError, function: Any, args: Any, kwargs: Any) -> Any:
+    """What we cannot compile can still be computed now, if it depends on no data."""
+    traced = [x for x in leaves((args, kwargs)) if is_traced(x)]
+    if any(not term_of(x) and data_of(x.read()) is None for x in traced):
+        recording().refusal = recording().refusal or error
+        raise error
+    plain = map_leaves(lambda x: x.concrete() if is_traced(x) else convert.real(x), (args, kwargs))
+    results = _plainly(function, *plain)
+    for made in _arrays(results):
+        for source in _arrays(traced) if function in views.VIEWS or function in _STRIDED else ():
+            made.storage.may_be(source.storage.aliases())
+    return results
+
+
+def _specimen(x: Any) -> Any:
+    if not is_traced(x):
+        return convert.real(x)
+    data = np.zeros((1,) * len(x.type.shape), x.type.dtype)
+    return data if type(x) is Array else data.item() if x.weak else data[()]
+
+
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    try:
+        weak = is_python_number(src)
+        kind = np.result_type(dst.dtype, _specimen(src)) if weak else None
+        convert.check_fits(src, np.dtype(kind))
+        value = as_value(map_leaves(operand, src), kind)
+        store(dst, views.fitted(value, dst.type.shape), where, casting)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise convert.diagnosis(error, np.copyto, (dst, src, casting, where), {}) from None
+
+
+def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
+    found = _general(np.nan_to_num, np.nan_to_num, (x, True, *args), kwargs)
+    if copy or type(x) is not Array:
+        return found
+    x.write(found.read())
+    return x
+
+
+def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
+    if type(a) is not Array or type(b) is not Array:
+        return False
+    if not (a.storage.external and b.storage.external) and a.storage not in b.storage.aliases():
+        return False
+    raise refusal("whether two arrays share memory is not known while tracing")
+
+
+def _size(a: Any, axis: Any = None) -> Any:
+    array = views.as_array(a)
+    return (
+        python_shape((array.type.size,))[0] if axis is None else array.shape[operator.index(axis)]
+    )
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    **views.SHARING,
+    np.copyto: _copyto,
+    np.nan_to_num: _nan_to_num,
+    np.shape: lambda a: views.as_array(a).shape,
+    np.size: _size,
+    np.shares_memory: _shares_memory,
+    np.may_share_memory: _shares_memory,
+}

@@ -1,0 +1,229 @@
+"""The caller's arrays and scalars as inputs of the program."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from saturate.frontend import layout
+from saturate.frontend.call import Input, overlapping
+from saturate.frontend.guards import Equal, OfType, Shaped, address
+from saturate.frontend.layout import Layout
+from saturate.frontend.memory import REGION, Storage
+from saturate.frontend.recording import Recording, Retrace, Term, refusal
+from saturate.frontend.sizing import Sizing
+from saturate.frontend.traced import NUMBERS, Array, Scalar
+from saturate.ir import control
+from saturate.ir.expr import Symbol
+from saturate.ir.index import IndexMap, axes
+from saturate.ir.types import Tensor, Type, as_dtype
+from saturate.ir.value import Value
+
+
+class Declared(NamedTuple):
+    """An argument of `trace` that is only a type."""
+
+    type: Type
+
+
+class Binding(NamedTuple):
+    input: Input
+    value: Value
+    storage: Storage | None
+
+
+def dense_order(x: np.ndarray) -> tuple[int, ...] | None:
+    """The order of axes in which an array is contiguous, if there is one."""
+    if x.flags.c_contiguous:
+        return tuple(range(x.ndim))
+    order = layout.by_stride(x.strides)
+    return order if x.transpose(order).flags.c_contiguous else None
+
+
+def _addressable(x: np.ndarray) -> bool:
+    """Whether compiled code can reach its elements where they are."""
+    return x.dtype.isnative and x.flags.aligned and not any(s % x.itemsize for s in x.strides)
+
+
+class Inputs:
+    """Arrays that overlap are taken as apart, until one of them turns out to be written.
+
+    The trace then starts again with `choices.shared`, which gives each member of such a group the
+    group's number and the ends of its memory, in bytes from that member's data.
+    """
+
+    def __init__(self, recording: Recording, sizing: Sizing) -> None:
+        self.recording, self.sizing = recording, sizing
+        self.bindings: list[Binding] = []
+        self.arrays: dict[int, Array] = {}
+        self._groups: dict[int, tuple[int, Storage]] = {}
+
+    def _name(self, read: int) -> str | None:
+        key = self.recording.reads[read].key
+        return self.recording.environment.names.get(read, key if str(key).isidentifier() else None)
+
+    def _bind(self, input: Input, type: Type) -> Storage:
+        value = self.recording.builder.input(type, self._name(input.read))
+        storage = self._outermost(value)
+        self.bindings.append(Binding(input, value, storage))
+        return storage
+
+    def _outermost(self, value: Value) -> Storage:
+        token = REGION.set(None)
+        storage = Storage(value)
+        REGION.reset(token)
+        storage.external = True
+        return storage
+
+    def scalar(self, read: int, x: Any) -> Any:
+        """A number: a run-time value if it is an argument or has changed, or else a constant."""
+        recording = self.recording
+        path, history = recording.paths[read], recording.history
+        if history and history.varies((path, type(x)), x):
+            recording.varying.add(read)
+        dtype = np.asarray(x).dtype
+        constant = type(x) is bool or dtype.kind not in "biufc" or (type(x) is int and dtype != int)
+        wanted = recording.is_argument(read) or read in recording.varying
+        if constant or not wanted or (recording.guarded and path in recording.choices.pinned):
+            recording.guard(read, Equal(x))
+            return x
+        recording.guard(read, OfType(type(x)))
+        value = recording.builder.input(Type(as_dtype(dtype), ()), self._name(read))
+        self.bindings.append(Binding(Input(read, "scalar"), value, None))
+        term = Term(x, frozenset([read]))
+        if path in recording.choices.pinned:
+            return recording.pin(term)
+        return Scalar(value.weakened(type(x) in NUMBERS), term)
+
+    def declared(self, read: int, type: Type) -> Array:
+        rows = tuple(range(len(type.shape)))
+        storage = self._bind(Input(read, "dense", order=rows), type)
+        return self._adopted(
+            read, Array(storage, layout.dense(type.shape, rows, type.dtype.itemsize))
+        )
+
+    def _adopted(self, read: int, array: Array) -> Array:
+        array.origin, self.arrays[read] = read, array
+        return array
+
+    def array(self, read: int, x: np.ndarray) -> Array:
+        recording = self.recording
+        dtype, order, actual = as_dtype(x.dtype), dense_order(x), Layout(0, x.strides)
+        if not recording.guarded:
+            if recording.is_argument(read):
+                storage = self._bind(Input(read, "copy"), Type(dtype, x.shape))
+            else:
+                storage = self._outermost(recording.builder.constant(Tensor(x.copy())))
+            return self._adopted(read, Array(storage, actual))
+        guard = Shaped(x.dtype, x.shape, None, x.strides, x.flags.aligned)
+        if shared := recording.choices.shared.get(recording.paths[read]):
+            return self._flat(read, x, guard, *shared)
+        sizes = self.sizing.shape(recording.paths[read], x.shape)
+        shape = tuple(n.expr if isinstance(n, Symbol) else n for n in sizes)
+        if order is not None:
+            guard = dataclasses.replace(guard, shape=sizes, order=order, strides=None)
+            recording.guard(read, guard)
+            strides = layout.dense(shape, order, dtype.itemsize)
+            if _addressable(x):
+                stored = Type(dtype, tuple(shape[i] for i in order))
+                storage = self._bind(Input(read, "dense", order=order), stored)
+                back = IndexMap.transpose(stored.shape, layout.inverse(order))
+                return self._adopted(
+                    read, Array(storage, strides, None if back.is_identity(stored.shape) else back)
+                )
+            return self._copied(read, Type(dtype, shape), strides)
+        if shape != x.shape:  # only a dense array's shape tells the program its sizes
+            recording.guard(read, Shaped(x.dtype, sizes, None, None, None))
+            return self._copied(read, Type(dtype, shape), None)
+        if not _addressable(x):
+            recording.guard(read, guard)
+            return self._copied(read, Type(dtype, shape), actual)
+        low, high = byte_bounds(x)
+        return self._flat(read, x, guard, None, low - address(x), high - address(x))
+
+    def _copied(self, read: int, type: Type, strides: Layout | None) -> Array:
+        return self._adopted(read, Array(self._bind(Input(read, "copy"), type), strides))
+
+    def _flat(
+        self, read: int, x: np.ndarray, guard: Shaped, group: int | None, low: int, high: int
+    ) -> Array:
+        """A view of a one-dimensional input, which the members of a group share."""
+        if group in self._groups:
+            first, storage = self._groups[group]
+            distance = address(x) - address(self.recording.seen[first])
+            guard = dataclasses.replace(guard, anchor=(first, distance))
+        else:
+            length = (high - low) // x.itemsize
+            input = Input(read, "flat", offset=low, length=length)
+            storage = self._bind(input, Type(as_dtype(x.dtype), (length,)))
+            if group is not None:
+                self._groups[group] = read, storage
+        self.recording.guard(read, guard)
+        steps = (
+            i * (stride // x.itemsize) for i, stride in zip(axes(x.shape), x.strides, strict=True)
+        )
+        map = IndexMap(x.shape, (sum(steps, -low // x.itemsize),))
+        return self._adopted(read, Array(storage, Layout(0, x.strides), map))
+
+    def may_write(self, read: int) -> bool:
+        x, guard = self.recording.seen[read], self.recording.reads[read].guard
+        if type(x) is Declared:
+            return True
+        if not self.recording.guarded and not self.recording.is_argument(read):
+            raise refusal("a captured array is written; pass it as an argument")
+        if x.flags.writeable and _overlaps_itself(x):
+            raise refusal("an array whose elements share memory is written")
+        if isinstance(guard, Shaped):
+            self.recording.guard(read, dataclasses.replace(guard, writeable=x.flags.writeable))
+        return x.flags.writeable
+
+    def write_back(self) -> None:
+        """Leave in the caller's arrays what the function wrote to them."""
+        for at, (input, value, storage) in enumerate(self.bindings):
+            if storage and (final := storage.load()).var is not value.var:
+                control.write_back(value, final)
+                self.bindings[at] = Binding(input._replace(written=True), value, storage)
+        bound = [
+            b.input for b in self.bindings if type(self.recording.seen[b.input.read]) is np.ndarray
+        ]
+        memory = [input.memory(self.recording.seen[input.read]) for input in bound]
+        groups = [[bound[at] for at in group] for group in overlapping(memory)]
+        groups = [group for group in groups if any(input.written for input in group)]
+        for group in groups:
+            self._share([input.read for input in group])
+        if groups:
+            raise Retrace
+
+    def _share(self, reads: list[int]) -> None:
+        recording, shared = self.recording, self.recording.choices.shared
+        joined = {shared[path][0] for read in reads if (path := recording.paths[read]) in shared}
+        reads += [r for r in self.arrays if shared.get(recording.paths[r], (None,))[0] in joined]
+        arrays = [recording.seen[read] for read in reads]
+        first = arrays[0]
+        if not recording.guarded or not all(
+            _addressable(x)
+            and x.dtype == first.dtype
+            and not (address(x) - address(first)) % x.itemsize
+            for x in arrays
+        ):
+            raise refusal("arguments that overlap in this way are written; pass a .copy()")
+        lows, highs = zip(*map(byte_bounds, arrays), strict=True)
+        for read, x in zip(reads, arrays, strict=True):
+            shared[recording.paths[read]] = (
+                min(lows),
+                min(lows) - address(x),
+                max(highs) - address(x),
+            )
+
+
+def _overlaps_itself(x: np.ndarray) -> bool:
+    """Whether its strides leave it open that two elements are at one address."""
+    reach = x.itemsize
+    for stride, n in sorted((abs(s), n) for s, n in zip(x.strides, x.shape, strict=True) if n > 1):
+        if stride < reach and x.size:
+            return True
+        reach += stride * (n - 1)
+    return False

@@ -1,0 +1,135 @@
+"""What the user's function returned, as outputs of the program and a recipe for the caller."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+from typing import Any
+
+import numpy as np
+
+from saturate.frontend import layout, trees
+from saturate.frontend.call import Build, Given, Literal, Output, Recipe, View
+from saturate.frontend.convert import real
+from saturate.frontend.layout import Layout, Order
+from saturate.frontend.memory import Storage
+from saturate.frontend.proxies import Proxy, fields, rebuilt, subject
+from saturate.frontend.recording import Recording, refusal
+from saturate.frontend.traced import NUMBERS, Array, Scalar, settled
+from saturate.ir import primitives
+from saturate.ir.expr import Size
+from saturate.ir.index import IndexMap
+from saturate.ir.value import Value, as_value
+
+_CONSTANT = (*NUMBERS, str, bytes, range, frozenset, type, np.dtype, np.generic, enum.Enum)
+
+
+def _transposed(order: Order, items: list[np.ndarray]) -> np.ndarray:
+    return items[0].transpose(order)
+
+
+def _copied(items: list[Any]) -> Any:
+    return items[0].copy()
+
+
+class Results:
+    def __init__(self, recording: Recording, returned: Any) -> None:
+        self.recording = recording
+        self.outputs: list[Value] = []
+        self._sharing: dict[Storage, set[int]] = collections.defaultdict(set)
+        self._made: dict[Any, Any] = {}
+        self._count(returned)
+        self.recipe = self._recipe(returned)
+
+    def _parts(self, x: Any) -> trees.Parts | None:
+        if id(x) in self.recording.environment.reads:
+            return None
+        if isinstance(x, Proxy) and subject(x).read is None:
+            return trees.keyed(functools.partial(rebuilt, subject(x).kind), fields(x), None)
+        return trees.parts(x)
+
+    def _count(self, x: Any) -> None:
+        if type(x) is Array:
+            self._sharing[x.storage].add(id(x))
+        elif found := self._parts(x):
+            for item in found.items:
+                self._count(item)
+
+    def _output(self, value: Value, form: str = "array") -> Output:
+        self.outputs.append(value)
+        return Output(len(self.outputs) - 1, form)
+
+    def _recipe(self, x: Any) -> Recipe:
+        x = real(settled(x))
+        if type(x) is Array:
+            if id(x) not in self._made:
+                self._made[id(x)] = self._array(x)
+            return self._made[id(x)]
+        if type(x) is Scalar:
+            return self._output(x.read(), "python" if x.weak else "scalar")
+        if type(x) is Value:
+            return self._output(x, "array" if x.shape else "scalar")
+        if found := self._parts(x):
+            return Build(found.make, tuple(map(self._recipe, found.items)))
+        read = (
+            subject(x).read if isinstance(x, Proxy) else self.recording.environment.reads.get(id(x))
+        )
+        if read is not None:
+            return Given(read)
+        if (
+            x is None
+            or x is ...
+            or isinstance(x, _CONSTANT)
+            or type(x).__module__.startswith("saturate.ir")
+        ):
+            return Literal(x)
+        if type(x) in (np.ndarray, set):
+            return Build(_copied, (Literal(x),))
+        raise refusal(f"returning a {type(x).__name__} is not supported")
+
+    def _array(self, array: Array) -> Recipe:
+        if array.origin is not None:
+            if array is self.recording.inputs.arrays[array.origin]:
+                return Given(array.origin)
+            return self._view(Given(array.origin), array, array.layout)
+        storage = array.storage
+        if len(self._sharing[storage]) == 1:
+            known = array.layout and 0 not in array.layout.strides and not array.is_dense()
+            return self._ordered(
+                array.read(), layout.by_stride(array.layout.strides) if known else None
+            )  # type: ignore[union-attr]
+        whole = storage.load()
+        order = storage.order or tuple(range(whole.ndim))
+        if storage not in self._made:
+            self._made[storage] = self._output(
+                primitives.view(whole, IndexMap.transpose(whole.shape, order))
+            )
+        if array.map is None and order == tuple(sorted(order)):
+            return self._made[storage]
+        strides = layout.dense(whole.shape, order, whole.dtype.itemsize)
+        place = array.layout if storage.order else None
+        return self._view(
+            self._made[storage],
+            array,
+            place or (layout.viewed(strides, array.map) if array.map else strides),
+        )
+
+    def _ordered(self, value: Value, order: Order | None) -> Recipe:
+        """A new array whose axes lie in memory as NumPy's would."""
+        if order is None or order == tuple(sorted(order)):
+            return self._output(value)
+        stored = self._output(primitives.view(value, IndexMap.transpose(value.shape, order)))
+        return Build(functools.partial(_transposed, layout.inverse(order)), (stored,))
+
+    def _view(self, base: Output | Given, array: Array, place: Layout | None) -> View:
+        if place is None:
+            raise refusal(
+                "this view cannot be returned, as its strides are unknown; return a .copy()"
+            )
+
+        def number(size: Size) -> int | Output:
+            return size if isinstance(size, int) else self._output(as_value(size), "python")
+
+        shape, strides = (tuple(map(number, sizes)) for sizes in (array.type.shape, place.strides))
+        return View(base, number(place.offset), shape, strides, array.writeable)

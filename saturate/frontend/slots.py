@@ -1,0 +1,180 @@
+"""The Python state that a loop's body or a branch's arm can reach, and what it changed there."""
+
+from __future__ import annotations
+
+import array
+import collections
+import dis
+import functools
+import types
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from saturate.frontend.guards import MISSING
+from saturate.frontend.proxies import Proxy, fields
+from saturate.frontend.traced import NUMBERS, Array, Scalar
+from saturate.ir.errors import Source, UnsupportedError
+
+_LEAVES = {Array, Scalar, str, type(None), *NUMBERS}
+_OPAQUE = (collections.deque, bytearray, array.array)
+
+
+class Globals(dict[str, Any]):
+    """The globals of traced code. It holds what the code assigns; all else is looked up."""
+
+    def __init__(self, original: dict[str, Any], look_up: Callable[[str], Any]) -> None:
+        self.original, self.look_up = original, functools.cache(look_up)
+
+    def __missing__(self, name: str) -> Any:
+        return self.look_up(name)
+
+
+def _frames(error: BaseException) -> list[types.TracebackType]:
+    found, entry = [], error.__traceback__
+    while entry:
+        found.append(entry)
+        entry = entry.tb_next
+    return found
+
+
+def traced_source(error: BaseException) -> Source | None:
+    """The innermost line of traced code that an error came through."""
+    for entry in reversed(_frames(error)):
+        if type(entry.tb_frame.f_globals) is Globals:
+            return Source(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+    return None
+
+
+def raised_on_purpose(error: BaseException) -> bool:
+    """Whether an error comes from a `raise` or an `assert` in traced code."""
+    return any(
+        type(entry.tb_frame.f_globals) is Globals
+        and entry.tb_frame.f_code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+        for entry in _frames(error)[-1:]
+    )
+
+
+def contents(place: Any) -> dict[Any, Any]:
+    """What a cell, a list, a dict or a set holds now."""
+    if type(place) is types.CellType:
+        try:
+            return {None: place.cell_contents}
+        except ValueError:
+            return {}
+    if isinstance(place, dict):
+        return dict(place)
+    return dict(enumerate(place)) if isinstance(place, list) else dict.fromkeys(place)
+
+
+class Slot(NamedTuple):
+    """A variable, an item or an attribute. `MISSING` stands for one that is unbound."""
+
+    place: Any
+    key: Any
+    name: str
+
+    def get(self) -> Any:
+        if type(self.place) is types.CellType:
+            return contents(self.place).get(None, MISSING)
+        return self.place[self.key]
+
+    def set(self, value: Any) -> None:
+        if type(self.place) is not types.CellType:
+            self.place[self.key] = value
+        elif value is not MISSING:
+            self.place.cell_contents = value
+        elif contents(self.place):
+            del self.place.cell_contents
+
+    def __hash__(self) -> int:
+        return hash((id(self.place), self.key))
+
+    def __eq__(self, other: Any) -> bool:
+        return self.place is other.place and self.key == other.key
+
+
+def variables(function: Any) -> dict[str, Slot]:
+    """The variables that a function shares with the one around it."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: Slot(cell, None, name) for name, cell in cells}
+
+
+class State:
+    """A snapshot of all that some functions can reach. The `dead` variables do not matter."""
+
+    def __init__(self, roots: Iterable[Any], dead: Collection[str] = ()) -> None:
+        roots = list(roots)
+        self.before: dict[Slot, Any] = {}
+        self.dead = {
+            slot
+            for root in roots
+            if type(root) is types.FunctionType
+            for name, slot in variables(root).items()
+            if name in dead
+        }
+        self._shapes: list[tuple[Any, Hashable]] = []
+        seen: dict[int, Any] = {}
+        while roots:
+            x = roots.pop()
+            if type(x) not in _LEAVES and id(x) not in seen:
+                seen[id(x)] = x
+                roots += self._visit(x)
+
+    def _visit(self, x: Any) -> Iterable[Any]:
+        kind = type(x)
+        if kind is types.FunctionType:
+            slots = (
+                variables(x).values()
+                if type(x.__globals__) is Globals or hasattr(x, "__wrapped__")
+                else ()
+            )
+            self.before.update({slot: slot.get() for slot in slots})
+            return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
+        if issubclass(kind, Proxy):
+            return [fields(x)]
+        if issubclass(kind, list | dict | set | np.ndarray):
+            self._shapes.append((x, _shape(x)))
+            held = contents(x) if issubclass(kind, list | dict) else {}
+            self.before.update({Slot(x, key, f"item {key!r}"): item for key, item in held.items()})
+            return held.values()
+        if issubclass(kind, tuple):
+            return x
+        if kind in (types.MethodType, types.BuiltinMethodType):
+            return [x.__self__, getattr(x, "__func__", None)]
+        if kind is functools.partial:
+            return [x.func, x.args, x.keywords]
+        if issubclass(kind, type | types.ModuleType) or kind.__module__.startswith("saturate."):
+            return ()
+        slotted = any(
+            vars(c).get("__slots__") for c in kind.__mro__
+        ) and not kind.__module__.startswith(("fractions", "numpy", "typing"))
+        if (
+            hasattr(kind, "__next__")
+            or issubclass(kind, _OPAQUE)
+            or kind.__module__.startswith("numpy.random")
+            or slotted
+        ):
+            raise UnsupportedError(f"a {kind.__name__} is used where control depends on data")
+        return [getattr(x, "__dict__", None)]
+
+    def changed(self) -> list[Slot]:
+        for place, shape in self._shapes:
+            if _shape(place) != shape:
+                raise UnsupportedError(
+                    f"a {type(place).__name__} changes where control depends on data;"
+                    " fill an array instead"
+                )
+        return [s for s, old in self.before.items() if s not in self.dead and s.get() is not old]
+
+    def restore(self) -> None:
+        for slot, value in self.before.items():
+            slot.set(value)
+
+
+def _shape(place: Any) -> Hashable:
+    """What must stay the same, although items may change."""
+    if isinstance(place, np.ndarray):
+        return place.tobytes()
+    return len(place) if isinstance(place, list) else tuple(place)

@@ -1,0 +1,301 @@
+"""Runs the user's function on traced arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from saturate.frontend import convert, methods  # noqa: F401 (gives traced arrays their methods)
+from saturate.frontend.call import TracedCall
+from saturate.frontend.environment import Environment
+from saturate.frontend.guards import Keyed, Read, Sized
+from saturate.frontend.inputs import Declared, Inputs
+from saturate.frontend.memory import REGION, Region
+from saturate.frontend.recording import RECORDING, Choices, History, Path, Recording, Retrace
+from saturate.frontend.results import Results
+from saturate.frontend.sizing import Misled, SizedBuilder, Sizing
+from saturate.frontend.slots import raised_on_purpose, traced_source
+from saturate.frontend.traced import is_traced
+from saturate.frontend.trees import leaves, map_leaves
+from saturate.ir import control
+from saturate.ir.builder import Builder, current
+from saturate.ir.composite import FRONT_END
+from saturate.ir.errors import Error, Source, UnsupportedError
+from saturate.ir.expr import Expr
+from saturate.ir.program import Program, symbols_in
+from saturate.ir.types import DTYPES, Type
+from saturate.ir.value import Value, as_value
+
+Dynamic = Mapping[int | str, Mapping[int, str]]
+
+_OUR_CLASSES = re.compile(r"\b(Array|Scalar|Traced|Proxy|Replacement|StandIn|Expr|Value)\b")
+
+
+class Untraceable(Exception):
+    """A trace failed with `error`, as it would for any call that passes the guards of `reads`.
+
+    Unless it is `certain`, the plain function may well not raise.
+    """
+
+    def __init__(self, error: Exception, reads: tuple[Read, ...], certain: bool) -> None:
+        self.error, self.reads, self.certain = error, reads, certain
+
+
+def _start(
+    builder: Builder, choices: Choices, history: History | None, sizing: Sizing | None
+) -> Recording:
+    recording = Recording(builder, choices, history, sizing is not None)
+    recording.environment = Environment(recording)
+    recording.inputs = Inputs(recording, sizing or Sizing())
+    return recording
+
+
+@contextlib.contextmanager
+def _running(recording: Recording) -> Iterator[None]:
+    tokens = RECORDING.set(recording), REGION.set(None)
+    try:
+        with recording.builder.active(), convert.front_end(convert.on_values):
+            yield
+    finally:
+        RECORDING.reset(tokens[0])
+        REGION.reset(tokens[1])
+
+
+def _definition(fn: Any) -> Source | None:
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    return code and Source(code.co_filename, code.co_firstlineno)
+
+
+def parameter_names(fn: Any) -> list[str]:
+    """The names of the parameters that may be given by position, where they can be found."""
+    try:
+        found = inspect.signature(fn).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def _call(recording: Recording, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What the function returns to traced arguments."""
+    environment = recording.environment
+    recording.seen[:2] = args, kwargs
+    recording.guard(0, Sized(tuple, len(args)))
+    recording.guard(1, Keyed(dict, tuple(kwargs)))
+    positional = [recording.read("item", 0, at)[0] for at in range(len(args))]
+    environment.names.update(zip(positional, parameter_names(fn), strict=False))
+    try:
+        traced = [environment.adopt(read) for read in positional]
+        named = {key: environment.adopt(recording.read("item", 1, key)[0]) for key in kwargs}
+        function = environment.held(fn)
+    except UnsupportedError as error:
+        raise UnsupportedError(error.cause, _definition(fn) or error.source) from None
+    returned = function(*traced, **named)
+    if recording.refusal:
+        raise recording.refusal
+    environment.check_unchanged(_definition(fn))
+    return returned
+
+
+def _untraceable(recording: Recording, error: Exception) -> Untraceable:
+    source = traced_source(error)
+    certain = error in (recording.numpy_error, recording.inputs.sizing.misuse) or raised_on_purpose(
+        error
+    )
+    if not certain and not isinstance(error, Error) and recording.refusal:
+        error = recording.refusal
+    elif (
+        not certain
+        and isinstance(error, AttributeError | TypeError)
+        and _OUR_CLASSES.search(str(error))
+    ):
+        cause, error = error, UnsupportedError(f"this cannot be traced ({error})", source)
+        error.__cause__ = cause
+    if source and not isinstance(error, UnsupportedError):
+        error.add_note(f"at {source}")
+    certain = certain or (isinstance(error, Error) and not isinstance(error, UnsupportedError))
+    return Untraceable(error, tuple(recording.reads), certain)
+
+
+def _attempts(start: Callable[[Choices], Recording], finish: Callable[[Recording], Any]) -> Any:
+    """Trace until the choices settle. If that fails, unrolled loops may still get through."""
+    choices, first = Choices(), None
+    while True:
+        recording = start(choices)
+        try:
+            with _running(recording):
+                return finish(recording)
+        except Retrace:
+            continue
+        except Exception as error:
+            failure = _untraceable(recording, error)
+        if first or failure.certain or not recording.optional_regions:
+            raise failure if failure.certain else first or failure
+        first, choices.unroll = failure, True
+
+
+def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> TracedCall:
+    returned = _call(recording, fn, args, kwargs)
+    try:
+        results = Results(recording, returned)
+        recording.inputs.write_back()
+    except UnsupportedError as error:
+        inside = error.source and _definition(fn) and "this write" in error.cause
+        raise UnsupportedError(error.cause, error.source if inside else _definition(fn)) from None
+    program = recording.builder.finish(results.outputs, _name(fn)).pruned()
+    used = {*program.outputs, *(var for op in program.ops for var in op.operands)}
+    bindings = [
+        b for b in recording.inputs.bindings if b.value.var in used or symbols_in(b.value.type)
+    ]
+    program = program.replace(inputs=tuple(binding.value.var for binding in bindings))
+    conditions = recording.inputs.sizing.conditions(program)
+    inputs = tuple(binding.input for binding in bindings)
+    return TracedCall(program, tuple(recording.reads), conditions, inputs, results.recipe)
+
+
+def _name(fn: Any) -> str:
+    name = getattr(fn, "__name__", "")
+    return name if isinstance(name, str) and name.isidentifier() else "main"
+
+
+def _named_axes(fn: Any, dynamic: Dynamic, args: Any, kwargs: Any) -> dict[Path, Mapping[int, str]]:
+    names, found = parameter_names(fn), {}
+    for key, axes in dynamic.items():
+        at = key if isinstance(key, int) else names.index(key) if key in names else None
+        name = names[key] if isinstance(key, int) and key < len(names) else key
+        if at is not None and at < len(args):
+            found["item", "args", (int, at)], given = axes, args[at]
+        elif name in kwargs:
+            found["item", "kwargs", (str, name)], given = axes, kwargs[name]  # type: ignore[index]
+        elif name in names:
+            continue
+        else:
+            raise ValueError(f"dynamic= names the argument {key!r}, which this call does not have")
+        if not isinstance(given, np.ndarray):
+            raise TypeError(f"dynamic= names the argument {key!r}, which is not an array")
+    return found  # type: ignore[return-value]
+
+
+def trace_call(
+    fn: Any, args: Any, kwargs: Any, history: History, dynamic: Dynamic | bool | None = None
+) -> TracedCall:
+    """The program for this call and others like it. Raises `Untraceable`.
+
+    Sizes that vary are first planned as large, then as they are, and last taken as constants.
+    """
+    named = _named_axes(fn, dynamic, args, kwargs) if isinstance(dynamic, Mapping) else None
+    changes = history if dynamic is None else None
+    reason = "its value is needed while tracing"
+    for symbolic, enlarge in (True, True), (True, False), (False, False):
+        sizings: list[Sizing] = []
+
+        def start(
+            choices: Choices,
+            symbolic: bool = symbolic,
+            enlarge: bool = enlarge,
+            sizings: list[Sizing] = sizings,
+        ) -> Recording:
+            sizings.append(Sizing(named, changes, enlarge) if symbolic else Sizing())
+            return _start(
+                SizedBuilder(sizings[-1]),
+                choices,
+                None if dynamic is False else history,
+                sizings[-1],
+            )
+
+        try:
+            call = _attempts(start, lambda r: _traced_call(r, fn, args, kwargs))
+        except Misled:
+            continue
+        except Untraceable as failure:
+            if not sizings[-1].sizes or failure.error is sizings[-1].misuse:
+                raise
+            reason = str(failure.error)
+            continue
+        if sizings[-1].suits(call.program):
+            if named and not symbolic:
+                message = f"{_name(fn)} is specialized on sizes that dynamic= names: {reason}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return call
+    raise AssertionError("constant sizes suit every program")
+
+
+def _declared(x: Any) -> Any:
+    if isinstance(x, str) and "[" in x and x.partition("[")[0].strip().lower() in DTYPES:
+        from saturate.ir.parser import parse_type
+
+        x = parse_type(x)
+    return Declared(x) if isinstance(x, Type) else x
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
+    """The program of a function for these arguments, each of which may be a type: "f32[n,512]".
+
+    Arrays and numbers among the arguments are its inputs, in order, and those that the function
+    returns are its outputs. Captured arrays become constants.
+    """
+    if not callable(fn):
+        raise TypeError(f"trace() takes a function, not {type(fn).__name__}")
+
+    def declare(tree: Any) -> Any:
+        return _declared(tree) if isinstance(tree, Type) else map_leaves(_declared, tree)
+
+    given = tuple(map(declare, args)), {name: declare(x) for name, x in kwargs.items()}
+
+    def finish(recording: Recording) -> Program:
+        returned = [x for x in leaves(_call(recording, fn, *given)) if x is not None]
+        outputs = [as_value(convert.operand(x)) for x in returned]
+        recording.inputs.write_back()
+        for input, value, _ in recording.inputs.bindings:
+            if input.read in recording.pinned:
+                traced = recording.seen[input.read]
+                message = f"the program was traced for {value.var.name or 'an argument'} = {traced}"
+                control.check((value == traced) | (value != value), ValueError, message)
+        return recording.builder.finish(outputs, _name(fn)).pruned()
+
+    try:
+        return _attempts(lambda choices: _start(Builder(), choices, None, None), finish)
+    except Untraceable as failure:
+        raise failure.error from failure.error.__cause__
+
+
+def call_on_values(fn: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] = {}) -> Any:  # noqa: B006
+    """Trace the user's function in the active builder. Its arguments and results hold Values.
+
+    It may write to its arguments, which the caller does not see, but not to arrays from outside.
+    """
+
+    def traced(x: Any) -> Any:
+        return convert.result(x) if type(x) in (Value, Expr, np.ndarray) else x
+
+    def finish(recording: Recording) -> Any:
+        region = Region(current())
+        with region.active(), convert.front_end(convert.on_values):
+            positional, named = map_leaves(traced, (tuple(args), dict(kwargs)))
+            returned = recording.environment.held(fn)(*positional, **named)
+            results = map_leaves(lambda x: x.read() if is_traced(x) else x, returned)
+        if region.written:
+            raise UnsupportedError("a transformed function writes to an array from outside it")
+        if recording is not outer:
+            recording.environment.check_unchanged(_definition(fn))
+        return results
+
+    outer, builder = RECORDING.get(), current()
+    if outer and outer.builder.root is builder.root:
+        return finish(outer)
+    try:
+        return _attempts(lambda choices: _start(builder, choices, None, None), finish)
+    except Untraceable as failure:
+        raise failure.error from failure.error.__cause__
+
+
+def call_in_trace(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call the user's function from traced code, or from code on Values."""
+    if FRONT_END.get() and (recording := RECORDING.get()):
+        return recording.environment.held(fn)(*args, **kwargs)
+    return call_on_values(fn, args, kwargs)

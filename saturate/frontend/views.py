@@ -1,0 +1,307 @@
+"""Indexing, and the NumPy functions whose results share memory with their arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from saturate.frontend import convert, layout
+from saturate.frontend.convert import compute, operand, sized
+from saturate.frontend.layout import Order
+from saturate.frontend.recording import recording, refusal
+from saturate.frontend.traced import Array, Scalar, is_traced, numpy_error
+from saturate.frontend.trees import leaves, map_leaves
+from saturate.ir import expr, scalar
+from saturate.ir.builder import current, decomposition
+from saturate.ir.index import IndexMap
+from saturate.ir.program import Op, Var, symbols_in
+from saturate.ir.types import as_dtype
+from saturate.ir.value import Value, as_value, call_numpy
+from saturate.ops.numpy.history import history
+from saturate.ops.numpy.indexing import fitted
+from saturate.ops.numpy.slicing import basic_index
+
+_strides = np.lib.stride_tricks
+READ_ONLY = {
+    *(np.broadcast_to, np.broadcast_arrays, np.diagonal, np.linalg.diagonal, np.diag),
+    _strides.sliding_window_view,
+}
+VIEWS = READ_ONLY | {
+    *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.rot90),
+    *(np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack),
+    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.trim_zeros),
+    *(np.flip, np.flipud, np.fliplr, np.linalg.matrix_transpose, np.einsum),
+}
+
+
+def _map_from(producers: dict[Var, Op], var: Var, source: Var) -> IndexMap | None:
+    """The map by which `var` is a view of `source`, if it is one."""
+    found = IndexMap.identity(var.type.shape)
+    while var is not source:
+        op = producers.get(var)
+        if op is None or not op.operands:
+            return None
+        step = op.attrs["map"] if op.name == "view" else None
+        if op.definition.decompose:
+            body = decomposition(op)
+            inner = {result: made for made in body.ops for result in made.results}
+            step = _map_from(inner, body.outputs[op.results.index(var)], body.inputs[0])
+        if step is None:
+            return None
+        found, var = found.through(step), op.operands[0]
+    return found
+
+
+def _map_of(value: Value, array: Array) -> IndexMap | None:
+    builder = current()
+    return _map_from(history(builder).producers, builder.var(value), builder.var(array.read()))
+
+
+def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Results that are only views of an argument share its memory."""
+    arrays = [x for x in leaves((args, kwargs)) if type(x) is Array]
+    several = function in (np.broadcast_arrays, np.atleast_1d, np.atleast_2d, np.atleast_3d)
+    if function in (np.diag, np.einsum) and (len(arrays) != 1 or not arrays[0].type.shape):
+        arrays = []
+    if function is np.diag and arrays and len(arrays[0].type.shape) == 1:
+        arrays = []
+
+    def shared(value: Any, candidates: list[Any]) -> Any:
+        for array in candidates:
+            if type(array) is Array and type(value) is Value and (found := _map_of(value, array)):
+                if function is np.unstack and not found.shape:
+                    break
+                return array.through(found, function not in READ_ONLY)
+        return convert.result(value, function in (np.einsum, np.unstack, np.flip), False)
+
+    results = compute(function, args, kwargs)
+    if several and len(args) > 1:
+        return tuple(shared(value, [arg]) for value, arg in zip(results, args, strict=True))
+    return map_leaves(lambda value: shared(value, arrays[:1]), results)
+
+
+def _window(array: Array, key: Any) -> IndexMap | None:
+    """The view that a basic key takes; None for an advanced one."""
+    items = key if type(key) is tuple else (key,)
+    if any(type(item) is Array for item in items):
+        return None
+    converted, builder = map_leaves(sized, items), current()
+    start = len(builder.ops)
+    try:
+        window = basic_index(array.type.shape, converted)
+    except Exception as error:
+        raise convert.diagnosis(error, operator.getitem, (array, key), {}) from None
+    if recording().counts and any(op.binds for op in builder.ops[start:]):
+        # A loop whose count is an argument can index without checks once the count is known.
+        recording().specialize(symbols_in(tuple(leaves(converted))))
+    return window
+
+
+def getitem(array: Any, key: Any) -> Any:
+    array = as_array(array)
+    window = _window(array, key)
+    items = key if type(key) is tuple else (key,)
+    element = not any(item is ... for item in items)
+    if window is None:
+        # NumPy lays out the result of a leading index array like any new array.
+        ordered = array.is_dense() and all(type(x) is slice for x in items[1:])
+        ordered = ordered and (type(items[0]) is not Array or items[0].is_dense())
+        return convert.result(compute(operator.getitem, (array, key), {}), element, ordered)
+    view = array.through(window)
+    return Scalar(view.read()) if element and not window.shape else view
+
+
+def stored(value: Any, dtype: np.dtype) -> Value:
+    """What an assignment to an array of `dtype` makes of the value."""
+    convert.check_fits(value, dtype)
+    return as_value(map_leaves(operand, value), dtype)
+
+
+def setitem(array: Array, key: Any, value: Any) -> None:
+    window = _window(array, key)
+    if window is None:
+        convert.check_fits(value, array.type.dtype)
+        key = map_leaves(sized, key)
+        array.write(compute(operator.setitem, (array, key, value), {}, operand))
+        return
+    target = array.through(window)
+    same = type(value) is Array and (value.storage, value.map) == (target.storage, target.map)
+    if same and target.writeable:  # the second half of `a[key] += b`
+        return
+    try:
+        new = fitted(stored(value, array.type.dtype), window.shape)
+    except Exception as error:
+        raise convert.diagnosis(error, operator.setitem, (array, key, value), {}) from None
+    target.write(new)
+
+
+def as_array(x: Any) -> Array:
+    return x if type(x) is Array else asarray(x)
+
+
+def order_for(array: Array, order: Any) -> Order | None:
+    """The axes in the memory order that an `order` argument asks for; None if unknown."""
+    rows = tuple(range(len(array.type.shape)))
+    letter = "K" if order is None else str(order).upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise numpy_error(ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})"))
+    if letter in "CF" or len(rows) < 2 or array.is_dense():
+        return rows[::-1] if letter == "F" else rows
+    if array.layout is None or array.is_dense(rows[::-1]):
+        return array.layout and rows[::-1]
+    return rows if letter == "A" else layout.by_stride(array.layout.strides)
+
+
+def _known_order(array: Array, order: Any) -> Order:
+    found = order_for(array, order)
+    if found is None:
+        raise refusal(f"order={order!r} needs a memory order that is not known; use 'C' or 'F'")
+    return found
+
+
+def _transposed(array: Array, order: Order) -> Array:
+    return array.through(IndexMap.transpose(array.type.shape, order))
+
+
+def perhaps_copy(array: Array, value: Value, order: Order | None) -> Array:
+    """An array that NumPy may give as a view of `array` or as a copy."""
+    twin = Array.new(value, order)
+    twin.storage.may_be(array.storage.aliases())
+    return twin
+
+
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+    array = as_array(a)
+    if order not in ("C", None) and (axes := _known_order(array, order)) != tuple(sorted(axes)):
+        mirrored = tuple(shape)[::-1] if isinstance(shape, tuple | list) else shape
+        flipped = reshape(_transposed(array, axes), mirrored, copy=copy)
+        return _transposed(flipped, tuple(range(len(flipped.type.shape)))[::-1])
+    value = compute(np.reshape, (array, shape), {})
+    found, rows = _map_of(value, array), tuple(range(value.ndim))
+    if found is None or copy:
+        return Array.new(value, rows)
+    # Strides with no common factor allow only the reshapes that every layout allows.
+    generic = layout.Layout(0, tuple(1_000_003**i + 1 for i in range(len(array.type.shape))))
+    if layout.viewed(array.layout or generic, found):
+        return array.through(found)
+    if copy is False and array.layout:
+        raise numpy_error(ValueError("Unable to avoid creating a copy while reshaping."))
+    if array.layout is None or expr.variables(value.size):
+        return perhaps_copy(array, value, None)
+    return Array.new(value, rows)
+
+
+def ravel(a: Any, order: Any = "C") -> Array:
+    array = as_array(a)
+    array = _transposed(array, _known_order(array, order or "C"))
+    if array.is_dense():
+        return reshape(array, -1)
+    value = array.read().reshape(-1)
+    certain = array.layout and not expr.variables(value.size)
+    return Array.new(value, None) if certain else perhaps_copy(array, value, None)
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    if hasattr(type(object), "__saturate_value__"):
+        object = object.value
+    source, dtype = object, None if dtype is None else convert.real(dtype)
+    if type(source) is not Array:
+        if not any(is_traced(x) or type(x) is Value for x in leaves(source)):
+            return convert.result(np.array(source, dtype, order=order, ndmin=ndmin))
+        convert.check_fits(source, np.dtype(dtype))
+        source = convert.result(compute(np.array, (source, dtype), {}, operand), scalar=False)
+    dtype = source.type.dtype if dtype is None else as_dtype(dtype)
+    wanted = order_for(source, order)
+    anyhow = str(order).upper() in ("K", "A", "NONE")
+    if copy or dtype != source.type.dtype:
+        source = Array.new(scalar.cast(source.read(), dtype), wanted)
+    elif not anyhow and not source.is_dense(wanted):
+        if source.layout is None or expr.variables(source.type.size):
+            source = perhaps_copy(source, source.read(), wanted)
+        else:
+            source = Array.new(source.read(), wanted)
+    extra = operator.index(ndmin) - len(source.type.shape)
+    return getitem(source, (*[None] * extra, ...)) if extra > 0 else source
+
+
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **rest: Any) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+def astype(
+    x: Any,
+    dtype: Any,
+    order: Any = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Any:
+    if casting != "unsafe":
+        problem = convert.diagnosis(
+            TypeError(), np.ndarray.astype, (as_array(x), dtype), {"casting": casting}
+        )
+        if problem is recording().numpy_error:
+            raise problem
+        if casting == "same_value":
+            raise refusal("casting='same_value' is not supported")
+    converted = array(x, np.dtype(dtype), copy=copy or None, order=order)
+    return converted if type(x) is Array else getitem(converted, ())
+
+
+def reinterpret(a: Any, dtype: Any = None, *kind: Any, **named: Any) -> Any:
+    """`ndarray.view`."""
+    source = as_array(a)
+    if kind or named or (isinstance(dtype, type) and issubclass(convert.real(dtype), np.ndarray)):
+        raise refusal("a view as another array type is not supported")
+    if dtype is None or np.dtype(dtype) == source.type.dtype:
+        return source.through(IndexMap.identity(source.type.shape))
+    kinds = {np.dtype(dtype).kind, source.type.dtype.kind}
+    if (
+        np.dtype(dtype).itemsize != source.type.dtype.itemsize
+        or not np.dtype(dtype).isnative
+        or kinds - set("iuf")
+    ):
+        raise refusal(f"a view of {source.type.dtype} as {np.dtype(dtype)} is not supported")
+    twin = perhaps_copy(source, scalar.bitcast(source.read(), dtype), None)
+    return twin if a is source else getitem(twin, ())
+
+
+def _part(function: Any) -> Callable[[Any], Any]:
+    def part(val: Any) -> Any:
+        if type(val) is Scalar:
+            value = call_numpy(function, val.read())
+            return Scalar(value.weakened(val.weak))
+        if type(val) is not Array:
+            return function(val)
+        if val.type.dtype.kind == "c":
+            return perhaps_copy(val, call_numpy(function, val.read()), None)
+        return val if function is np.real else Array.new(np.imag(val.read()), order_for(val, "K"))
+
+    return part
+
+
+SHARING: dict[Any, Callable[..., Any]] = {
+    np.reshape: reshape,
+    np.ravel: ravel,
+    np.array: array,
+    np.asarray: asarray,
+    np.asanyarray: asarray,
+    np.ascontiguousarray: lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1),
+    np.asfortranarray: lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1),
+    np.copy: lambda a, order="K", subok=False: array(a, order=order),
+    np.astype: lambda x, dtype, *, copy=True, device=None: astype(x, dtype, copy=copy),
+    np.real: _part(np.real),
+    np.imag: _part(np.imag),
+}
