@@ -4,17 +4,37 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
+import re
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.builder import as_list, build, building, current, decomposition_for
+from saturate.ir.builder import Builder, as_list, building, current, decomposition_for
+from saturate.ir.errors import Error
+from saturate.ir.interpreter import run
 from saturate.ir.program import DEFINITIONS, Attrs, Definition, define
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value, as_value
+
+COMPOSITES: dict[str, Composite] = {}
+USER_OPS: set[str] = set()
+
+# While the tracer runs the user's code: its `call(fn, args, kwargs)`, which runs `fn` on Values and
+# returns traced arrays.
+FRONT_END: ContextVar[Callable[..., Any] | None] = ContextVar("front_end", default=None)
+
+_ARRAY_ANNOTATIONS = {"Value", "Value | None"}
+_STATIC_WORDS = {
+    *("int", "bool", "float", "str", "None", "Sequence", "list", "tuple"),
+    *("Axes", "StaticFloat"),
+}
+
+StaticFloat = float  # annotates a number that the decomposition branches on
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,13 @@ def leaves(tree: Any) -> list[Any]:
     return [x for item in tree for x in leaves(item)] if type(tree) in (list, tuple) else [tree]
 
 
+def as_attribute(x: Any) -> Any:
+    """One spelling for each dtype and each integer."""
+    if isinstance(x, np.dtype | type):
+        return as_dtype(x)
+    return int(x) if isinstance(x, np.integer) else x
+
+
 def _filled(attrs: Any, operands: Sequence[Value]) -> dict[str, Any]:
     def fill(x: Any) -> Any:
         return operands[x.position].weakened(x.weak) if isinstance(x, Operand) else x
@@ -40,24 +67,63 @@ def _filled(attrs: Any, operands: Sequence[Value]) -> dict[str, Any]:
     return {name: map_leaves(fill, value) for name, value in attrs.items()}
 
 
+def _annotation(annotation: Any) -> str:
+    """An annotation's text, without module names, whether or not it has been evaluated."""
+    text = annotation.__name__ if type(annotation) is type else str(annotation)
+    return re.sub(r"[\w.]+\.(?=\w)", "", text)
+
+
+def _static(words: set[str], x: Any) -> Any:
+    """An argument that is annotated as Python data, as Python data."""
+    if isinstance(x, np.generic | np.ndarray):
+        return map_leaves(lambda item: item, x.tolist())
+    if hasattr(x, "__saturate_call__") and not getattr(x, "shape", ()) and "float" not in words:
+        if "StaticFloat" in words:
+            return float(x)
+        return bool(x) if "bool" in words else operator.index(x)
+    return tuple(x) if isinstance(x, range) else x
+
+
 class Composite:
     """An op declared by a function on Values.
 
-    Arrays among the arguments, also in lists, become operands; the rest become attributes. It
-    returns a tuple if its function does. On plain arrays it computes its result.
+    Arrays among the arguments, also in lists, become operands; the rest become attributes.
+    Annotations overrule that: a `Value` is always an operand, and an `int` or a `bool` is always
+    an attribute, which the tracer specializes on. On plain arrays the op computes its result.
     """
 
     def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
         functools.update_wrapper(self, fn)
-        self.fn, self.name, self.signature = fn, name or fn.__name__, inspect.signature(fn)
+        self.fn, self.name = fn, name or fn.__name__
+        self._wraps_one = False  # whether a single result comes in a tuple
+        COMPOSITES[self.name] = self
         define(Definition(self.name, self._infer, None, self._decompose))
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.fn)
+
+    @functools.cached_property
+    def _annotations(self) -> dict[str, str]:
+        return {name: _annotation(p.annotation) for name, p in self.signature.parameters.items()}
 
     def _decompose(self, *operands: Value, **attrs: Any) -> Any:
         arguments = inspect.BoundArguments(self.signature, _filled(attrs, operands))  # type: ignore[arg-type]
-        return self.fn(*arguments.args, **arguments.kwargs)
+        results = self.fn(*arguments.args, **arguments.kwargs)
+        if len(as_list(results)) == 1:
+            self._wraps_one = isinstance(results, list | tuple)
+        for result in as_list(results):
+            if result is None or isinstance(result, dict | str):
+                raise TypeError(
+                    f"{self.name} must return an array or a tuple of arrays,"
+                    f" not {type(result).__name__}"
+                )
+        return results
 
-    def _infer(self, *types: Type, **attrs: Any) -> list[Type]:
+    def _infer(self, /, *types: Type, **attrs: Any) -> list[Type]:
         program = decomposition_for(self._decompose, types, Attrs(attrs))
+        if any(op.name in ("set_parameter", "named_output") for op in program.ops):
+            raise Error(f"the composite op {self.name} may not set parameters or name outputs")
         if building():
             for assumption in program.assumptions:
                 expr.decide(assumption)
@@ -71,8 +137,14 @@ class Composite:
 
         def backward(cotangents: Any, results: Any, operands: Any, **attrs: Any) -> list[Any]:
             given = (cotangents[0], results[0]) if len(results) == 1 else (cotangents, results)
+            by_name = rule(*given, **_filled(attrs, operands))
+            if not isinstance(by_name, dict) or not by_name.keys() <= attrs.keys():
+                raise TypeError(
+                    f"the gradient rule of {self.name} must return a dict of cotangents"
+                    f" whose keys are among {', '.join(attrs)}"
+                )
             found: list[Any] = [None] * len(operands)
-            for name, value in rule(*given, **_filled(attrs, operands)).items():
+            for name, value in by_name.items():
                 for slot, cotangent in zip(leaves(attrs[name]), leaves(value), strict=False):
                     if isinstance(slot, Operand):
                         found[slot.position] = cotangent
@@ -81,32 +153,94 @@ class Composite:
         define(replace(DEFINITIONS[self.name], gradient=backward))
         return rule
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for leaf in leaves([args, list(kwargs.values())]):
-            if hasattr(leaf, "__saturate_call__"):  # a traced array of the front end
-                return leaf.__saturate_call__(self, args, kwargs)
-        if not building():
-            return build(lambda: self(*args, **kwargs)).run()
-        bound = self.signature.bind(*args, **kwargs)
+    def _bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
         bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            words = set(re.findall(r"\w+", self._annotations[name]))
+            if words <= _STATIC_WORDS:
+                bound.arguments[name] = map_leaves(functools.partial(_static, words), value)
+        return bound
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self._bind(args, kwargs)
+        return dispatch(self._emit, *bound.args, **bound.kwargs)
+
+    def _emit(self, /, *args: Any, **kwargs: Any) -> Any:
+        bound = self.signature.bind(*args, **kwargs)
         operands: list[Value] = []
 
-        def attribute(x: Any) -> Any:
-            if isinstance(x, np.dtype | type):
-                return as_dtype(x)
-            if isinstance(x, np.integer):
-                return int(x)
-            if not isinstance(x, Value | np.ndarray | np.generic):
-                return x
+        def operand(x: Any) -> Operand:
             operands.append(as_value(x))
             return Operand(len(operands) - 1, operands[-1].weak)
 
-        attrs = {name: map_leaves(attribute, value) for name, value in bound.arguments.items()}
+        def attribute(name: str, x: Any) -> Any:
+            x = as_attribute(x)
+            if isinstance(x, Value | np.generic) or hasattr(type(x), "__array__"):
+                return operand(x)
+            if type(x).__hash__ is None:
+                raise TypeError(
+                    f"{self.name}(): {name} must be an array, a number, a string, a dtype, None"
+                    f" or a list of those, not {type(x).__name__}"
+                )
+            return x
+
+        attrs = {
+            name: operand(value)
+            if self._annotations[name] in _ARRAY_ANNOTATIONS and value is not None
+            else map_leaves(functools.partial(attribute, name), value)
+            for name, value in bound.arguments.items()
+        }
+        if COMPOSITES[self.name] is not self:  # declared again since: the name is no longer ours
+            return self._decompose(*operands, **attrs)
         results = current().emit(self.name, operands, attrs)
-        several = "tuple" in str(self.signature.return_annotation) or len(results) != 1
-        return tuple(results) if several else as_list(results)[0]
+        return tuple(results) if self._wraps_one or len(results) != 1 else results[0]
 
 
-def composite(fn: Callable[..., Any]) -> Composite:
-    """Declare a composite op, named after the function that decomposes it."""
-    return Composite(fn)
+def dispatch(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function on Values from anywhere: in a trace, in a builder, or on plain arrays."""
+    for leaf in leaves([args, list(kwargs.values())]):
+        if hasattr(leaf, "__saturate_call__"):  # a traced array of the front end
+            return leaf.__saturate_call__(fn, args, kwargs)
+    if front_end := FRONT_END.get():
+        return front_end(fn, args, kwargs)
+    if building():
+        return fn(*args, **kwargs)
+    builder = Builder()
+    with builder.active():
+        results = fn(*args, **kwargs)
+    if isinstance(results, list | tuple):
+        return tuple(run(builder.finish(results), ()))
+    return run(builder.finish([results]), ())[0]
+
+
+@overload
+def composite(fn: Callable[..., Any], *, name: str | None = None) -> Composite: ...
+@overload
+def composite(*, name: str) -> Callable[[Callable[..., Any]], Composite]: ...
+def composite(fn: Any = None, *, name: str | None = None) -> Any:
+    """Declare a composite op by the function that decomposes it, whose name it takes.
+
+    Declaring one of your own names again replaces it, as running a notebook cell twice does.
+    """
+    if fn is None:
+        return functools.partial(composite, name=name)
+    if not callable(fn):
+        raise TypeError(f"composite() takes a function, not {type(fn).__name__}")
+    name = name or getattr(fn, "__name__", "")
+    if not name.isidentifier():
+        raise Error("this op needs a name: declare it with composite(fn, name=...)")
+    if (getattr(fn, "__module__", None) or "").startswith("saturate."):
+        return Composite(fn, name)
+    if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(fn).parameters.values()):
+        raise TypeError("a composite op names its parameters, so it cannot take **keywords")
+    if name in DEFINITIONS and name not in USER_OPS:
+        raise Error(
+            f"saturate already has an op called {name!r}: rename the function,"
+            " or declare it with composite(name=...)"
+        )
+    USER_OPS.add(name)
+    return Composite(fn, name)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir.composite import Operand, leaves
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Atom, Axis, Expr, Floor, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.program import Op, Program, Var
@@ -64,9 +65,14 @@ class Labels:
 
 
 class Printer:
-    """Prints one document. Afterwards `data` lists the arrays that it names with `@`."""
+    """Prints one document. Afterwards `data` lists the arrays that it names with `@`.
 
-    def __init__(self) -> None:
+    An attribute that has no text is shown for debugging, in a form that the parser refuses. A
+    `strict` printer refuses it at once.
+    """
+
+    def __init__(self, strict: bool = False) -> None:
+        self.strict = strict
         self.data: list[tuple[str, Tensor | State]] = []
         self._data_labels = Labels(".")
         self._start_program()
@@ -76,7 +82,7 @@ class Printer:
         self._declarations: list[str] = []
 
     def document(self, programs: Iterable[Program], module: str | None = None) -> str:
-        return self.code(programs, module) + self.data_section(inline=True)
+        return self.code(programs, module) + self.data_section()
 
     def code(self, programs: Iterable[Program], module: str | None = None) -> str:
         lines = [f"saturate {VERSION}", *([] if module is None else [f"module {_name(module)}"])]
@@ -86,9 +92,10 @@ class Printer:
             lines += ["", *self._declarations, *body]
         return "\n".join(lines) + "\n"
 
-    def data_section(self, inline: bool) -> str:
-        """The declarations of `data`; unless `inline`, without the elements."""
-        text = "\n" * bool(self.data)
+    def data_section(self, archive: str | None = None) -> str:
+        """The declarations of `data`, with the elements unless an archive holds them."""
+        inline = archive is None
+        text = "\n" * bool(self.data) + ("" if inline else f"tensors {json.dumps(archive)}\n")
         for label, item in self.data:
             kind = "parameter" if isinstance(item, State) else "tensor"
             text += f"{kind} @{label}: {item.type}"
@@ -161,7 +168,10 @@ class Printer:
             names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
             fields = (f"{name}={self._value(getattr(value, name))}" for name in names)
             return f"{type(value).__name__}({', '.join(fields)})"
-        return _literal(value)
+        text = _literal(value)
+        if text is None and self.strict:
+            raise UnsupportedError(f"the attribute {value!r} cannot be written as text")
+        return text or f"<{value!r}>"
 
     def _elements(self, array: np.ndarray) -> str:
         return f"{{{', '.join(map(_element, array.flat))}}}"
@@ -216,7 +226,7 @@ class Printer:
         return self._symbols.of[symbol]
 
 
-def _literal(value: Any) -> str:
+def _literal(value: Any) -> str | None:
     for word, literal in LITERALS.items():
         if value is literal:
             return word
@@ -232,4 +242,4 @@ def _literal(value: Any) -> str:
         return _element(np.float64(value)) if math.isnan(value) else repr(value)
     if isinstance(value, int):
         return str(int(value))
-    return f"<{value!r}>"  # shown for debugging; the parser refuses it
+    return None

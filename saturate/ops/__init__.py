@@ -1,9 +1,8 @@
 """Composite ops. They work on traced values and on plain arrays."""
 
-from saturate.ops import numpy  # noqa: F401 (registers NumPy's functions)
+from saturate.ops import nn, numpy  # noqa: F401 (numpy registers NumPy's functions)
+from saturate.ops.math import erf, erfc, expit
+from saturate.ops.nn import *  # noqa: F403 (nn lists its names once)
 
-__all__: list[str] = []
-
-from saturate.ops.math import erf, erfc, expit  # noqa: E402
-
-__all__ += ["erf", "erfc", "expit"]
+__all__ = ["erf", "erfc", "expit"]
+__all__ += nn.__all__

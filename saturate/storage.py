@@ -1,0 +1,107 @@
+"""Saves programs as text, with their tensors in a NumPy archive beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from saturate.ir.errors import Error
+from saturate.ir.module import Module
+from saturate.ir.parser import Parser
+from saturate.ir.printer import Printer
+from saturate.ir.program import Program
+from saturate.ir.tokens import MAX_CHARACTERS
+from saturate.ir.types import Type
+
+_DIGEST_LENGTH = 16
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> None:
+    """Write a Program or a Module, with the values that its parameters have now.
+
+    The archive is named after its contents and written first, so whenever the process stops,
+    `path` holds either the old program or the new one, each with its own tensors.
+    """
+    path, printer = Path(path), Printer(strict=True)
+    if isinstance(module_or_program, Module):
+        text = printer.code(module_or_program.values(), module_or_program.name)
+    elif isinstance(module_or_program, Program):
+        text = printer.code([module_or_program])
+    else:
+        kind = type(module_or_program).__name__
+        raise TypeError(f"save() takes a Program or a Module, not {kind}; trace a function first")
+    if path.is_dir() or not path.parent.is_dir():
+        fault = IsADirectoryError if path.is_dir() else FileNotFoundError
+        raise fault(f"cannot save to {path}: it must be a file in a folder that exists")
+    archive = None
+    if arrays := [item.array for _, item in printer.data]:
+        digest = hashlib.sha256(repr([(a.dtype.str, a.shape) for a in arrays]).encode())
+        for array in arrays:
+            digest.update(array.reshape(-1).view(np.uint8).data)
+        archive = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.npz")
+        with _replacing(archive) as file:
+            np.savez(file, *arrays, allow_pickle=False)
+        text += printer.data_section(archive.name)
+    with _replacing(path) as file:
+        file.write(text.encode())
+    for old in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.npz"):
+        if old != archive:
+            old.unlink(missing_ok=True)
+
+
+def _read_array(archive: zipfile.ZipFile, position: int, type: Type) -> np.ndarray:
+    """The header is checked first, so nothing is allocated that the file does not hold."""
+    member = archive.getinfo(f"arr_{position}.npy")
+    with archive.open(member) as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        if Type(dtype.newbyteorder("="), shape) != type or member.file_size < type.nbytes:
+            raise ValueError(f"array {position} is not the {type} that the text declares")
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The Program or the Module in a file. Its parameters are new, with the saved values."""
+    path = Path(path)
+    if path.stat().st_size > MAX_CHARACTERS:
+        raise Error(f"{path} has more than {MAX_CHARACTERS} bytes")
+    try:
+        text = path.read_text("utf-8")
+    except UnicodeDecodeError as error:
+        raise Error(f"{path} is not UTF-8 text: {error}") from None
+    with contextlib.ExitStack() as stack:
+        archives: dict[str, zipfile.ZipFile] = {}
+
+        def tensor(name: str, position: int, type: Type) -> np.ndarray:
+            try:
+                if name not in archives:  # with_name refuses a name that leads to another folder
+                    archives[name] = stack.enter_context(zipfile.ZipFile(path.with_name(name)))
+                return _read_array(archives[name], position, type)
+            except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+                raise Error(f"{path}: cannot read its tensors from {name!r}: {error}") from None
+
+        return Parser(text, str(path), tensor).document()
