@@ -67,7 +67,8 @@ def _fma(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
         return a.astype(np.float64) * b + c
 
     def halves(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        high = x * (2**27 + 1) - (x * (2**27 + 1) - x)
+        fraction, exponent = np.frexp(x)
+        high = np.ldexp(np.rint(fraction * 2**26), exponent - 26)
         return high, x - high
 
     (ah, al), (bh, bl), product = halves(a), halves(b), a * b

@@ -15,8 +15,7 @@ from saturate.ops.math import (  # noqa: F401 (they register NumPy's functions)
     scipy_special,
     trigonometric,
 )
-from saturate.ops.math.error_function import erf, erfc, erfinv, ndtr
+from saturate.ops.math.error_function import erf, erfc
 from saturate.ops.math.exponential import expit
-from saturate.ops.math.gamma import gammaln
 
-__all__ = ["erf", "erfc", "erfinv", "expit", "gammaln", "ndtr"]
+__all__ = ["erf", "erfc", "expit"]

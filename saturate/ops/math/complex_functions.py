@@ -100,8 +100,13 @@ def _log(x: Value, y: Value) -> Pair:
     return select((square > 0.5) & (square < 2), near, far), np.arctan2(y, x)
 
 
-_formula(np.log2)(lambda x, y: tuple(part / LOG_OF_2 for part in _log(x, y)))
-_formula(np.log10)(lambda x, y: tuple(part / math.log(10) for part in _log(x, y)))
+def _log_to_base(base: float, x: Value, y: Value) -> Pair:
+    size, angle = _log(x, y)
+    return size / math.log(base), angle / math.log(base)
+
+
+_formula(np.log2)(lambda x, y: _log_to_base(2, x, y))
+_formula(np.log10)(lambda x, y: _log_to_base(10, x, y))
 
 
 @_formula(np.log1p)

@@ -29,11 +29,11 @@ UNDERFLOWN = 40  # both erfc and the normal tail are 0 from here on
 
 
 def special(
-    reference: Callable[[float], float], name: str, slope: Callable[[Value, Value], Value] | None
+    reference: Callable[[float], float], name: str, slope: Callable[[Value, Value], Value]
 ) -> Callable[..., Any]:
     """Declare a function of one float, whose reference is a function of Python floats."""
-    derivative = slope and (lambda y, x: (slope(y, x),))
-    return elementwise(np.vectorize(reference, "d"), name, like=np.cbrt, derivative=derivative)
+    on_arrays = np.vectorize(reference, "d")
+    return elementwise(on_arrays, name, like=np.cbrt, derivative=lambda y, x: (slope(y, x),))
 
 
 @special(math.erf, "erf", lambda y, x: 2 / ROOT_PI * np.exp(-x * x))

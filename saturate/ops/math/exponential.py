@@ -139,7 +139,12 @@ def _expit(x: np.ndarray) -> np.ndarray:
     return np.where(wide < 0, small, 1) / (1 + small)
 
 
-@elementwise(_expit, "expit", like=np.exp, derivative=lambda y, x: (y * expit(-x),))
+def _expit_slope(y: Value, x: Value) -> tuple[Value]:
+    """Not y (1 - y), which is 0 as soon as y rounds to 1."""
+    return (y * expit(-x),)
+
+
+@elementwise(_expit, "expit", like=np.exp, derivative=_expit_slope)
 def expit(x: Value) -> Value:
     """1 / (1 + exp(-x)). As exp(-r) = (c - r) / (c + r), where c = r coth(r / 2), the division
     that is needed anyway also halves the polynomial.

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from saturate.ir.builder import build
-from saturate.ir.elementwise import elementwise
+from saturate.ir.elementwise import Elementwise, elementwise
 from saturate.ir.scalar import fma, lookup, rint, select
 from saturate.ir.types import F64, Tensor, Type
 from saturate.ir.value import Value
@@ -129,4 +129,4 @@ def _interpreted_digamma(x: np.ndarray) -> np.ndarray:
     return build(_digamma, Type(x.dtype, x.shape)).run(x)
 
 
-digamma = elementwise(_interpreted_digamma, "digamma", like=np.cbrt)(_digamma)
+digamma: Elementwise = elementwise(_interpreted_digamma, "digamma", like=np.cbrt)(_digamma)

@@ -39,7 +39,7 @@ def _is_large(size: Value) -> Value:
     return size > by_width(size, 70, 670)
 
 
-@elementwise(np.sinh, derivative=lambda y, x: (cosh(x),))
+@elementwise(np.sinh, derivative=lambda y, x: (np.cosh(x),))
 def sinh(x: Value) -> Value:
     size = abs(x)
     grown = expm1_of_moderate(size)

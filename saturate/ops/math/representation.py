@@ -82,7 +82,7 @@ def _has_exponent(x: Value) -> Value:
 @elementwise(
     lambda x: np.frexp(x)[0],
     "mantissa",
-    derivative=lambda y, x: (np.ldexp(y.dtype.type(1), -exponent(x)),),
+    derivative=lambda y, x: (np.ldexp(y.dtype.type(1), -np.frexp(x)[1]),),
 )
 def mantissa(x: Value) -> Value:
     others = bits_of(-np.inf, x) ^ bits_of(np.inf, x) | (1 << fraction_bits(x)) - 1

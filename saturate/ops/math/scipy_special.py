@@ -94,11 +94,18 @@ def _log_softmax(x: Any, axis: Any = None) -> Value:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
+REDUCTIONS: dict[str, Callable[..., Value]] = {
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "logsumexp": _logsumexp,
+}
+
+
 def _implementation(function: Any) -> Callable[..., Any] | None:
     name = function.__name__
     if name in UFUNCS:
         return functools.partial(call_promoted, functools.partial(_on_reals, name), function)
-    return {"softmax": _softmax, "log_softmax": _log_softmax, "logsumexp": _logsumexp}.get(name)
+    return REDUCTIONS.get(name)
 
 
 NUMPY.libraries["scipy.special"] = _implementation

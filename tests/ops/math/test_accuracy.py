@@ -14,8 +14,8 @@ FLOATS = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def worst(function, dtype, run):
-    args = check_accuracy.operands(function, np.random.default_rng(1), dtype, 4000)
     with np.errstate(all="ignore"):
+        args = check_accuracy.operands(function, np.random.default_rng(1), dtype, 4000)
         return check_accuracy.worst(function, run, [args], 4 if dtype is np.float64 else 0)
 
 

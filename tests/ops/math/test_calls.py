@@ -108,3 +108,7 @@ def test_angle_and_sinc(dtype):
 def test_our_own_functions_take_plain_arrays():
     assert saturate.ops.expit(np.array([0, 900])).tolist() == [0.5, 1]
     assert saturate.ops.erf(np.zeros(2, np.float32)).dtype == np.float32
+
+
+def test_remainders_of_huge_numbers_are_exact():
+    check(np.remainder, np.array([7.5573159315503e303]), np.array([-3.9181654948542266e301]))
