@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from saturate.ir.expr import (
     maximum,
     minimum,
     product,
+    substitute,
     variables,
 )
 from saturate.ir.index import IndexMap, Shape, axes, row_major
@@ -29,12 +30,13 @@ from saturate.plan.demand import Box, Span, push_demand
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Access, Nest, Reduce, axis_atoms, build_nest
 from saturate.plan.plan import Kernel
-from saturate.plan.schedule import LINE, Schedule, schedule
+from saturate.plan.schedule import LINE, Schedule, schedule, stride
 from saturate.plan.tracker import Pattern
 
 TASKS_A_THREAD = 8  # enough to even out a thread that runs late
 TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
 MOST_MERGED = 8
+PREFETCH_BYTES = 2048  # ahead of a stream, enough to cover the latency of memory
 
 
 class Range(NamedTuple):
@@ -76,6 +78,8 @@ class Stage:
     buffers: Mapping[Var, Buffer]
     depth: int
     schedule: Schedule | None  # None for a packed product
+    streamed: frozenset[Var] = frozenset()  # stored past the caches
+    prefetched: tuple[tuple[Access, Size], ...] = ()  # reads, each with how far ahead to fetch
 
     def range(self, axis: Axis) -> Range:
         return self.ranges.get(axis) or Range(0, axis.extent, axis.extent)
@@ -108,8 +112,43 @@ def loop_depth(loops: Sequence[TileLoop], sizes: Sequence[Size]) -> int:
     return max((at + 1 for at, loop in enumerate(loops) if loop.counter in used), default=0)
 
 
-def build_tree(kernel: Kernel, machine: Machine) -> LoopTree:
-    return _TreeBuilder(kernel, machine).build()
+def build_tree(kernel: Kernel, machine: Machine, streamed: Container[Var] = ()) -> LoopTree:
+    """`streamed` are the roots that nothing will read while they could still be in a cache."""
+    tree = _TreeBuilder(kernel, machine).build()
+    fetched, stages = _prefetches(tree, machine), []
+    for at, stage in enumerate(tree.stages):
+        roots = frozenset(s.target.var for s in stage.nest.stores if s.target.var in streamed)
+        stages.append(
+            dataclasses.replace(stage, streamed=roots, prefetched=tuple(fetched.get(at, ())))
+        )
+    return dataclasses.replace(tree, stages=tuple(stages))
+
+
+def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access, Size]]]:
+    """The slowest stage that reads a large array fetches the next tile of it meanwhile."""
+    best: dict[Var, tuple[float, int, Access, Size]] = {}
+    for at, stage in enumerate(tree.stages):
+        if not stage.schedule or not tree.loops:
+            continue
+        counter, starts = tree.loops[-1].counter, {a: r.start for a, r in stage.ranges.items()}
+        for read in stage.nest.reads:
+            if (
+                read.var in stage.buffers
+                or read.indirect
+                or hint(read.var.type.nbytes) < 2 * machine.l2
+            ):
+                continue
+            step = stride(substitute(stage.address(read), starts), counter)  # type: ignore[arg-type]
+            if step is None or hint(step) <= 0:
+                continue
+            least, most = (n // read.dtype.itemsize for n in (PREFETCH_BYTES, machine.l2 // 8))
+            ahead = step if least <= hint(step) <= most else least
+            if read.var not in best or stage.schedule.cycles >= best[read.var][0]:
+                best[read.var] = stage.schedule.cycles, at, read, ahead
+    found: dict[int, list[tuple[Access, Size]]] = {}
+    for _, at, read, ahead in best.values():
+        found.setdefault(at, []).append((read, ahead))
+    return found
 
 
 class _TreeBuilder:
@@ -129,6 +168,8 @@ class _TreeBuilder:
         self.buffers: dict[Var, Buffer] = {}
 
     def range(self, span: Span, n: Size) -> Range:
+        if n == 1:
+            return Range(0, 1, 1)
         low, high, capacity = span.low, span.high, span.high - span.low + 1
         for axis, step in span.moves:
             start, extent, most = self.tile[axis]

@@ -91,6 +91,11 @@ class Evaluator:
                 found.append(
                     vectors.load(fn, self.base(node.var), node.dtype, address, self.lanes, guards)
                 )
+                for read, ahead in self.stage.prefetched:
+                    if read is node and self.lanes:
+                        vectors.fetch_ahead(
+                            fn, self.base(node.var), node.dtype, address + ahead, self.lanes
+                        )
             elif isinstance(node, Position):
                 found.append(fn.index(substitute(node.index[0], at)))
             else:
@@ -302,8 +307,17 @@ class NestEmitter(Evaluator):
         combine, buffer = store.combine, self.stage.buffers.get(target.var)
         if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
             combine = store.value.combine
-        for at, value in zip(self.resolved(target, points), values, strict=True):
-            base, address = self.base(target.var), substitute(self.stage.address(target), at)
+        base = self.base(target.var)
+        addresses = [
+            substitute(self.stage.address(target), at) for at in self.resolved(target, points)
+        ]
+        if (
+            target.var in self.stage.streamed
+            and not combine
+            and vectors.stream(fn, base, target.dtype, addresses, self.lanes, values)
+        ):
+            return
+        for address, value in zip(addresses, values, strict=True):
             if not combine:
                 vectors.store(fn, base, target.dtype, address, self.lanes, value)
                 continue

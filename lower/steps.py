@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from saturate.ir.expr import hint
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor
 from saturate.lower.buffers import Liveness, Storage, branch_origins
@@ -13,6 +14,7 @@ from saturate.lower.frame import NULL, Frame
 from saturate.lower.kernels import emit_kernel, launch
 from saturate.lower.llvm import UNLIKELY, Operand, literal
 from saturate.lower.looptree import build_tree
+from saturate.plan.cost import Surroundings, last_level
 from saturate.plan.nest import Nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
 from saturate.plan.plan import Kernel, Plan, Step
@@ -46,6 +48,7 @@ class Region:
         self.frame, self.fn, self.plan, self.looped = frame, frame.fn, plan, looped
         self.live = Liveness(plan, inputs, owned)
         self.made: set[Storage] = set()
+        self.footprint = Surroundings(plan.program, self.fn.machine).footprint
         # The argument that each value is written back to.
         self.written = {
             op.operands[1]: op.operands[0] for op in plan.program.ops if op.name == "write_back"
@@ -108,13 +111,27 @@ class Region:
         for nest in pattern.nests:
             if nest.op.result in pattern.roots:
                 self.place_root(pattern, nest)
-        tree = build_tree(kernel, self.fn.machine)
+        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel))
         inline = not tree.loops and (
             not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
         )
         code = emit_kernel(self.fn.module, tree, self.live.storage.__getitem__, self.data, inline)
         scratch = frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
         launch(self.fn, code, scratch, frame.pointer)
+
+    def streamed(self, kernel: Kernel) -> list[Var]:
+        """Large results that would only push the program's inputs out of the last cache."""
+        machine, program = self.fn.machine, self.plan.program
+        if self.looped or self.footprint < last_level(machine):
+            return []
+        return [
+            var
+            for var in kernel.results
+            if var in program.outputs
+            and self.live.storage[var] in self.made
+            and hint(var.type.nbytes) > 4 * machine.l2
+            and not any(var in step.operands for step in self.plan.steps)
+        ]
 
     def data(self, var: Var) -> Tensor | None:
         memory = self.live.storage.get(var)

@@ -33,7 +33,7 @@ from saturate.lower.llvm import (
     vector_type,
 )
 from saturate.plan.nest import axis_atoms
-from saturate.plan.schedule import stride
+from saturate.plan.schedule import LINE, stride
 
 
 class Lanes(NamedTuple):
@@ -268,3 +268,43 @@ def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
     """Ask for a cache line. This never faults, wherever the pointer points."""
     flags = [literal(flag, "i32") for flag in (int(write), 3, 1)]
     fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))
+
+
+def fetch_ahead(fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes) -> None:
+    """Prefetch for a dense vector load, once a cache line."""
+    if _lane_stride(fn, address, lanes) == 1 and lanes.used == lanes.count:
+        first = _in_lane(address, lanes, 0) * dtype.itemsize
+        if dict(terms_of(first)).get((), 0) % LINE < lanes.count * dtype.itemsize:
+            prefetch(fn, fn.offset(base, "i8", first), False)
+
+
+def stream(
+    fn: Function,
+    base: Operand,
+    dtype: np.dtype,
+    addresses: Sequence[Size],
+    lanes: Lanes | None,
+    values: Sequence[Element],
+) -> bool:
+    """Store neighbouring vectors without reading their cache lines first, where they are aligned.
+
+    False, with nothing emitted, if they are not whole lines.
+    """
+    size = fn.machine.vector_bytes
+    if not lanes or lanes.mask or lanes.count * dtype.itemsize != size or dtype.kind in "bc":
+        return False
+    steps = [address - addresses[0] for address in addresses]
+    dense = _lane_stride(fn, addresses[0], lanes) == 1
+    if (
+        not dense
+        or steps != [i * lanes.count for i in range(len(steps))]
+        or len(steps) * size % LINE
+    ):
+        return False
+    pointers = [fn.offset(base, memory_type(dtype), _in_lane(at, lanes, 0)) for at in addresses]
+    low_bits = fn.binary("and", fn.convert("ptrtoint", pointers[0], "i64"), fn.index(size - 1))
+    for test, how in ("eq", f"{size}, !nontemporal !{{i32 1}}"), ("ne", "1"):
+        with fn.when(fn.binary(f"icmp {test}", low_bits, fn.index(0))):
+            for pointer, value in zip(pointers, values, strict=True):
+                fn.emit(f"store {fn.splat(value, lanes.count)}, {pointer}, align {how}")
+    return True

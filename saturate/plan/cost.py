@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
-from saturate.ir.program import Var
+from saturate.ir.program import Program, Var
 from saturate.plan.demand import Alignment, Box, Demand, aligned_box, push_demand
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Access, Apply, Nest, Reduce
 from saturate.plan.product import in_place, packing_cycles, product_of
-from saturate.plan.schedule import Schedule, schedule
+from saturate.plan.schedule import LINE, MISS, STREAMS, Schedule, schedule
 
 Blocks = tuple[tuple[int, int], ...]  # the outer loops: an axis of the space, and its block size
 
@@ -36,15 +36,44 @@ class Cost:
     bytes: int
 
 
+def last_level(machine: Machine) -> int:
+    """The bytes that stay in the last cache between uses; other programs take the rest."""
+    return machine.l3 * 3 // 8
+
+
 def bandwidth(nbytes: float, machine: Machine) -> float:
     """Bytes a cycle for a core that keeps going over this much data."""
     if nbytes <= machine.l1 * 0.8:
         return machine.l2_bandwidth * 8
     if nbytes <= machine.l2 * 0.7:
         return machine.l2_bandwidth
-    return (
-        machine.l3_bandwidth if nbytes <= machine.l3 / machine.threads else machine.memory_bandwidth
-    )
+    if nbytes <= last_level(machine) / machine.threads:
+        return machine.l3_bandwidth
+    return machine.memory_bandwidth
+
+
+class Surroundings:
+    """What the cost of a kernel depends on beyond its own ops."""
+
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.machine = machine
+        self.constants = {op.result for op in program.ops if op.name == "constant"}
+        self.lasting = {*program.inputs, *program.outputs, *self.constants}
+        self.footprint = sum(hint(var.type.nbytes) for var in self.lasting)
+
+    def bandwidth(self, var: Var) -> float:
+        """Between two calls, all that lasts passes through the caches. An intermediate competes
+        only with its neighbours, but may well lie in another core's cache."""
+        size = hint(var.type.nbytes)
+        passing = self.footprint if var in self.lasting else 3 * size
+        if size <= self.machine.l1 and var not in self.constants:
+            passing = size
+        return bandwidth(
+            passing
+            if passing < self.machine.l2
+            else max(passing / self.machine.threads, self.machine.l2),
+            self.machine,
+        )
 
 
 def copy_seconds(nbytes: int, machine: Machine) -> float:
@@ -96,6 +125,7 @@ class _Array(NamedTuple):
     visits: float  # how often the nests of one tile go over it
     kind: str  # "read", "written" or "staged"
     touched: int  # the most elements that the whole kernel can meet
+    bandwidth: float  # from where it lies when the kernel starts
 
 
 class _Loops(NamedTuple):
@@ -106,6 +136,7 @@ class _Loops(NamedTuple):
     repeated: tuple[int, ...]  # axes along which a smaller tile does not shrink an inner reduction
     rank: int
     finish: float  # cycles to add one element of a tile's result to a partial result
+    strided: float  # cycles an element if the reduced axes, walked across rows, are long
 
 
 class _Gemm(NamedTuple):
@@ -154,9 +185,9 @@ def summarize(
     nests: Sequence[Nest],
     roots: Mapping[Var, Alignment],
     space: Shape,
-    constants: Container[Var],
-    machine: Machine,
+    surroundings: Surroundings,
 ) -> Summary:
+    constants, machine = surroundings.constants, surroundings.machine
     demand = push_demand(nests, roots, space)
     allowed = loopable(nests, roots, demand)
     granules = [int(axis in allowed) for axis in range(len(space))]
@@ -184,10 +215,21 @@ def summarize(
         var = nest.op.result
         part = _Part.of(demand.domains[var][: nest.rank], nest.domain[: nest.rank])
         kind, size = "written" if var in roots else "staged", var.type.dtype.itemsize
-        arrays.append(_Array(part, size, 1 + visits.pop(var, 0), kind, 1 << 62))
+        arrays.append(
+            _Array(part, size, 1 + visits.pop(var, 0), kind, 1 << 62, surroundings.bandwidth(var))
+        )
     for var, count in visits.items():
         part = _Part.of(demand.reads[var], var.type.shape)
-        arrays.append(_Array(part, var.type.dtype.itemsize, count, "read", touched[var]))
+        arrays.append(
+            _Array(
+                part,
+                var.type.dtype.itemsize,
+                count,
+                "read",
+                touched[var],
+                surroundings.bandwidth(var),
+            )
+        )
     extents = tuple(max(hint(n), 1) for n in space)
     return Summary(extents, tuple(granules), tuple(work), tuple(arrays), tuple(partial_bytes))
 
@@ -230,7 +272,10 @@ def _work(
     )
     finish = 0.0 if own is None else 2 / plan.lanes if plan.top.vector else 10.0
     cycles = plan.cycles / math.prod(n for n, _, _ in part.spans)
-    return _Loops(part, cycles, repeated, nest.rank, finish), steps
+    across = own is not None and plan.top.vector and hint(nest.op.result.type.nbytes) > 4 * LINE
+    across &= any(hint(read.var.type.nbytes) > machine.l2 for read in nest.reads)
+    strided = MISS * nest.op.result.type.dtype.itemsize / LINE if across else 0.0
+    return _Loops(part, cycles, repeated, nest.rank, finish, strided), steps
 
 
 def _visits(nest: Nest, machine: Machine) -> dict[Var, tuple[float, int]]:
@@ -293,9 +338,11 @@ class _Model:
                 continue
             for at in item.repeated:
                 extents[at] = item.part.spans[at][0]
-            cycles = TILE * (tiles > 1) + item.cycles * math.prod(extents)
+            long = item.strided and math.prod(extents[item.rank :]) > STREAMS
+            each = item.cycles + item.strided * long
+            cycles = TILE * (tiles > 1) + each * math.prod(extents)
             arithmetic += count * (cycles + item.finish * math.prod(extents[: item.rank]))
-        memory = self._traffic(sizes, changes, threads)
+        memory = self._traffic(sizes, changes)
         total = max(arithmetic, memory) + OVERLAP * min(arithmetic, memory)
         partial = max(
             [0, *(n for n, c in zip(kernel.partial_bytes, changes_by_axis, strict=True) if c)]
@@ -319,7 +366,7 @@ class _Model:
         cycles += -(-n // item.block[1]) * m * (item.pack_a * k + 10)
         return count * (repeats * cycles + 4 * TILE)
 
-    def _traffic(self, sizes: tuple[int, ...], changes: object, threads: int) -> float:
+    def _traffic(self, sizes: tuple[int, ...], changes: Callable[[_Part], float]) -> float:
         machine, arrays = self.machine, self.kernel.arrays
         extents = [array.part.extents(sizes) for array in arrays]
         tile_bytes = [
@@ -328,11 +375,9 @@ class _Model:
         ]
         reused = sum(n for n, array in zip(tile_bytes, arrays, strict=True) if array.visits > 1)
         near = bandwidth((reused + sum(tile_bytes)) / 2, machine)
-        # What another kernel wrote may well lie in another core's cache.
-        far = bandwidth(max(self.bytes / threads, machine.l2 * (threads > 1)), machine)
         cycles = 0.0
         for array, box, tile, size in zip(arrays, extents, tile_bytes, self.sizes, strict=True):
-            moved = tile * changes(array.part)  # type: ignore[operator]
+            moved = tile * changes(array.part)
             if array.kind == "staged":
                 cycles += moved * array.visits / near
                 continue
@@ -343,7 +388,7 @@ class _Model:
                     break
             jumps = 1 + RUN / run if run < tile else 1
             again = max(min(moved, array.touched * array.itemsize * 4) - size, 0)
-            cycles += size * jumps * (1.5 if array.kind == "written" else 1) / far
+            cycles += size * jumps * (1.5 if array.kind == "written" else 1) / array.bandwidth
             cycles += again * jumps / bandwidth(size + tile, machine)
             cycles += moved * (array.visits - 1) * jumps / near
         return cycles

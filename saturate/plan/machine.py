@@ -19,5 +19,5 @@ class Machine:
     l3: int
     hertz: float = 3.0e9
     l2_bandwidth: float = 24.0
-    l3_bandwidth: float = 12.0
-    memory_bandwidth: float = 5.0
+    l3_bandwidth: float = 16.0
+    memory_bandwidth: float = 4.5

@@ -27,6 +27,8 @@ from saturate.plan.nest import (
 Group = tuple[Axis, ...]  # adjacent axes that every access walks as one
 LINE = 64  # bytes in a cache line
 ADD_LATENCY = 3.5
+STREAMS = 32  # rows that can be walked side by side before the prefetchers lose track
+MISS = 12  # cycles for a cache line that was not prefetched, with several misses in flight
 UNROLLED_INSTRUCTIONS = 160  # the most that unrolling a short axis may grow a loop's body to
 
 
@@ -165,7 +167,7 @@ class _Scheduler:
         self, over: Sequence[Axis], body: Sequence[Node], serial: Sequence[Axis], top: bool
     ) -> Iterator[Level]:
         """The candidates, the scalar one last."""
-        groups, weight = self.groups(over, serial), max(1, sum(map(instructions, body)))
+        groups, weight = self.groups(over, serial), max(1, _code_size(body))
         reduces = any(isinstance(node, Reduce) for node in body)
         for vector in [*(g for g in groups[::-1] if g[-1] not in serial), None]:
             loops, unrolled, grown = [g for g in groups if g != vector], [], weight
@@ -280,9 +282,27 @@ class _Scheduler:
         if around.loops and around.loops[-1][0][-1] != around.vector:
             group = around.loops[-1][0]
             jump = stride(address, group[-1])
-            if jump is not None and abs(hint(jump)) * size > 4 * LINE and self.size(group) > 64:
-                cycles += 0.5 if around.vector else 2.0
+            cut = self.nest.rank <= group[-1].position < len(self.nest.domain)  # tiles shorten it
+            if (
+                jump is not None
+                and abs(hint(jump)) * size > 4 * LINE
+                and self.size(group) > STREAMS
+            ):
+                far = hint(node.var.type.nbytes) > self.machine.l2 and not (cut and around.vector)
+                cycles += MISS / 2 if far else 0.25
         return cycles
+
+
+def _code_size(body: Sequence[Node]) -> int:
+    """Instructions, counting the bodies of short reductions as unrolled."""
+    size = sum(map(instructions, body))
+    for node in body:
+        if isinstance(node, Reduce) and all(isinstance(axis.extent, int) for axis in node.axes):
+            trips = math.prod(hint(axis.extent) for axis in node.axes)
+            varying = [n for n in reachable(node.args) if not n.free.isdisjoint(node.axes)]
+            more = sum(map(instructions, varying)) * trips
+            size += more if trips <= 32 and more <= UNROLLED_INSTRUCTIONS else 0
+    return size
 
 
 def reachable(roots: Sequence[Node]) -> list[Node]:

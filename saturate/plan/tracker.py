@@ -41,9 +41,13 @@ class Pattern:
 
     @functools.cached_property
     def nests(self) -> list[Nest]:
-        return [
-            build_nest([op], self.inlined.get) for op in self.ops if op.result not in self.inlined
-        ]
+        """Producers first. A staged value that padding hides altogether has none."""
+        found, needed = [], set(self.roots)
+        for op in reversed(self.ops):
+            if op.result in needed:
+                found.append(build_nest([op], self.inlined.get))
+                needed.update(read.var for read in found[-1].reads)
+        return found[::-1]
 
     @functools.cached_property
     def operands(self) -> tuple[Var, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
 from saturate.ir.program import Op, Program, Var
-from saturate.plan.cost import Cost, Summary, copy_seconds, kernel_cost, summarize
+from saturate.plan.cost import Cost, Summary, Surroundings, copy_seconds, kernel_cost, summarize
 from saturate.plan.demand import Alignment
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Apply, Nest, build_nest
@@ -42,7 +42,7 @@ class FusionState:
                 self.consumers.setdefault(var, []).append(op)
             for var in overwritten(op):
                 self.overwritten_at.setdefault(var, at)
-        self.constants = {v for v, op in self.producer.items() if op.name == "constant"}
+        self.surroundings = Surroundings(program, machine)
         self.forms = dict.fromkeys(self.producer, Form.STORED)
         self.inlined: dict[Var, Op] = {}
         self.nests: dict[Var, Nest] = {}
@@ -77,7 +77,7 @@ class FusionState:
     def cost(
         self, nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Shape, thorough: bool
     ) -> Cost:
-        summary = summarize(nests, roots, space, self.constants, self.machine)
+        summary = summarize(nests, roots, space, self.surroundings)
         return _cost(summary, self.machine, thorough)
 
     def seconds(self, root: Var) -> float:

@@ -58,7 +58,7 @@ def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan
     rules = {
         name
         for var, form in state.forms.items()
-        if form != Form.STORED and var not in state.constants
+        if form != Form.STORED and var not in state.surroundings.constants
         for name in legal[var][form]
     }
     for unit in units:
