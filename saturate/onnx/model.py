@@ -1,0 +1,196 @@
+"""An ONNX model as a function: loaded, checked, and imported for each signature."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from saturate.ir.builder import Builder
+from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.program import Program
+from saturate.ir.types import Type
+from saturate.ir.value import Value
+from saturate.onnx.folding import Folder
+from saturate.onnx.graph import Scope, domain_of, opsets_of
+from saturate.onnx.survey import survey
+from saturate.onnx.tensors import ModelError, array_of, dtype_of, initializers
+
+Dimensions = tuple[int | str | None, ...]
+
+
+def as_function(model: onnx.ModelProto | str | os.PathLike[str]) -> Model:
+    """Load and check a model, or the file at a path with the external data in its folder."""
+    if isinstance(model, onnx.ModelProto):
+        return Model(model, model.graph.name or "model")
+    path = os.fspath(model)
+    try:
+        proto = onnx.load(path, "protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise ModelError(f"{path} is truncated, or is not an ONNX model") from error
+    try:
+        onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise ModelError(f"cannot read the external data of {path}: {error}") from error
+    return Model(proto, os.path.basename(path))
+
+
+def _dimensions(value: onnx.ValueInfoProto) -> Dimensions | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        d.dim_value
+        if d.HasField("dim_value") and d.dim_value >= 0
+        else (d.dim_param if d.dim_param.isidentifier() else None)
+        for d in value.type.tensor_type.shape.dim
+    )
+
+
+def _without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
+    """A copy of the model whose stored tensors have become its last inputs, and those tensors."""
+    stored, graph = initializers(model.graph), model.graph
+    bare = onnx.ModelProto(
+        ir_version=min(max(model.ir_version, 4), onnx.IR_VERSION),
+        opset_import=model.opset_import,
+        functions=model.functions,
+        graph=onnx.GraphProto(name="main"),
+    )
+    for node in graph.node:
+        kind = domain_of(node), node.op_type, [a.name for a in node.attribute], len(node.output)
+        if kind == ("", "Constant", ["value"], 1) and node.output[0] not in stored:
+            stored[node.output[0]] = node.attribute[0].t
+        else:
+            bare.graph.node.append(node)
+    # Exporters often leave out the types that the checker insists on, so these are stand-ins.
+    inputs = [*(v.name for v in graph.input if v.name not in stored), *stored]
+    for values, names in (
+        (bare.graph.input, inputs),
+        (bare.graph.output, [v.name for v in graph.output]),
+    ):
+        values.extend(onnx.helper.make_tensor_value_info(name, 1, ()) for name in names)
+    return bare, stored
+
+
+class Model:
+    """Takes its inputs by position or by name. Calling it runs the reference interpreter.
+
+    `dimensions` has, for each input, None if its rank is open, or else for each axis a fixed size,
+    a name or None.
+    """
+
+    def __init__(self, model: onnx.ModelProto, name: str) -> None:
+        if not model.graph.output or not model.opset_import:
+            raise ModelError(f"{name} is truncated or empty: it has no outputs or no opset")
+        self.name = name
+        self._proto, stored = _without_weights(model)
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in self._proto.functions}
+        survey(self._proto, self._functions, name)
+        inputs = [value for value in model.graph.input if value.name not in stored]
+        self.names = tuple(value.name for value in inputs)
+        self.dimensions = tuple(map(_dimensions, inputs))
+        self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
+        try:
+            self._check()
+            for value in (*inputs, *model.graph.output):
+                if value.type.WhichOneof("value") not in ("tensor_type", None):
+                    raise UnsupportedError(f"{value.name!r} is not a tensor")
+            self.dtypes = tuple(dtype_of(value.type.tensor_type.elem_type) for value in inputs)
+            self._weights = {name: array_of(tensor) for name, tensor in stored.items()}
+        except UnsupportedError as error:
+            raise UnsupportedError(error.cause, Source(name, 0)) from None
+        except (onnx.checker.ValidationError, IndexError, ValueError) as error:
+            raise ModelError(f"{name} is not a valid model: {error}") from error
+
+    def _check(self) -> None:
+        try:
+            onnx.checker.check_model(self._proto)
+        except onnx.checker.ValidationError as error:
+            if "is deprecated" not in str(error):  # such operators keep their last meaning
+                raise
+
+    def arguments(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+        """The inputs in order, after checking their names, dtypes and shapes."""
+        expected = f"{self.name} takes {', '.join(self.names) or 'no inputs'}"
+        if len(args) > len(self.names):
+            raise TypeError(f"{expected}, but got {len(args)} inputs")
+        given = dict(zip(self.names, args, strict=False))
+        for name in kwargs:
+            if name in given or name not in self.names:
+                raise TypeError(f"{expected}, but got {name!r}{' twice' * (name in given)}")
+        given |= kwargs
+        if missing := [name for name in self.names if name not in given]:
+            raise TypeError(f"{expected}, but did not get {', '.join(missing)}")
+        arrays = [np.asarray(given[name]) for name in self.names]
+        for name, array, dtype, dimensions in zip(
+            self.names, arrays, self.dtypes, self.dimensions, strict=True
+        ):
+            if array.dtype.newbyteorder("=") != dtype:
+                raise TypeError(f"input {name!r} of {self.name} must be {dtype}, not {array.dtype}")
+            if dimensions is not None and (
+                len(dimensions) != array.ndim
+                or any(
+                    isinstance(d, int) and d != n
+                    for d, n in zip(dimensions, array.shape, strict=True)
+                )
+            ):
+                shape = ", ".join("?" if d is None else str(d) for d in dimensions)
+                raise ValueError(
+                    f"input {name!r} of {self.name} must have shape [{shape}],"
+                    f" not {list(array.shape)}"
+                )
+        self._check_named_sizes(arrays)
+        return arrays
+
+    def _check_named_sizes(self, arrays: Sequence[np.ndarray]) -> None:
+        first: dict[str, tuple[str, int]] = {}
+        for name, array, dimensions in zip(self.names, arrays, self.dimensions, strict=True):
+            for dimension, size in zip(dimensions or (), array.shape, strict=False):
+                if isinstance(dimension, str):
+                    other, expected = first.setdefault(dimension, (name, size))
+                    if size != expected:
+                        raise ValueError(
+                            f"{dimension} is {expected} in {other!r} but {size} in {name!r}"
+                        )
+
+    def program(
+        self, types: Sequence[Type], arrays: Sequence[np.ndarray] | None = None
+    ) -> tuple[Program, dict[int, np.ndarray]]:
+        """The program for inputs of these types, and the inputs whose values it relies on.
+
+        Those are taken from `arrays`, and are given by position.
+        """
+        builder = Builder()
+        inputs = [builder.input(type, name) for type, name in zip(types, self.names, strict=True)]
+        folder = Folder(inputs, arrays)
+        scope = Scope(ChainMap(), opsets_of(self._proto), self._functions)
+        with builder.active(), folder.active():
+            outputs = scope.run(self._proto.graph, *inputs, *self._weights.values())
+        for value, output, code in zip(
+            self._proto.graph.output, outputs, self._output_types, strict=True
+        ):
+            if not isinstance(output, Value):
+                raise UnsupportedError(f"{value.name!r} is not a tensor", Source(self.name, 0))
+            if code and output.dtype != dtype_of(code):
+                raise ModelError(
+                    f"output {value.name!r} is declared as {dtype_of(code)}, but is {output.dtype}"
+                )
+        return builder.finish(outputs).pruned(), folder.fixed
+
+    def fingerprint(self) -> str:
+        """A digest of the graph and its weights."""
+        digest = hashlib.sha256(self._proto.SerializeToString(deterministic=True))
+        for array in self._weights.values():
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays = self.arguments(*args, **kwargs)
+        types = [Type(dtype, array.shape) for dtype, array in zip(self.dtypes, arrays, strict=True)]
+        return self.program(types, arrays)[0].run(*arrays)

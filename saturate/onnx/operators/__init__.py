@@ -1,0 +1,20 @@
+"""The ONNX operators, one module a topic. Importing registers them.
+
+Those that the specification defines by a function body, such as Attention, need no entry.
+"""
+
+from saturate.onnx.operators import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    normalization,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    sequences,
+    shapes,
+    signal,
+    windows,
+)

@@ -1,0 +1,231 @@
+"""Operators that read an image at places computed at run time, and that choose among boxes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from saturate.ir import control, primitives
+from saturate.ir.expr import Size
+from saturate.ir.types import I64
+from saturate.ir.value import Value, as_value
+from saturate.onnx.folding import sizes
+from saturate.onnx.operators.indexing import positions
+from saturate.onnx.operators.windows import Numbers, kernel_of, pairs_of
+from saturate.onnx.registry import choose, operator
+from saturate.ops.nn.conventions import narrowed, widened
+from saturate.ops.numpy.indexing import checked
+from saturate.ops.spatial.convolution import mix_patches
+from saturate.ops.spatial.resampling import cubic_weight
+from saturate.ops.spatial.windows import channels_first, channels_last, sliding
+
+Taps = list[tuple[Value, Value]]  # whole-numbered places along one axis, and their weights
+
+
+def _nearest(place: Value) -> Taps:
+    return [(np.rint(place), as_value(1, place.dtype))]
+
+
+def _linear(place: Value) -> Taps:
+    below = np.floor(place)
+    return [(below, 1 - (place - below)), (below + 1, place - below)]
+
+
+def _cubic(place: Value) -> Taps:
+    below = np.floor(place)
+    return [(below + k, cubic_weight(abs(place - below - k))) for k in (-1, 0, 1, 2)]
+
+
+def _terms(image: Value, leading: Sequence[Value], taps: Sequence[Taps]) -> list[Value]:
+    """The weighted corners of each sample of a channels-last image, which is zero outside."""
+    terms = []
+    for corner in itertools.product(*taps):
+        places, weights = zip(*corner, strict=True)
+        pairs = zip(places, image.shape[len(leading) :], strict=False)
+        inside = functools.reduce(np.logical_and, ((p >= 0) & (p < n) for p, n in pairs))
+        index = np.broadcast_arrays(*leading, *(p.astype(I64) for p in places))
+        weight = functools.reduce(np.multiply, weights)
+        terms.append(
+            np.where(inside[..., None], primitives.gather(image, index) * weight[..., None], 0)
+        )
+    return terms
+
+
+def _sampled(image: Value, leading: Sequence[Value], taps: Sequence[Taps]) -> Value:
+    return functools.reduce(np.add, _terms(image, leading, taps))
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Value:
+    filters = {"nearest": _nearest, "linear": _linear, "cubic": _cubic}
+    around = choose(filters, mode.removeprefix("bi"), "mode")
+    image, margin = channels_last(widened(x)), 0.0 if align_corners else 0.5
+
+    def reflected(place: Value, n: Size) -> Value:
+        span = as_value(n - 1, place.dtype) + 2 * margin
+        return np.clip(
+            np.where(span > 0, span - abs((place + margin) % (2 * span) - span), 0) - margin,
+            0,
+            n - 1,
+        )
+
+    paddings: dict[str, Callable[[Value, Size], Value]] = {
+        "zeros": lambda place, n: place,
+        "border": lambda place, n: np.clip(place, 0, n - 1),
+        "reflection": reflected,
+    }
+    confined, taps = choose(paddings, padding_mode, "padding_mode"), []
+    for axis, n in zip(reversed(range(grid.shape[-1])), x.shape[2:], strict=True):
+        unit = grid[..., axis].astype(image.dtype) + 1
+        place = unit / 2 * (n - 1) if align_corners else (unit * n - 1) / 2
+        if around is _cubic:
+            taps.append([(confined(at, n), weight) for at, weight in around(place)])
+        else:
+            taps.append(around(confined(place, n)))
+    return narrowed(channels_first(_sampled(image, positions(grid.shape[:-1])[:1], taps)), x)
+
+
+@operator("DeformConv")
+def deform_conv(
+    x: Value,
+    weight: Value,
+    offset: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Numbers = 1,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    offset_group: int = 1,
+    pads: Sequence[int] | None = None,
+    strides: Numbers = 1,
+) -> Value:
+    kernel, (batch, channels, *lengths) = kernel_of(weight, kernel_shape), x.shape
+    rank = len(kernel)
+    windows = sliding(kernel, strides, pairs_of(pads, rank), dilations)
+    counts = [w.count(n) for w, n in zip(windows, lengths, strict=True)]
+    image = np.moveaxis(x.reshape((batch, offset_group, channels // offset_group, *lengths)), 2, -1)
+
+    def by_tap(values: Value, last: int) -> Value:
+        """As (batch, *positions, *window, offset group, last)."""
+        values = channels_last(values).reshape((batch, *counts, offset_group, *kernel, last))
+        return np.moveaxis(values, 1 + rank, -2)
+
+    shifts = by_tap(offset, rank)
+    n, *at, g = positions(shifts.shape[:-1])
+    taps = [
+        _linear(
+            (at[i] * w.stride + at[rank + i] * w.dilation - w.before).astype(x.dtype)
+            + shifts[..., i]
+        )
+        for i, w in enumerate(windows)
+    ]
+    samples = _sampled(image, [n, g], taps)
+    samples = samples if mask is None else samples * by_tap(mask, 1)
+    y = mix_patches(samples.reshape((*samples.shape[:-2], channels)), weight, group)
+    return channels_first(y if bias is None else y + bias)
+
+
+@operator("RoiAlign")
+def roi_align(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    opset: int,
+) -> Value:
+    transforms = {"half_pixel": opset >= 16, "output_half_pixel": False}
+    centred = choose(transforms, coordinate_transformation_mode, "coordinate_transformation_mode")
+    image, boxes = channels_last(widened(x)), widened(rois) * spatial_scale - 0.5 * centred
+    taps, used, samples = [], [], []
+    # The samples are laid out as (box, bin down, bin across, sample down, sample across).
+    for axis, (bins, length) in enumerate(
+        zip((output_height, output_width), x.shape[2:], strict=True)
+    ):
+        start, end = (boxes[:, i - axis, None, None, None, None] for i in (1, 3))
+        step = (end - start if centred else np.maximum(end - start, 1)) / bins
+        count = np.full_like(step, sampling_ratio) if sampling_ratio > 0 else np.ceil(step)
+        (most,) = (
+            [sampling_ratio]
+            if sampling_ratio > 0
+            else sizes(np.max(count, initial=1).astype(I64), specialize=False)
+        )
+        within = primitives.arange(most).astype(step.dtype).reshape((most, *[1] * (1 - axis)))
+        number = np.arange(bins, dtype=step.dtype).reshape(bins, *[1] * (3 - axis))
+        place = start + number * step + (within + 0.5) * step / count
+        near = (place >= -1) & (place <= length)
+        taps.append(_linear(np.where(near, np.clip(place, 0, length - 1), -2)))
+        used.append(within < count)
+        samples.append(np.maximum(count, 1)[..., 0])
+    terms = _terms(image, [checked(batch_indices, x.shape[0])[:, None, None, None, None]], taps)
+    counted = (used[0] & used[1])[..., None]
+    if choose({"avg": True, "max": False}, mode, "mode"):
+        y = np.where(counted, functools.reduce(np.add, terms), 0).sum((3, 4)) / (
+            samples[0] * samples[1]
+        )
+    else:
+        y = np.where(counted, functools.reduce(np.maximum, terms), -np.inf).max((3, 4))
+        y = np.where(counted.any((3, 4)), y, 0)
+    return narrowed(channels_first(y), x)
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    """Every image and class at once: each trip keeps the best box, and drops those it overlaps."""
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    area = (high - low).prod(-1)
+    count = scores.shape[2]
+    if count == 0:
+        return primitives.empty((0, 3), I64)
+    wanted = as_value(0, I64) if limit is None else np.clip(limit.reshape(()), 0, count)
+    (most,) = sizes(wanted, specialize=False)
+    image = positions(scores.shape[:2])[0]
+
+    def keep_best(trip: Size, alive: Value, kept: Value) -> tuple[Value, list[Value]]:
+        top = np.where(alive, scores, -np.inf).max(2, keepdims=True)
+        best = np.argmax(alive & (scores == top), 2)
+        own_low, own_high, own_area = (
+            primitives.gather(v, [image, best])[:, :, None] for v in (low, high, area)
+        )
+        sides = np.minimum(own_high, high[:, None]) - np.maximum(own_low, low[:, None])
+        shared = np.maximum(sides, 0).prod(-1)
+        close = shared / (own_area + area[:, None] - shared) > (
+            0 if overlap is None else overlap.reshape(())
+        )
+        chosen = np.where(alive.any(2), best, -1)[..., None]
+        alive = alive & ~close & (primitives.arange(count) != chosen)
+        return alive.any(), [alive, np.where(primitives.arange(most) == trip, chosen, kept)]
+
+    alive = scores == scores if threshold is None else scores > threshold.reshape(())
+    _, kept = control.loop(
+        keep_best, [alive, primitives.full((*scores.shape[:2], most), -1, I64)], most
+    )
+    found = np.nonzero(kept >= 0)
+    return np.stack([*found[:2], primitives.gather(kept, found)], 1)

@@ -1,0 +1,54 @@
+"""ONNX's element types and stored tensors, as NumPy's."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from saturate.ir.errors import Error, UnsupportedError
+from saturate.ir.types import DTYPES
+
+ELEMENT_TYPES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
+_DTYPES = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
+
+
+class ModelError(Error, ValueError):
+    """The model is damaged, or contradicts itself or the ONNX specification."""
+
+
+def dtype_of(element_type: int) -> np.dtype:
+    if element_type in _DTYPES:
+        return _DTYPES[element_type]
+    if not element_type or element_type not in TensorProto.DataType.values():
+        raise ValueError(f"{element_type} is not an ONNX element type")
+    name = TensorProto.DataType.Name(element_type).lower()
+    raise UnsupportedError(f"tensors of type {name} are not supported")
+
+
+def array_of(tensor: TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, indices = array_of(tensor.values), array_of(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        np.put(
+            dense,
+            indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape),
+            values,
+        )
+        return dense
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise ModelError(
+            f"the data of {tensor.name!r} is in a file that was not loaded: pass the model's path"
+        )
+    try:
+        dtype_of(tensor.data_type)
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"its shape is {list(tensor.dims)}")
+        return onnx.numpy_helper.to_array(tensor)
+    except ValueError as error:
+        raise ModelError(f"the tensor {tensor.name!r} is damaged: {error}") from error
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, TensorProto | onnx.SparseTensorProto]:
+    sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    return {**{tensor.name: tensor for tensor in graph.initializer}, **sparse}
