@@ -83,7 +83,7 @@ def _last_writes(value: Value, base: Value, at: Sequence[Value]) -> Value:
     return reshaped(kept, shape + (1,) * (value.ndim - len(shape)))
 
 
-@backward("scatter")
+@backward("put")
 def _scatter(
     g: Value, y: Value, base: Node, value: Node, *indices: Node, combine: str | None
 ) -> None:

@@ -195,14 +195,14 @@ def _scatter(base: np.ndarray, value: np.ndarray, *indices: np.ndarray, combine:
     return result
 
 
-define(Definition("scatter", _scatter_type, _scatter))
+define(Definition("put", _scatter_type, _scatter))
 
 
 def scatter(
     base: Value, value: Value, indices: Sequence[Value], combine: str | None = None
 ) -> Value:
     """`base` with `value` stored at, or combined into, the clamped `indices`, in order."""
-    return emit("scatter", base, value, *indices, combine=combine)
+    return emit("put", base, value, *indices, combine=combine)
 
 
 def _reduce_type(x: Type, *, combine: str, axes: tuple[int, ...]) -> Type:

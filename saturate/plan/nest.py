@@ -111,7 +111,7 @@ class Store:
 
 @dataclass(eq=False)
 class Nest:
-    """`kind` is "map", "reduce", "product" (a packed matrix product), "scan" or "scatter".
+    """`kind` is "map", "reduce", "product" (a packed matrix product), "scan" or "put".
 
     The domain's first `rank` axes select an element; the rest are reduced.
     """
@@ -138,7 +138,7 @@ class Nest:
         """The axes that must be walked whole and in order."""
         if self.kind == "scan":
             return range(self.op.attrs["axis"], self.op.attrs["axis"] + 1)
-        return range(len(self.op.operands[2].type.shape) if self.kind == "scatter" else 0)
+        return range(len(self.op.operands[2].type.shape) if self.kind == "put" else 0)
 
 
 def instructions(node: Node) -> int:
@@ -182,7 +182,7 @@ def reduced_shape(op: Op) -> Shape:
 
 
 def domain_of(op: Op) -> Shape:
-    if op.name in ("update", "scatter"):
+    if op.name in ("update", "put"):
         return op.operands[1].type.shape
     return op.result.type.shape + reduced_shape(op)
 
@@ -191,7 +191,7 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
     """One nest for ops that share a domain. `inlined` gives the op of each inlined value."""
     first, builder = ops[0], _NestBuilder(domain_of(ops[0]), inlined)
     stores = [builder.store(op) for op in ops]
-    kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "scatter": "scatter"}
+    kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "put": "put"}
     name = "multiply" if is_outer_product(first) else first.name
     return Nest(
         first,
@@ -221,7 +221,7 @@ class _NestBuilder:
         at, combine = index[:rank], None
         if op.name == "update":
             at, value = op.attrs["map"].index, self.element(op.operands[1], index, ())
-        elif op.name == "scatter":
+        elif op.name == "put":
             at, guards = self.indirect_index(op.operands[0], op.operands[2:], index, ())
             target = Access(op.result, at, guards, self.indirect)
             return Store(target, self.element(op.operands[1], index, ()), op.attrs["combine"])

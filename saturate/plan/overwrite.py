@@ -17,7 +17,7 @@ def overwritten(op: Op) -> tuple[Var, ...]:
         return op.operands[1 : 1 + len(op.results)]
     if op.name == "redo":
         return op.operands[1:2]
-    return op.operands[:1] if op.name in ("update", "scatter") else ()
+    return op.operands[:1] if op.name in ("update", "put") else ()
 
 
 def _elsewhere(e: Size) -> Size:

@@ -98,7 +98,7 @@ class Checks:
         if slot not in self.chosen or slot in self.deferred:
             return slot not in self.deferred
         head = self._head(slot)
-        if not head.pure or head.name in ("update", "scatter") or slot in self.marked:
+        if not head.pure or head.name in ("update", "put") or slot in self.marked:
             return True
         if head.name == "contract" and head.size <= sum(map(elements, head.operands)):
             return True

@@ -63,7 +63,7 @@ class _Emitter(_Ops):
             elif missing := [x for x in self.chosen[slot].needs if x not in self.values]:
                 stack += reversed(missing)
             else:
-                if self._name(slot) in ("update", "scatter"):
+                if self._name(slot) in ("update", "put"):
                     self._read_first(self.chosen[slot].operands[0])
                 self._compute(stack.pop())
 
@@ -74,7 +74,7 @@ class _Emitter(_Ops):
             slot = stack.pop()
             term, name = self.chosen[slot].term, self._name(slot)
             movable = term is None or self.nodes[term].head.pure
-            if not movable or name in ("update", "scatter"):
+            if not movable or name in ("update", "put"):
                 continue
             if slot not in self.values and all(x in self.values for x in self.chosen[slot].needs):
                 self._compute(slot)

@@ -61,7 +61,7 @@ def price(head: Head, machine: Machine) -> float:
     if name == "view":
         crosses = _crosses_rows(head.attrs["map"], operands[0])
         return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
-    if name in ("update", "scatter"):
+    if name in ("update", "put"):
         return STEP + traffic(operands[1], machine)
     if name in ("gather", "empty"):
         return STEP + traffic(head.results[0], machine)
