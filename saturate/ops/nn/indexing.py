@@ -95,7 +95,7 @@ def _updates(x: Value, updates: Value, indices: list[Value]) -> Value:
     return conform(updates.astype(x.dtype), shape, problem)
 
 
-@composite(name="scatter_rows")  # `scatter` is a primitive
+@composite
 def scatter(x: Value, index: Value, updates: Value, overwrite: bool = True) -> Value:
     """`x` with the rows at `index` replaced: by the last update of each, or else by their sum."""
     if not x.ndim:
