@@ -21,6 +21,9 @@ _LAZY = {
     "load": "saturate.storage",
     "parse": "saturate.ir.parser",
     "save": "saturate.storage",
+    **dict.fromkeys(
+        ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "saturate.autodiff"
+    ),
 }
 __all__ += _LAZY
 

@@ -7,38 +7,21 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from saturate.autodiff.calls import Arrays, call, is_array
+from saturate.autodiff.arrays import Arrays, is_array
 from saturate.autodiff.node import Node
 from saturate.autodiff.programs import refusal
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape, filled
+from saturate.frontend import call_on_values
 from saturate.ir.builder import Builder, building, current, emit
 from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.primitives import expect, full
-from saturate.ir.program import Definition, Op, Program, define
+from saturate.ir.primitives import full
+from saturate.ir.program import Op, Program
 from saturate.ir.renaming import renamed
 from saturate.ir.simplify import states_of
-from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value
 
 _IN_FORWARD: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward", default=())
-
-
-def _results(*operands: Any, closed: int, arguments: int, results: int, regions: Any = ()) -> Any:
-    return list(operands[closed + arguments :][:results])
-
-
-def _type(*operands: Type, closed: int, arguments: int, results: int, regions: Any) -> list[Type]:
-    (rule,) = regions
-    types = tuple(var.type for var in (*rule.outputs, *rule.inputs))
-    fits = types == operands[closed:] and len(rule.outputs) == arguments
-    expect(fits, "a custom gradient's region must match its operands")
-    return _results(*operands, closed=closed, arguments=arguments, results=results)
-
-
-# custom_gradient(*closed, *arguments, *results, *residuals) gives the results. Its region maps
-# their cotangents and the residuals to the arguments' cotangents; only a backward pass runs it.
-define(Definition("custom_gradient", _type, _results, _results))
 
 
 def _record(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
@@ -96,7 +79,7 @@ class custom_vjp:
 
     def _traced(self, given: Arrays, values: list[Value], kwargs: Any) -> tuple[Arrays, Any]:
         if self in _IN_FORWARD.get():
-            results = Arrays(call(self._fn, given.rebuilt(values), kwargs))
+            results = Arrays(call_on_values(self._fn, given.rebuilt(values), kwargs))
             return results, [as_value(y) for y in results.arrays]
         if self._rules is None:
             raise refusal(TypeError, f"{self._name} has no backward rule yet: call its defvjp")
@@ -106,7 +89,7 @@ class custom_vjp:
         try:
             with block.active():
                 inputs = [block.input(x.type).weakened(x.weak) for x in values]
-                pair = call(self._rules[0], given.rebuilt(inputs), kwargs)
+                pair = call_on_values(self._rules[0], given.rebuilt(inputs), kwargs)
         finally:
             _IN_FORWARD.reset(token)
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -137,7 +120,7 @@ class custom_vjp:
         with region.active():
             inputs = [region.input(y.type) for y in outputs]
             args = residuals.rebuilt(inputs[count:]), results.rebuilt(inputs[:count])
-            found = call(self._rules[1], args, {})
+            found = call_on_values(self._rules[1], args, {})
             if not isinstance(found, tuple | list) or len(found) != len(given.tree):
                 raise refusal(
                     TypeError,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.calls import Arrays, call, is_array, is_numeric
+from saturate.autodiff.arrays import Arrays, is_array, is_numeric
 from saturate.autodiff.node import is_inexact
 from saturate.autodiff.programs import (
     Linearized,
@@ -18,6 +18,8 @@ from saturate.autodiff.programs import (
     refusal,
     seed,
 )
+from saturate.frontend import call_on_values
+from saturate.frontend.ready import ReadyProgram
 from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir.builder import Builder, building, current
 from saturate.ir.composite import dispatch
@@ -85,7 +87,7 @@ class _Call:
         with block.active():
             chosen = self.variables.rebuilt(block.input(x.type).weakened(x.weak) for x in values)
             args = tuple(chosen.get(i, arg) for i, arg in enumerate(self.args))
-            self.results = Arrays(call(self.fn, args, self.kwargs))
+            self.results = Arrays(call_on_values(self.fn, args, self.kwargs))
         program = block.finish(self.results.arrays).pruned()
         closure = [value for value, _ in block.captured.values()]
         wanted = [*range(len(values)), *(parameter.state for parameter in self.parameters)]
@@ -165,12 +167,6 @@ def value_and_grad(fn: Any, argnums: Any = 0, has_aux: bool = False) -> Any:
     return _transformed(fn, argnums, "value_and_grad", has_aux)
 
 
-def _on_program(program: Program) -> Callable[..., Any]:
-    from saturate.frontend import program_function
-
-    return program_function(program)
-
-
 def vjp(fn: Any, *primals: Any) -> Any:
     """`fn(*primals)`, and a function from a cotangent of that to a tuple of the primals'.
 
@@ -181,7 +177,7 @@ def vjp(fn: Any, *primals: Any) -> Any:
         return _transformed(fn, [i for i, x in enumerate(fn.inputs) if is_inexact(x.type)], "vjp")
     if not isinstance(fn, Program) and not callable(fn):
         raise TypeError(f"vjp() takes a function or a Program, not {type(fn).__name__}")
-    fn = _on_program(fn) if isinstance(fn, Program) else fn
+    fn = ReadyProgram(fn) if isinstance(fn, Program) else fn
     made, passes = _Call(fn, tuple(range(len(primals))), primals, {}), []
     run: Callable[..., Any] = dispatch if building() else _Eager()
 

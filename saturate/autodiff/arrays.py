@@ -1,4 +1,4 @@
-"""How a transformation calls the user's function, and finds the arrays in nested containers."""
+"""The arrays in the nested containers that transformed functions take and return."""
 
 from __future__ import annotations
 
@@ -12,13 +12,6 @@ from saturate.frontend.trees import leaves, map_leaves, parts
 from saturate.ir.expr import Expr
 from saturate.ir.parameter import Parameter
 from saturate.ir.value import Value
-
-
-def call(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Trace the user's function into the current builder. Values go in and come out."""
-    from saturate.frontend import call_on_values
-
-    return call_on_values(fn, args, kwargs)
 
 
 def is_array(x: Any) -> bool:
