@@ -70,7 +70,7 @@ def apply(
     program = expansion(name, dtypes, attrs)
     if program is None:
         if name == "rarely":
-            return [_rarely(fn, dtypes, attrs["op"], mask, *args) for args in calls]
+            return _rarely(fn, dtypes, attrs["op"], mask, calls)
         return [primitive(fn, name, dtypes[0], attrs, *args) for args in calls]
     values: dict[Var, Sequence[Element]] = dict(
         zip(program.inputs, zip(*calls, strict=True), strict=True)
@@ -223,51 +223,51 @@ def _rarely(
     dtypes: tuple[np.dtype, ...],
     name: str,
     mask: Operand | None,
-    condition: Operand,
-    *operands: Operand,
-) -> Operand:
-    condition, *args = fn.aligned(condition, *operands)
-    usual, lanes = args[0], condition.lanes
-    if lanes:
-        used = fn.binary("and", condition, mask) if mask else condition
-        bits = fn.pure(f"bitcast {used} to i{lanes}", f"i{lanes}", 0, used)
-        args.append(fn.convert("zext", bits, "i64"))
-        condition = fn.binary("icmp ne", args[-1], fn.index(0))
+    calls: Sequence[Sequence[Operand]],
+) -> list[Operand]:
+    """One branch serves all the calls, so that their usual paths stay interleaved."""
+    lanes = max(x.lanes for call in calls for x in call)
+    calls = [[fn.splat(x, lanes) for x in call] for call in calls]
+    tests = [fn.binary("and", call[0], mask) if mask and lanes else call[0] for call in calls]
     function = _out_of_line(fn.module, name, dtypes[2:], lanes)
-    with fn.at(fn.deepest([condition, *args])):
-        slot = fn.alloca(usual.type)
-        fn.put(slot, usual)
-        with fn.when(condition, UNLIKELY):
-            call = f"call {usual.type} {function}({', '.join(map(str, args))})"
-            fn.put(slot, fn.here(call, usual.scalar, lanes))
-        return fn.get(slot, usual.scalar, lanes)
+
+    def bits(test: Operand) -> Operand:
+        return fn.here(
+            f"zext {fn.here(f'bitcast {test} to i{lanes or 1}', f'i{lanes or 1}')} to i64", "i64"
+        )
+
+    with fn.at(fn.deepest([*tests, *(x for call in calls for x in call)])):
+        slots = [fn.alloca(call[1].type) for call in calls]
+        for slot, call in zip(slots, calls, strict=True):
+            fn.put(slot, call[1])
+        needed = bits(functools.reduce(functools.partial(fn.binary, "or"), tests))
+        with fn.when(fn.binary("icmp ne", needed, fn.index(0)), UNLIKELY):
+            for slot, test, (_, usual, *args) in zip(slots, tests, calls, strict=True):
+                text = ", ".join(map(str, [usual, *args, bits(test)]))
+                fn.put(slot, fn.here(f"call {usual.type} {function}({text})", usual.scalar, lanes))
+        return [fn.get(slot, calls[0][1].scalar, lanes) for slot in slots]
 
 
 def _out_of_line(module: Module, name: str, dtypes: tuple[np.dtype, ...], lanes: int) -> str:
-    """A function of the usual result, the operands and, for vectors, the lanes to replace."""
+    """A function of the usual result, the operands and a bit for each lane to replace."""
 
     def define() -> str:
         fn = Function(module)
         dtype = DEFINITIONS[name].infer(*(Type(d, ()) for d in dtypes)).dtype
         usual, *args = (fn.parameter(register_type(d), lanes) for d in (dtype, *dtypes))
-        if not lanes:
-            (result,) = apply(fn, name, dtypes, Attrs(), [args])
-        else:
-            bits, slot = fn.parameter("i64"), fn.alloca(usual.type)
-            fn.put(slot, usual)
-            for lane in map(fn.index, fn.loop(lanes)):
-                with fn.when(fn.convert("trunc", fn.binary("lshr", bits, lane), "i1")):
-                    scalars = [
-                        fn.here(f"extractelement {x}, {lane}", x.scalar) for x in (usual, *args)
-                    ]
-                    one = _out_of_line(module, name, dtypes, 0)
-                    y = fn.here(
-                        f"call {usual.scalar} {one}({', '.join(map(str, scalars))})", usual.scalar
-                    )
+        bits, slot = fn.parameter("i64"), fn.alloca(usual.type)
+        fn.put(slot, usual)
+        for lane in map(fn.index, fn.loop(lanes or 1)):
+            with fn.when(fn.convert("trunc", fn.binary("lshr", bits, lane), "i1")):
+                scalars = [
+                    fn.here(f"extractelement {x}, {lane}", x.scalar) if lanes else x for x in args
+                ]
+                (y,) = apply(fn, name, dtypes, Attrs(), [scalars])
+                if lanes:
                     old = fn.get(slot, usual.scalar, lanes)
-                    fn.put(slot, fn.here(f"insertelement {old}, {y}, {lane}", usual.scalar, lanes))
-            result = fn.get(slot, usual.scalar, lanes)
-        fn.emit(f"ret {result}")
+                    y = fn.here(f"insertelement {old}, {y}, {lane}", usual.scalar, lanes)
+                fn.put(slot, y)
+        fn.emit(f"ret {fn.get(slot, usual.scalar, lanes)}")
         return module.define(fn, usual.type, "noinline cold memory(none)")
 
     return module.shared(("rarely", name, dtypes, lanes), define)
