@@ -18,8 +18,9 @@ from saturate.ir.builder import building, current
 from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Symbol, evaluate
-from saturate.ir.interpreter import bind_sizes, write_backs
+from saturate.ir.interpreter import bind_sizes, concrete, write_backs
 from saturate.ir.program import Program
+from saturate.ir.renaming import renamed, sizes_of
 from saturate.ir.simplify import simplify
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value, as_value, is_weak
@@ -117,14 +118,16 @@ class Ready:
     def _inline(self, *args: Any) -> Any:
         values = [as_value(x) for x in args]
         types = [value.type for value in values]
-        program = self._program_for(types)
+        original = self._program_for(types)
+        sizes = sizes_of(original, types)
+        program = renamed(original, sizes)
         if write_backs(program) or [var.type for var in program.inputs] != types:
             raise UnsupportedError(
                 f"inside a trace, {self.name} must get exactly the types of its inputs,"
                 " and must not write to them"
             )
-        for assumption in program.assumptions:
-            if not assumption >= 0:
+        for assumption in original.assumptions:
+            if not concrete(assumption, sizes) >= 0:
                 raise ValueError(f"{self.name} assumes {assumption} >= 0")
         results: list[Value] = current().inline(program, values)
         return results[0] if len(results) == 1 else tuple(results)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from saturate.ir import expr
 from saturate.ir.builder import current
-from saturate.ir.expr import Size, Symbol
+from saturate.ir.expr import Expr, Size, Symbol
 from saturate.ir.interpreter import concrete
 from saturate.ir.program import Attrs, Program, Var
+from saturate.ir.types import Type
 
 
 def renamed(program: Program, sizes: Mapping[Symbol, Size] | None = None) -> Program:
@@ -38,3 +39,18 @@ def renamed(program: Program, sizes: Mapping[Symbol, Size] | None = None) -> Pro
         )
     outputs = tuple(new[var] for var in program.outputs)
     return program.replace(inputs=inputs, ops=tuple(ops), outputs=outputs)
+
+
+def sizes_of(program: Program, types: Sequence[Type]) -> dict[Symbol, Any]:
+    """What the symbols of a program's inputs stand for, given the types of its arguments."""
+    sizes: dict[Symbol, Any] = {}
+    for var, type in zip(program.inputs, types, strict=True):
+        for size, actual in zip(var.type.shape, type.shape, strict=False):
+            symbol = size.atoms()[0] if isinstance(size, Expr) else None
+            if isinstance(symbol, Symbol) and size == symbol.expr:
+                sizes.setdefault(symbol, actual)
+    for symbol, size in sizes.items():
+        low, high = concrete((symbol.low, symbol.high), sizes)
+        if (low is not None and size < low) or (high is not None and size > high):
+            raise ValueError(f"{program.name} does not allow {symbol} = {size}")
+    return sizes
