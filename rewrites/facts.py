@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from saturate.ir.builder import Builder
-from saturate.ir.expr import hint
-from saturate.ir.program import Var
+from saturate.ir.elementwise import ELEMENTWISE
+from saturate.ir.expr import hint, variables
+from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.program import Attrs, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 
@@ -20,6 +23,7 @@ class Facts(NamedTuple):
     structured: bool = False  # it holds a product of matrices, an outer product or a diagonal
     additive: bool = False  # it is a sum or a difference of arrays, perhaps scaled
     assembled: bool = False  # it is a blank array, with pieces stored into it
+    order: tuple[int, ...] = ()  # the transposition that undoes the one that it was made from
 
 
 class Matched(Value):
@@ -35,6 +39,32 @@ class Matched(Value):
 def facts(x: Value) -> Facts:
     """The facts about one of a rule's array parameters."""
     return x.facts if isinstance(x, Matched) else Facts(x.type)
+
+
+def permutation(f: IndexMap, source: Shape) -> tuple[int, ...] | None:
+    """The order of axes for which `f` is a transpose, if there is one."""
+    here = axes(f.shape)
+    if len(here) != len(source) or Counter(here) != Counter(f.index):
+        return None
+    ones = (i for i, e in enumerate(f.index) if e == 0)
+    order = tuple(next(ones) if e == 0 else f.index.index(e) for e in here)
+    return order if f.shape == tuple(source[i] for i in order) else None
+
+
+def stored_order(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts]) -> tuple[int, ...]:
+    """`Facts.order` of an op's result."""
+    rank = len(type.shape)
+    if name != "view":
+        passes = name in ("update", "pad") or name in ELEMENTWISE
+        return next((x.order for x in operands if passes and len(x.order) == rank), ())
+    f, (x,) = attrs["map"], operands
+    if len(f.index) != rank or x.known:
+        return ()
+    if (order := permutation(f, x.type.shape)) is None:  # a slice keeps its axes in place
+        pairs = zip(f.index, axes(f.shape), strict=True)
+        return x.order if all(variables(e) <= variables(i) for e, i in pairs) else ()
+    back = tuple(map(order.index, x.order or range(rank)))
+    return () if IndexMap.transpose(f.shape, back).is_identity(f.shape) else back
 
 
 def derive(name: str, type: Type, operands: Sequence[Facts], known: bool) -> Facts:

@@ -10,6 +10,7 @@ from saturate.rewrites import (
     broadcasts,
     contractions,
     functions,
+    layout,
     piecewise,
     reals,
     structure,
@@ -21,7 +22,7 @@ from saturate.rewrites.rule import ALLOWED, Rule
 TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
-    + (sums, contractions, structure, reals)
+    + (sums, contractions, structure, layout, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
 

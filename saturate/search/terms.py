@@ -20,7 +20,7 @@ from saturate.ir.primitives import LABELS, contraction_labels
 from saturate.ir.program import DEFINITIONS, Attrs, Op, symbols_in
 from saturate.ir.types import Tensor, Type
 from saturate.rewrites import folding
-from saturate.rewrites.facts import Facts, derive
+from saturate.rewrites.facts import Facts, derive, stored_order
 from saturate.rewrites.rule import Rule
 
 # Not maximum and minimum, which prefer one operand when given zeros of both signs.
@@ -186,7 +186,9 @@ class Terms:
         if self.fold and head.pure and not head.symbols:
             data = folding.footprint(head.name, head.size, [nodes[i].data for i in operands])
         type = head.results[0] if head.results else Type(np.dtype(bool), ())
-        facts = derive(head.name, type, [nodes[i].facts for i in operands], data is not None)
+        given = [nodes[i].facts for i in operands]
+        facts = derive(head.name, type, given, data is not None)
+        facts = facts._replace(order=stored_order(head.name, head.attrs, type, given))
         number = self._numbers[signature] = len(nodes)
         nodes.append(Node(head, operands, origin, facts, data))
         self.equal.parents.append(number)

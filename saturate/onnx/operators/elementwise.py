@@ -35,7 +35,6 @@ _UNARY: dict[str, Any] = {
     "HardSwish": ops.hardswish,
     "Identity": lambda x: x,
     "IsNaN": np.isnan,
-    "Log": np.log,
     "Log1p": np.log1p,
     "Neg": np.negative,
     "Not": np.invert,

@@ -19,6 +19,13 @@ from saturate.ops.spatial.pooling import pooled
 from saturate.ops.spatial.windows import Window, channels_first, channels_last
 
 
+def _softmax(x: Value, axis: int) -> Value:
+    if x.dtype != np.float16:
+        return ops.softmax(x, axis)
+    weights = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))  # each step rounds
+    return weights / weights.sum(axis, keepdims=True)
+
+
 def _hardmax(x: Value, axis: int) -> Value:
     place = primitives.iota(x.shape, axes(x.shape)[axis])
     return (place == np.argmax(x, axis, keepdims=True)).astype(x.dtype)
@@ -35,7 +42,7 @@ def _along_axis(function: Callable[[Value, int], Value]) -> Callable[..., Value]
     return convert
 
 
-operator("Softmax")(_along_axis(ops.softmax))
+operator("Softmax")(_along_axis(_softmax))
 operator("LogSoftmax")(_along_axis(ops.log_softmax))
 operator("Hardmax")(_along_axis(_hardmax))
 

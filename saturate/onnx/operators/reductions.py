@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from saturate import ops
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.value import Value
 from saturate.onnx.folding import integer, ints
 from saturate.onnx.registry import operator
 from saturate.ops.nn.conventions import widened
+from saturate.ops.numpy.history import producer
 from saturate.ops.numpy.slicing import shifted
 
 Reduction = Callable[[Value, tuple[int, ...]], Value]
@@ -34,6 +34,16 @@ def _mean(x: Value, over: tuple[int, ...]) -> Value:
     return scalar.quotient(_sum(x, over), count)
 
 
+def _log_sum_exp(x: Value, over: tuple[int, ...]) -> Value:
+    """The largest term is 1, and is kept out of the sum, whose small terms it would round away."""
+    x = widened(x)
+    top = _combining("maximum")(x, over)
+    shifted = x - np.expand_dims(top, over)
+    others = _sum(np.where(shifted == 0, 0, np.exp(shifted)), over)
+    ties = _sum((shifted == 0).astype(x.dtype), over) - 1
+    return np.where(np.isfinite(top), top + np.log1p(others + ties), top)
+
+
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": _sum,
     "ReduceProd": _combining("multiply"),
@@ -44,7 +54,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL2": lambda x, over: np.sqrt(_sum(np.square(widened(x)), over)),
     "ReduceSumSquare": lambda x, over: _sum(x * x, over),
     "ReduceLogSum": lambda x, over: np.log(_sum(widened(x), over)),
-    "ReduceLogSumExp": lambda x, over: ops.logsumexp(x, over) if over else x,
+    "ReduceLogSumExp": _log_sum_exp,
 }
 
 
@@ -63,6 +73,28 @@ def _reducing(reduction: Reduction) -> Callable[..., Value]:
 
 for _name, _reduction in _REDUCTIONS.items():
     operator(_name)(_reducing(_reduction))
+
+
+@operator("Log")
+def log(x: Value) -> Value:
+    """The logarithm of a sum of exponentials is taken without rounding the sum first."""
+    chain, value = [], x
+    while (op := producer(value)) and op.name in ("view", "cast", "reduce") and len(chain) < 4:
+        chain.append(op)
+        value = Value(op.operands[0], value.builder)
+    sums = [step for step in chain if step.name == "reduce"]
+    exact = all(step.result.type.dtype.kind == "f" for step in chain)
+    if not (
+        op and op.name == "exp" and [step.attrs["combine"] for step in sums] == ["add"] and exact
+    ):
+        return np.log(x)
+    y = Value(op.operands[0], value.builder)
+    for step in reversed(chain):
+        if step.name == "view":
+            y = primitives.view(y, step.attrs["map"])
+        elif step.name == "reduce":
+            y = _log_sum_exp(y, step.attrs["axes"])
+    return y.astype(x.dtype)
 
 
 def _locating(find: Any) -> Callable[..., Value]:
@@ -111,11 +143,11 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     dtype = a.dtype
-    if (a.ndim, b.ndim) != (2, 2):
-        raise ValueError(f"it multiplies matrices, not {a.type} and {b.type}")
+    if not a.ndim or b.ndim != 2:
+        raise ValueError(f"it cannot multiply {a.type} by {b.type}")
     if dtype == np.float16:
         a, b = widened(a), widened(b)
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is not None and beta:
         y = y + broadcast(c if beta == 1 else c * beta, y.shape)

@@ -28,7 +28,7 @@ def _places(transform: str, length: int, count: int, width: float, crop: Any) ->
     steps, last = np.arange(count), length - 1
     centres = (steps + 0.5) * length / width - 0.5
     start, end = crop
-    spread = steps * last / (width - 1) if width > 1 else np.zeros(count)
+    spread = steps * last / (count - 1) if count > 1 else np.zeros(count)
     places = {
         "half_pixel": centres,
         "half_pixel_symmetric": centres + length / 2 * (1 - count / width),

@@ -30,7 +30,7 @@ def dft(
     axis = normalize_axis_index(default if axis is None else integer(axis), x.ndim)
     if x.shape[-1] not in (1, 2) or axis == x.ndim - 1:
         raise ValueError(f"the last axis of {x.type} must hold a real and maybe an imaginary part")
-    wide = x.astype(np.float64)
+    wide = widened(x)
     signal = wide[..., 0] if x.shape[-1] == 1 else scalar.make_complex(wide[..., 0], wide[..., 1])
     transforms: Any = (np.fft.rfft, np.fft.irfft) if onesided else (np.fft.fft, np.fft.ifft)
     y = transforms[bool(inverse)](signal, None if length is None else integer(length), axis)

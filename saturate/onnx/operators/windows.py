@@ -168,6 +168,11 @@ def average_pool(
 ) -> Value:
     padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
     flags = bool(ceil_mode) and auto_pad != "VALID", bool(count_include_pad)
+    if all(flags) and pads is None and auto_pad == "NOTSET":  # what overhangs is the only padding
+        pairs = zip(sliding(kernel_shape, strides, 0, dilations), x.shape[2:], strict=True)
+        padding = [
+            (0, expr.maximum((w.count(n, True) - 1) * w.stride + w.span - n, 0)) for w, n in pairs
+        ]
     return narrowed(
         spatial.avg_pool(widened(x), kernel_shape, strides, padding, dilations, *flags), x
     )
