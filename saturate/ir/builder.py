@@ -148,7 +148,7 @@ def building() -> bool:
     return _CURRENT.get() is not None
 
 
-def emit(name: str, *operands: Value, **attrs: Any) -> Value:
+def emit(name: str, /, *operands: Value, **attrs: Any) -> Value:
     """Append an op with one result to the program being built."""
     (result,) = current().emit(name, operands, attrs)
     return result

@@ -243,4 +243,5 @@ def composite(fn: Any = None, *, name: str | None = None) -> Any:
             " or declare it with composite(name=...)"
         )
     USER_OPS.add(name)
+    DEFINITIONS.pop(name, None)
     return Composite(fn, name)

@@ -85,6 +85,9 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 def define(definition: Definition) -> Definition:
+    """Declare an op, or amend the one with this name and this type rule."""
+    if DEFINITIONS.get(definition.name, definition).infer != definition.infer:
+        raise ValueError(f"two ops are called {definition.name!r}")
     DEFINITIONS[definition.name] = definition
     return definition
 
@@ -166,6 +169,15 @@ class Program:
 
         outputs = run(self, args)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def named_outputs(self, *args: Any) -> dict[str, Any]:
+        """Run the interpreter as `run` does, and return the values given to `named_output`."""
+        from saturate.ir.interpreter import run
+        from saturate.ir.simplify import simplify
+
+        plain, states, names = simplify(self)
+        outputs = run(plain, [*args, *(state.array for state in states)])
+        return dict(zip(names, outputs[len(self.outputs) :], strict=True))
 
     def replace(self, **changes: Any) -> Program:
         return dataclasses.replace(self, **changes)

@@ -47,38 +47,48 @@ def _rewritten(e: Any, values: Mapping[Symbol, Size]) -> Any:
 class Facts:
     """Expressions known not to be negative.
 
-    An equation eliminates a symbol, and a constant bound narrows one's range. The other facts are
-    subtracted from what is to be proved.
+    An equation or a divisor eliminates a symbol, and a constant bound narrows one's range. The
+    other facts are subtracted from what is to be proved.
     """
 
     def __init__(self, facts: Iterable[Size]) -> None:
         self.given = tuple(dict.fromkeys(facts))
         self._steps: list[dict[Symbol, Size]] = []
         self._rest = [fact for fact in self.given if not expr.nonnegative(fact)]
-        for _ in range(2 * len(self._rest)):
+        for _ in range(4 * len(self._rest)):
             if not any(map(self._absorb, self._rest)):
                 break
 
     def _absorb(self, fact: Size) -> bool:
         for symbol in sorted(symbols_in(fact) & expr.variables(fact), reverse=True):
-            c, rest = expr.split(fact, symbol)
-            if not isinstance(c, int) or not c or symbol in symbols_in(rest):
+            value = self._solved(fact, symbol)
+            if value is None:
                 continue
             low, high = symbol.low, symbol.high
-            lost: list[Size] = []
-            if abs(c) == 1 and -fact in self._rest:
-                value = -c * rest
-                lost = [0 if low is None else value - low, 0 if high is None else high - value]
-            elif isinstance(rest, int) and not isinstance(low if c > 0 else high, Expr):
-                low, high = (-(rest // c), high) if c > 0 else (low, rest // -c)
-                value = Symbol(symbol.name, low, high, symbol.hint).expr
-            else:
-                continue
+            lost = [0 if low is None else value - low, 0 if high is None else high - value]
             self._steps.append({symbol: value})
             rewritten = (_rewritten(other, self._steps[-1]) for other in self._rest + lost)
             self._rest = [other for other in rewritten if not expr.nonnegative(other)]
             return True
         return False
+
+    def _solved(self, fact: Size, symbol: Symbol) -> Size | None:
+        """What can stand for `symbol` wherever `fact` holds."""
+        c, rest = expr.split(fact, symbol)
+        (_, k), *others = expr.terms_of(rest)
+        if not isinstance(c, int) or not c:
+            return None
+        if not others and k > 1 and fact == -(symbol.expr % k):  # it is a multiple of k
+            return k * Symbol(f"{symbol.key}/{k}", None, None, symbol.hint // k).expr
+        if symbol in symbols_in(rest):
+            return None
+        if abs(c) == 1 and -fact in self._rest:
+            return -c * rest
+        low, high = symbol.low, symbol.high
+        if not isinstance(rest, int) or isinstance(low if c > 0 else high, Expr):
+            return None
+        low, high = (-(rest // c), high) if c > 0 else (low, rest // -c)
+        return Symbol(symbol.name, low, high, symbol.hint).expr
 
     def prove(self, e: Size) -> bool:
         """Whether `e >= 0` follows."""
