@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,8 @@ def _bin(a: Value, edges: Value, even: bool) -> tuple[Value, Value]:
 
 def _counts(columns: list[Value], grids: list[tuple[Value, bool]], weights: Value | None) -> Value:
     shape = tuple(edges.size - 1 for edges, _ in grids)
+    if len(shape) > 1:  # a product of symbolic differences is not provably a size
+        shape = tuple(map(operator.index, shape))
     place: Any = 0
     counted: Any = True
     for column, grid, n in zip(columns, grids, shape, strict=True):

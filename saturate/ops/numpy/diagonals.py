@@ -16,6 +16,7 @@ from saturate.ops.numpy.reductions import reduce
 from saturate.ops.numpy.registry import array, as_axis, provides
 from saturate.ops.numpy.shapes import ravel
 from saturate.ops.numpy.sizes import as_offset, as_size, greatest, least
+from saturate.ops.numpy.slicing import extent
 
 
 def _compared(compare: Callable[..., Value], shape: Shape, k: Any) -> Value:
@@ -69,8 +70,11 @@ def diagonal(a: Value, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Value
     i, j, k = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim), as_offset(offset)
     if i == j:
         raise ValueError("axis1 and axis2 cannot be the same")
-    starts = {i: greatest(-k, 0), j: greatest(k, 0)}
-    length = greatest(least(a.shape[i] - starts[i], a.shape[j] - starts[j]), 0)
+    starts = {
+        at: extent(slice(greatest(start, 0), None), a.shape[at])[0]
+        for at, start in ((i, -k), (j, k))
+    }
+    length = least(a.shape[i] - starts[i], a.shape[j] - starts[j])
     shape = (*(n for at, n in enumerate(a.shape) if at not in starts), length)
     others, along = iter(axes(shape)), axes(shape)[-1]
     index = tuple(starts[at] + along if at in starts else next(others) for at in range(a.ndim))

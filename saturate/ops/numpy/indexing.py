@@ -17,7 +17,7 @@ from saturate.ops.numpy import masking
 from saturate.ops.numpy.history import bind_once, producer
 from saturate.ops.numpy.registry import array, provides
 from saturate.ops.numpy.shapes import moveaxis, reshape
-from saturate.ops.numpy.sizes import conform, require, shown
+from saturate.ops.numpy.sizes import conform, ensure, require, shown
 from saturate.ops.numpy.slicing import (
     WHOLE,
     basic_map,
@@ -101,6 +101,26 @@ def checked(index: Value, n: Size, axis: int = 0) -> Value:
     return scalar.select(index < 0, index + n, index) if signed else index
 
 
+def _stretched(parts: list[tuple[Value, int | None]]) -> list[tuple[Value, int | None]]:
+    """Masks' positions at one length: a mask may turn out to select one element, and broadcast."""
+    counts = list(dict.fromkeys(index.size for index, axis in parts if axis is None))
+    others = [index.shape[-1] for index, axis in parts if axis is not None and index.shape[-1] != 1]
+    if all(isinstance(n, int) for n in counts) or len({*counts, *others}) < 2:
+        return parts
+    if others:
+        length = others[0]
+    else:
+        found = array(1)
+        for n in counts:
+            found = scalar.select(found == 1, array(n), found)
+        length = bind_once(found, 0, None, expr.hint(counts[0]))
+    for count in map(array, counts):
+        problem = "shape mismatch: indexing arrays could not be broadcast together"
+        ensure((count == length) | (count == 1), problem, IndexError)
+    places = [primitives.arange(length)]
+    return [(primitives.gather(i, places) if axis is None else i, axis) for i, axis in parts]
+
+
 def _indices(selection: Selection) -> list[Value]:
     """One array of positions for each of the window's leading axes, all of one shape."""
     parts: list[tuple[Value, int | None]] = []
@@ -109,6 +129,7 @@ def _indices(selection: Selection) -> list[Value]:
             [(i, None) for i in masking.positions(index)] if is_mask(index) else [(index, axis)]
         )
     try:
+        parts = _stretched(parts)
         shape = broadcast_shapes(*(index.shape for index, _ in parts))
     except ValueError:
         listed = " ".join(shown(index.shape) for index, _ in parts)

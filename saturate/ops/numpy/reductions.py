@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -40,8 +39,7 @@ def combiner(ufunc: np.ufunc, dtype: np.dtype) -> str | None:
 
 def loop_dtype(method: Callable[..., Any], x: Value, **arguments: Any) -> np.dtype:
     """The dtype in which NumPy runs a ufunc's method; what it rejects raises its own error."""
-    with warnings.catch_warnings(action="ignore"):
-        return as_dtype(method(sample(x), **arguments).dtype)
+    return as_dtype(method(sample(x), **arguments).dtype)
 
 
 class Span(NamedTuple):

@@ -57,10 +57,10 @@ def bisect(ordered: Value, keys: Value, right: bool) -> Value:
             count = advance(count, 1 << bit)
         return count
 
-    def halve(trip: Any, count: Value, step: Value) -> tuple[Value, list[Value]]:
-        return step > 1, [advance(count, step), (step + 1) >> 1]
+    def halve(trip: Any, count: Value, left: Value) -> tuple[Value, list[Value]]:
+        return left > 1, [advance(count, (left + 1) >> 1), left >> 1]
 
-    return control.loop(halve, [count, array((n + 1) // 2, I64)], go=array(n) > 0)[0]
+    return control.loop(halve, [count, array(n, I64)], go=array(n) > 0)[0]
 
 
 @provides(np.searchsorted)

@@ -179,13 +179,11 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Value
 
 @provides(np.ix_)
 def ix_(*args: Any) -> tuple[Value, ...]:
-    lines = [array(x) for x in args]
+    lines = [array(x, I64 if isinstance(x, list | tuple) and not x else None) for x in args]
     if any(line.ndim != 1 for line in lines):
         raise ValueError("Cross index must be 1 dimensional")
     lines = [masking.flat_positions(x) if x.dtype == bool else x for x in lines]
-    return meshgrid(
-        *(x.astype(I64) if x.size == 0 else x for x in lines), sparse=True, indexing="ij"
-    )
+    return meshgrid(*lines, sparse=True, indexing="ij")
 
 
 def _direction(order: str) -> int:
