@@ -32,10 +32,11 @@ from saturate.lower.nests import Evaluator, Point
 from saturate.lower.vectors import multiple_of, new_lanes, vector_loop
 from saturate.plan.nest import Access, Node
 from saturate.plan.product import Product, contiguous_along, in_place, product_of
-from saturate.plan.schedule import stride
+from saturate.plan.schedule import reachable, stride
 
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
 STRIP_LANES = 8
+ROWS_AHEAD = 8
 
 
 class Memory(Protocol):
@@ -240,11 +241,13 @@ class ProductEmitter(Evaluator):
         if contiguous_along(p.b, p.column, p.lanes) or not contiguous_along(
             p.b, p.depth[-1], p.lanes
         ):
+            self.fetch_rows_ahead(p.b, p.depth[-1])
             for point, k in self.depth_points(chunk, len(p.depth)):
                 for column, value in self.along(p.b, point, p.column, count, p.vectors):
                     self.put(b, place(column, k), value, p.lanes)
             return
         side, last = min(p.lanes, 32 // self.dtype.itemsize), p.depth[-1]
+        self.fetch_rows_ahead(p.b, p.column)
         for block in fn.loop(ceil_div(count, p.lanes) * (p.lanes // side)):
             columns = [block * side + j for j in range(side)]
             if not multiple_of(count, p.lanes):
@@ -281,6 +284,11 @@ class ProductEmitter(Evaluator):
             self.depth_loops(chunk) if direct else ([depth], [STRIP_LANES if turned else 1])
         )
 
+        row_step: Size = 0
+        if direct and isinstance(p.a, Access) and self.is_far(p.a):
+            step = stride(self.stage.address(p.a), p.rows[-1])
+            row_step = step if isinstance(step, int) else 0
+
         def multiply(rows: list[Size], slot: Size = 0) -> None:
             points = [chunk.point | self.unflattened(p.rows, row) for row in rows]
             if direct:
@@ -296,11 +304,19 @@ class ProductEmitter(Evaluator):
                 )
                 a = [fn.offset(packed, self.scalar, (row - rows[0]) * row_size) for row in rows]
             strip = Strip(
-                self.dtype, len(rows), p.lanes, p.vectors, len(counts), hint(steps[-1]), tail
+                self.dtype,
+                len(rows),
+                p.lanes,
+                p.vectors,
+                len(counts),
+                hint(steps[-1]),
+                tail,
+                row_step != 0,
             )
             c = [self.pointer(self.target, point) for point in points]
             sizes = map(fn.index, (*counts, *steps[:-1]))
-            fn.call(microkernel(fn.module, strip), [*a, *c, *shared, *sizes])
+            ahead = fn.offset(a[0], self.scalar, p.height * row_step), fn.index(row_step)
+            fn.call(microkernel(fn.module, strip), [*a, *c, *ahead, *shared, *sizes])
 
         whole, group = floor_div(total, p.height), STRIPS_PACKED if turned else 1
         for g in fn.loop(ceil_div(whole, group)):
@@ -321,6 +337,22 @@ class ProductEmitter(Evaluator):
         for least, most in (1, half), (half + 1, p.height - 1):
             with fn.provided(rest - least, most - rest):
                 multiply([first + (minimum(r, rest - 1) if r >= least else r) for r in range(most)])
+
+    def is_far(self, read: Access) -> bool:
+        return (
+            read.var not in self.stage.buffers
+            and hint(read.var.type.nbytes) > self.fn.machine.l2 // 2
+        )
+
+    def fetch_rows_ahead(self, node: Node, axis: Axis) -> None:
+        """While packing, prefetch what lies some steps further along a strided axis."""
+        reads = [n for n in reachable([node]) if isinstance(n, Access) and self.is_far(n)]
+        steps = [
+            (read, stride(self.stage.address(read), axis)) for read in reads if not read.indirect
+        ]
+        self.prefetched = tuple(
+            (read, ROWS_AHEAD * step) for read, step in steps if isinstance(step, int)
+        )
 
     def pointer(self, access: Access, point: Point) -> Operand:
         address = substitute(self.stage.address(access), point)
@@ -346,6 +378,7 @@ class ProductEmitter(Evaluator):
         self, chunk: _Chunk, packed: Operand, row_size: Size, first: Size, count: Size
     ) -> None:
         p = self.p
+        self.fetch_rows_ahead(p.a, p.rows[-1])
         with self.reading(chunk):
             for r in self.fn.loop(count):
                 row = chunk._replace(point=chunk.point | self.unflattened(p.rows, first + r))
@@ -358,6 +391,7 @@ class ProductEmitter(Evaluator):
     ) -> None:
         """Strips of an `a` that is dense along its rows, with the rows of one depth side by side."""
         (axis,) = self.p.rows
+        self.fetch_rows_ahead(self.p.a, self.p.depth[-1])
         with self.reading(chunk):
             for point, k in self.depth_points(chunk, len(self.p.depth)):
                 for s in self.fn.loop(strips):

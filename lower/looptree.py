@@ -205,24 +205,22 @@ class _TreeBuilder:
         partials = []
         for nest in nests:
             for store in nest.stores:
-                var = store.target.var
+                var, rank = (
+                    store.target.var,
+                    len(store.target.index) if nest.kind == "reduce" else nest.rank,
+                )
                 if var not in self.pattern.roots:
-                    box = self.ranges(self.demand.domains[var][: nest.rank], var.type.shape)
+                    box = self.ranges(self.demand.domains[var][:rank], var.type.shape)
                     shape = tuple(r.capacity for r in box)
                     origin = tuple(r.start for r in box)
                     self.buffers[var] = Buffer("tile", origin, row_major(shape), tile_bytes)
                     tile_bytes += padded(product(shape) * var.type.dtype.itemsize)
-                elif not looped.isdisjoint(self.pattern.roots[var][nest.rank :]):
+                elif not looped.isdisjoint(self.pattern.roots[var][rank:]):
                     assert isinstance(store.value, Reduce)
                     partials.append((var, store.value.combine))
                     self.buffers[var] = dense(var.type.shape, "partial", partial_bytes)
                     partial_bytes += padded(var.type.nbytes)
-        stages = [
-            self.stage(
-                nest, self.ranges(self.demand.domains[nest.op.result], nest.domain), self.buffers
-            )
-            for nest in nests
-        ]
+        stages = [self.stage(nest, self.box(nest), self.buffers) for nest in nests]
         tiles = max(1, hint(product(loop.trips for loop in self.loops)))
         threads = min(self.machine.threads, tiles)
         tasks = self.tasks(tiles, threads, hint(partial_bytes))
@@ -283,18 +281,26 @@ class _TreeBuilder:
         ]
 
     def joins(self, group: list[Nest], nest: Nest) -> bool:
-        first, boxes = group[0], self.demand.domains
-        if nest.kind not in ("map", "reduce") or nest.op.name == "update":
+        last = group[-1]
+        if nest.kind not in ("map", "reduce") or "update" in (nest.op.name, last.op.name):
             return False
-        if (first.kind, first.domain, first.rank) != (nest.kind, nest.domain, nest.rank):
+        if last.domain != nest.domain or self.box(last) != self.box(nest):
             return False
-        if self.ranges(boxes[first.op.result], first.domain) != self.ranges(
-            boxes[nest.op.result], nest.domain
-        ):
+        maps = {member.op.result for member in group if member.kind == "map"}
+        if last.kind == "map" and nest.kind == "reduce":
+            # Its loops must visit every element of the maps, in their own order.
+            walked = {axis.position for axis in nest.stores[0].value.free}
+            whole = walked == {a.position for a in axis_atoms(axes(nest.domain)[: nest.rank])}
+            if not whole or not maps & {read.var for read in nest.reads}:
+                return False
+        elif (last.kind, last.rank) != (nest.kind, nest.rank) or maps and nest.kind == "reduce":
             return False
         members = {member.op.result for member in group}
         return sum(n.instructions for n in (*group, nest)) < 800 and all(
-            nest.kind == "map" and read.index == axes(nest.domain) and not read.guards
+            read.var in maps and read.index == axes(nest.domain) and not read.guards
             for read in nest.reads
             if read.var in members
         )
+
+    def box(self, nest: Nest) -> list[Range]:
+        return self.ranges(self.demand.domains[nest.op.result], nest.domain)

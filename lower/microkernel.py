@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturate.ir.expr import Size, floor_div
+from saturate.ir.expr import Size, floor_div, minimum
 from saturate.lower import vectors
 from saturate.lower.arithmetic import constant, multiply_add, primitive
 from saturate.lower.llvm import Function, Module, Operand, memory_type
@@ -26,10 +26,12 @@ class Strip(NamedTuple):
     depth_loops: int
     step: int  # of `a`, along the innermost loop of the depth
     tail: int | None  # the columns after the last whole panel, where that is known
+    fetches: bool  # whether each panel prefetches one row of the next strip
 
 
 def microkernel(module: Module, strip: Strip) -> str:
-    """A function of: each row of `a`, each row of `c`, the panels, whether to add to `c`, the
+    """A function of: each row of `a`, each row of `c`, the next strip and its rows' stride,
+    the panels, whether to add to `c`, the
     panels' stride, the columns, each depth loop's count, and the outer ones' strides in `a`."""
     return module.shared(strip, lambda: _Microkernel(module, strip).define())
 
@@ -39,6 +41,7 @@ class _Microkernel:
         self.strip, self.scalar = strip, memory_type(strip.dtype)
         self.fn = fn = Function(module)
         self.a, self.c = ([fn.parameter("ptr") for _ in range(strip.rows)] for _ in "ac")
+        self.following, self.row = fn.parameter("ptr"), fn.variable(fn.parameter("i64"), 1 << 60)
         self.b, self.adds = fn.parameter("ptr"), fn.parameter("i1")
         sizes = [
             fn.variable(fn.parameter("i64"), 1 << 60) for _ in range(2 * strip.depth_loops + 1)
@@ -86,6 +89,9 @@ class _Microkernel:
             for c in self.c:
                 for v in range(0, count, max(1, 64 // fn.machine.vector_bytes)):
                     vectors.prefetch(fn, fn.offset(c, self.scalar, column + v * strip.lanes), True)
+            self.ahead = fn.offset(
+                self.following, self.scalar, minimum(panel, strip.rows - 1) * self.row
+            )
             self.depth(slots, fn.offset(self.b, self.scalar, panel * self.panel), whole, 0, 0, 0)
             # Rows may repeat at the edge, so all are read before any is written.
             with fn.when(self.adds), fn.fenced():
@@ -114,6 +120,10 @@ class _Microkernel:
                 self.depth(slots, b, lanes, loop + 1, k * count + i, at + i * step)
             return
         for positions, _ in vectors.vector_loop(fn, count, 0, UNROLL):
+            if strip.fetches and len(positions) > 1:
+                vectors.prefetch(
+                    fn, fn.offset(self.ahead, self.scalar, at + positions[0] * step), False
+                )
             for i in positions:
                 row = (k * count + i) * strip.lanes * strip.vectors + lanes.index
                 ys = [

@@ -52,6 +52,7 @@ class Evaluator:
     def __init__(self, fn: Function, stage: Stage, base: Callable[[Var], Operand]) -> None:
         self.fn, self.stage, self.base = fn, stage, base
         self.lanes: Lanes | None = None
+        self.prefetched = stage.prefetched
         self.known: dict[tuple[Node, tuple[Size, ...]], Element] = {}
 
     def origin(self, over: Sequence[Axis]) -> Point:
@@ -91,7 +92,7 @@ class Evaluator:
                 found.append(
                     vectors.load(fn, self.base(node.var), node.dtype, address, self.lanes, guards)
                 )
-                for read, ahead in self.stage.prefetched:
+                for read, ahead in self.prefetched:
                     if read is node and self.lanes:
                         vectors.fetch_ahead(
                             fn, self.base(node.var), node.dtype, address + ahead, self.lanes
@@ -111,6 +112,30 @@ class Evaluator:
                 inside = clamp(self.fn, value, self.fn.index(symbol.high))
                 at[symbol] = self.fn.variable(inside, symbol.high + 1)
         return found
+
+    def store(self, store: Store, points: list[Point], values: Sequence[Element]) -> None:
+        fn, target = self.fn, store.target
+        combine, buffer = store.combine, self.stage.buffers.get(target.var)
+        if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
+            combine = store.value.combine
+        base = self.base(target.var)
+        addresses = [
+            substitute(self.stage.address(target), at) for at in self.resolved(target, points)
+        ]
+        if (
+            target.var in self.stage.streamed
+            and not combine
+            and vectors.stream(fn, base, target.dtype, addresses, self.lanes, values)
+        ):
+            return
+        for address, value in zip(addresses, values, strict=True):
+            if not combine:
+                vectors.store(fn, base, target.dtype, address, self.lanes, value)
+                continue
+            with fn.fenced():
+                old = vectors.load(fn, base, target.dtype, address, self.lanes)
+                (value,) = apply(fn, combine, (target.dtype,) * 2, NO_ATTRS, [(old, value)])
+                vectors.store(fn, base, target.dtype, address, self.lanes, value)
 
     def innermost(
         self, level: Level, points: list[Point], extent: Size, skip: Size = 0
@@ -231,6 +256,9 @@ class _Sums:
         fn, evaluator = self.fn, self.evaluator
         mask = evaluator.lanes.mask if self.level.vector and evaluator.lanes else None
         for points in evaluator.unroll(self.level, [point for copy in copies for point in copy]):
+            nest = evaluator.stage.nest
+            stores = nest.inner_stores if nest.stores[-1].value in self.nodes else []
+            stored = [evaluator.values(store.value, points) for store in stores]
             for node in self.nodes:
                 terms = zip(
                     *[evaluator.values(arg, points) for arg in self.factors(node)], strict=True
@@ -243,6 +271,8 @@ class _Sums:
                     else:
                         new = primitive(fn, node.combine, node.dtype, {}, *term, old)
                     fn.put(self.slots[key], fn.select(mask, new, old) if mask else new)
+            for store, values in zip(stores, stored, strict=True):
+                evaluator.store(store, points, values)
 
     def factors(self, node: Reduce) -> tuple[Node, ...]:
         term, *others = node.args
@@ -287,7 +317,7 @@ class NestEmitter(Evaluator):
             (self.scan if self.stage.nest.kind == "scan" else self.statements)(every)
 
     def statements(self, points: list[Point]) -> None:
-        stores = self.stage.nest.stores
+        stores = [s for s in self.stage.nest.stores if s not in self.stage.nest.inner_stores]
         self.sibling_reductions([s.value for s in stores if isinstance(s.value, Reduce)], points)
         values = [self.values(store.value, points) for store in stores]
         for store, results in zip(stores, values, strict=True):
@@ -301,30 +331,6 @@ class NestEmitter(Evaluator):
         for group in (group for group in groups.values() if len(group) > 1):
             for node, results in zip(group, self.reduce(group, points), strict=True):
                 self.known.update(zip(self.keys(node, points), results, strict=True))
-
-    def store(self, store: Store, points: list[Point], values: Sequence[Element]) -> None:
-        fn, target = self.fn, store.target
-        combine, buffer = store.combine, self.stage.buffers.get(target.var)
-        if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
-            combine = store.value.combine
-        base = self.base(target.var)
-        addresses = [
-            substitute(self.stage.address(target), at) for at in self.resolved(target, points)
-        ]
-        if (
-            target.var in self.stage.streamed
-            and not combine
-            and vectors.stream(fn, base, target.dtype, addresses, self.lanes, values)
-        ):
-            return
-        for address, value in zip(addresses, values, strict=True):
-            if not combine:
-                vectors.store(fn, base, target.dtype, address, self.lanes, value)
-                continue
-            with fn.fenced():
-                old = vectors.load(fn, base, target.dtype, address, self.lanes)
-                (value,) = apply(fn, combine, (target.dtype,) * 2, NO_ATTRS, [(old, value)])
-                vectors.store(fn, base, target.dtype, address, self.lanes, value)
 
     def scan(self, points: list[Point]) -> None:
         fn, nest = self.fn, self.stage.nest

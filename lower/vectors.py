@@ -272,7 +272,7 @@ def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
 
 def fetch_ahead(fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes) -> None:
     """Prefetch for a dense vector load, once a cache line."""
-    if _lane_stride(fn, address, lanes) == 1 and lanes.used == lanes.count:
+    if _lane_stride(fn, address, lanes) == 1:
         first = _in_lane(address, lanes, 0) * dtype.itemsize
         if dict(terms_of(first)).get((), 0) % LINE < lanes.count * dtype.itemsize:
             prefetch(fn, fn.offset(base, "i8", first), False)

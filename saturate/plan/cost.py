@@ -338,7 +338,8 @@ class _Model:
                 continue
             for at in item.repeated:
                 extents[at] = item.part.spans[at][0]
-            long = item.strided and math.prod(extents[item.rank :]) > STREAMS
+            long = math.prod(extents[item.rank :]) > STREAMS
+            long &= item.strided * math.prod(extents) / MISS * LINE > machine.l1 // 2
             each = item.cycles + item.strided * long
             cycles = TILE * (tiles > 1) + each * math.prod(extents)
             arithmetic += count * (cycles + item.finish * math.prod(extents[: item.rank]))

@@ -130,6 +130,11 @@ class Nest:
         return [node for node in self.nodes if isinstance(node, Access)]
 
     @functools.cached_property
+    def inner_stores(self) -> list[Store]:
+        """The stores that vary along the reduced axes."""
+        return [s for s in self.stores if any(a.position >= self.rank for a in s.target.free)]
+
+    @functools.cached_property
     def instructions(self) -> int:
         return sum(map(instructions, self.nodes))
 
@@ -188,8 +193,11 @@ def domain_of(op: Op) -> Shape:
 
 
 def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
-    """One nest for ops that share a domain. `inlined` gives the op of each inlined value."""
-    first, builder = ops[0], _NestBuilder(domain_of(ops[0]), inlined)
+    """One nest for ops that share a domain. `inlined` gives the op of each inlined value.
+
+    Maps may come before reductions, and are then stored from inside the reductions' loops.
+    """
+    first, builder = ops[-1], _NestBuilder(domain_of(ops[0]), inlined)
     stores = [builder.store(op) for op in ops]
     kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "put": "put"}
     name = "multiply" if is_outer_product(first) else first.name

@@ -54,7 +54,7 @@ def product_of(nest: Nest, machine: Machine) -> Product:
     # Each row of the tile takes an address register too, and x86 has few.
     height = min(6 if vectors > 1 else 8, (machine.vector_registers - vectors - 2) // vectors)
     # Depth amortizes the tile's loads and stores; a strip of `a` keeps half of the first level.
-    block_depth = machine.l1 // 2 // (8 * max(a.dtype.itemsize, 8)) * (8 // a.dtype.itemsize)
+    block_depth = machine.l1 // 2 // (8 * 8)
     summed = axis_atoms(axes(nest.domain)[nest.rank :])
     depth = min(block_depth, math.prod(hint(axis.extent) for axis in summed))
     panels = max(1, machine.l2 // 2 // (depth * vectors * machine.vector_bytes))

@@ -27,7 +27,7 @@ from saturate.plan.nest import (
 Group = tuple[Axis, ...]  # adjacent axes that every access walks as one
 LINE = 64  # bytes in a cache line
 ADD_LATENCY = 3.5
-STREAMS = 32  # rows that can be walked side by side before the prefetchers lose track
+STREAMS = 8  # rows that can be walked side by side before the prefetchers lose track
 MISS = 12  # cycles for a cache line that was not prefetched, with several misses in flight
 UNROLLED_INSTRUCTIONS = 160  # the most that unrolling a short axis may grow a loop's body to
 
@@ -129,13 +129,14 @@ class _Scheduler:
         outer = axis_atoms(axes(nest.domain)[: nest.rank])
         serial = [axis for axis in outer if axis.position in nest.serial_axes]
         inner = serial if nest.kind == "scan" else []
-        values = [store.value for store in nest.stores]
+        stores = [store for store in nest.stores if store not in nest.inner_stores]
+        roots = [node for store in stores for node in (store.value, store.target)]
         found = []
         for level in self.levels([a for a in outer if a not in inner], nest.nodes, serial, True):
             context = self.enter(_Context(), level)
             context = self.enter(context, Level(tuple((a,) for a in inner), (), False, 1))
             levels: dict[Reduce, Level] = {}
-            cycles = self.price([*values, *self.targets], context, set(), levels, level.copies)
+            cycles = self.price(roots, context, set(), levels, level.copies)
             if nest.kind == "scan":
                 cycles = max(cycles, context.trips * ADD_LATENCY / level.copies)
             found.append(Schedule(self.lanes, level, levels, cycles))
@@ -242,13 +243,15 @@ class _Scheduler:
         levels: dict[Reduce, Level],
         copies: int,
     ) -> float:
-        options = list(self.levels(node.axes, reachable(node.args), (), False))
+        stores = self.nest.inner_stores if node is self.nest.stores[-1].value else []
+        body = [*node.args, *(x for store in stores for x in (store.value, store.target))]
+        options = list(self.levels(node.axes, reachable(body), (), False))
         chains = copies * math.prod(n for _, n in around.unrolled)
         found = []
         for level in options[-1:] if around.vector else options:
             level = level._replace(copies=max(1, min(level.copies, 8 // chains)))
             inside, visited, chosen = self.enter(around, level), set(seen), {node: level}
-            cycles = self.price(node.args, inside, visited, chosen, chains * level.copies)
+            cycles = self.price(body, inside, visited, chosen, chains * level.copies)
             cycles += inside.trips * (0.5 if node.combine == "add" else 1.0)
             if level.loops and node.dtype.kind == "f":
                 cycles = max(cycles, inside.trips * ADD_LATENCY / (chains * level.copies))
@@ -286,7 +289,7 @@ class _Scheduler:
             if (
                 jump is not None
                 and abs(hint(jump)) * size > 4 * LINE
-                and self.size(group) > STREAMS
+                and self.size(group) > 4 * STREAMS
             ):
                 far = hint(node.var.type.nbytes) > self.machine.l2 and not (cut and around.vector)
                 cycles += MISS / 2 if far else 0.25

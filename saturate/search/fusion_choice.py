@@ -13,6 +13,7 @@ from saturate.ir.expr import hint
 from saturate.ir.index import axes
 from saturate.ir.program import Op, Var
 from saturate.plan.arithmetic import work
+from saturate.plan.cost import DISPATCH
 from saturate.plan.nest import Index, domain_of
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import is_reshape
@@ -125,15 +126,17 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
         fusable = places * own.instructions <= MOST_INSTRUCTIONS
     before = {nest: state.nest(nest) for nest in readers}
     stored = sum(map(state.seconds, users))
+    # Fusing a small value may gain nothing by itself, but it lets its producers follow.
+    slack = min(0.05 * stored, DISPATCH / state.machine.hertz)
     stored += 0 if is_reshape(own.op) else state.seconds(var)
-    best, chosen, nests, fused = stored, Form.STORED, before, float("inf")
+    best, chosen, nests, fused = stored + slack, Form.STORED, before, float("inf")
     for form in forms if fusable else [form for form in forms if form != Form.INLINED]:
         state.set_form(var, form)
         for nest in readers if form == Form.INLINED else ():
             del state.nests[nest]
         seconds = sum(map(state.seconds, users))
         fused = min(fused, seconds)
-        if seconds < best or (seconds == best < float("inf") and chosen == Form.STORED):
+        if seconds < best:
             best, chosen, nests = seconds, form, {nest: state.nest(nest) for nest in readers}
         state.nests.update(before)
     state.set_form(var, chosen)
