@@ -32,6 +32,7 @@ MAX_ENTRIES = 64
 class Entry(NamedTuple):
     call: TracedCall
     executable: Any
+    table: Any  # for the native dispatcher, or None if the call needs Python's path
 
 
 def _function(program: Any) -> Any:
@@ -118,7 +119,7 @@ class Optimized:
     def program_for(self, /, *args: Any, **kwargs: Any) -> tuple[Program, Options]:
         """The program that this call compiles, and how. Nothing is compiled or run."""
         args, kwargs = self._normalized(args, kwargs)
-        for call, _ in self._entries:
+        for call, *_ in self._entries:
             if call.match(args, kwargs) is not None:
                 return call.program, self.options
         try:
@@ -137,6 +138,8 @@ class Optimized:
         if not {*np.geterr().values()} <= {"ignore", "warn"}:
             cause = "compiled code cannot raise floating-point errors, as np.errstate asks"
             return self._plainly(UnsupportedError(cause), args, kwargs)
+        if kwargs and isinstance(self._function, Ready):
+            return self(*self._function.arguments(*args, **kwargs))
         found = self._known(args, kwargs)
         if found is None:
             args, kwargs = self._normalized(args, kwargs)
@@ -164,8 +167,12 @@ class Optimized:
         return None
 
     def _remember(self, entry: Entry) -> None:
+        from saturate.lower.runtime.table import dispatcher
+
         others = [other for other in self._entries if other is not entry]
         self._entries = [entry, *others[: MAX_ENTRIES - 1]]
+        tables = [known.table for known in self._entries if known.table]
+        self.__call__ = dispatcher(tables, self._python_call)
 
     def _traced(self, args: Any, kwargs: Any, history: History) -> TracedCall:
         if not isinstance(self._function, Ready):
@@ -173,6 +180,8 @@ class Optimized:
         return self._function.call_for(args, history, self._dynamic)
 
     def _compiled(self, args: Any, kwargs: Any) -> tuple[Entry, list[Any]]:
+        from saturate.native.entry import native_entry
+
         call = with_state(self._traced(args, kwargs, self._history))
         try:
             seen = call.match(args, kwargs)
@@ -181,9 +190,10 @@ class Optimized:
                     "an array that is written overlaps another, or something that the function"
                     " reads changed while it was traced"
                 )
-            entry = Entry(call, self._executable(call.program))
+            executable = self._executable(call.program)
         except UnsupportedError as error:
             raise Untraceable(error, call.reads, False) from None
+        entry = Entry(call, executable, native_entry(call, executable))
         self._remember(entry)
         return entry, seen
 

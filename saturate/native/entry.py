@@ -1,0 +1,127 @@
+"""A traced call's inputs, run and result, as steps of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from saturate.frontend.call import (
+    Build,
+    Given,
+    Input,
+    Literal,
+    Output,
+    Recipe,
+    TracedCall,
+    View,
+    window,
+)
+from saturate.frontend.guards import OfType, Shaped
+from saturate.ir.types import Type
+from saturate.lower.runtime import table as layout
+from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.table import Entry, Operand, Step
+from saturate.native.reads import PythonOnly, Reads, sizes
+
+
+def native_entry(call: TracedCall, executable: Executable) -> Entry | None:
+    """The table that checks and runs this call, if there is one."""
+    try:
+        return _Translation(call, executable).entry
+    except PythonOnly:
+        return None
+
+
+class _Translation:
+    def __init__(self, call: TracedCall, executable: Executable) -> None:
+        if any(input.form == "copy" for input in call.inputs) and any(
+            input.written for input in call.inputs
+        ):
+            raise PythonOnly  # overlap is a matter of the originals, not of their copies
+        self.call, self.reads = call, Reads(call.reads)
+        self.table = table = self.reads.table
+        table.settle(list(dict.fromkeys([*call.conditions, *executable.assumptions])))
+        types = executable.binary.inputs
+        inputs = [self._input(*pair) for pair in zip(call.inputs, types, strict=True)]
+        uses = list(_outputs_in(call.result))
+        arrays = {use.position for use in uses if use.form == "array"}
+        self.scalars = {use.position for use in uses} - arrays
+        self.outputs = executable.emit(table, inputs, sorted(self.scalars))
+        self.entry = table.finish(self._result(call.result))
+
+    def _input(self, input: Input, type: Type) -> Operand:
+        """The address of an input's data."""
+        table, x, guard = (
+            self.table,
+            self.reads.object(input.read),
+            self.call.reads[input.read].guard,
+        )
+        if (
+            input.form == "scalar"
+            and isinstance(guard, OfType)
+            and np.dtype(guard.type) == type.dtype
+        ):
+            if guard.type is int:
+                return table.words([self.reads.data[input.read]])
+            if guard.type is bool:
+                return table.words([table.call("PyObject_IsTrue", x)])
+            return table.step(Step.ADD, x, layout.NUMBER)
+        if not isinstance(guard, Shaped):
+            raise PythonOnly
+        shape = sizes(guard)
+        if input.form == "copy" and shape == type.shape:
+            copy = table.new_array(type)
+            status = table.call("PyObject_SetItem", copy, id(...), x)
+            table.step(Step.SAME, table.step(Step.MASK, status, 0xFFFFFFFF), 0)
+            return table.step(Step.LOAD, copy, layout.DATA)
+        if (
+            guard.dtype != type.dtype
+            or not guard.aligned
+            or (input.written and not guard.writeable)
+        ):
+            raise PythonOnly
+        if input.form == "flat" and type.shape == (input.length,):
+            return table.step(Step.ADD, self.reads.data[input.read], input.offset)
+        if (
+            input.form == "dense"
+            and guard.order == input.order
+            and tuple(shape[i] for i in input.order) == type.shape
+        ):
+            return self.reads.data[input.read]
+        raise PythonOnly
+
+    def _result(self, recipe: Recipe | int) -> Operand:
+        table = self.table
+        match recipe:
+            case Output(position, form):
+                output = self.outputs[position]
+                if form == "python":
+                    return table.make(
+                        "PyObject_VectorcallMethod", table.pin("item"), table.words([output]), 1, 0
+                    )
+                if form == "scalar" and position not in self.scalars:
+                    return table.make("PyObject_GetItem", output, table.pin(()))
+                return output
+            case Given(read):
+                return self.reads.object(read)
+            case Literal(value):
+                return table.pin(value)
+            case View(base, offset, shape, strides, writeable):
+                parts = base, offset, Build(tuple, shape), Build(tuple, strides), Literal(writeable)  # type: ignore[arg-type]
+                return table.make(*table.invocation(window, *map(self._result, parts)))
+            case Build(make, items):
+                made = table.sequence(tuple if make is tuple else list, [*map(self._result, items)])
+                return made if make in (tuple, list) else table.make(*table.invocation(make, made))
+        return table.pin(recipe)
+
+
+def _outputs_in(recipe: Recipe | int) -> Iterator[Output]:
+    if isinstance(recipe, Output):
+        yield recipe
+    elif isinstance(recipe, Build):
+        for item in recipe.items:
+            yield from _outputs_in(item)
+    elif isinstance(recipe, View):
+        for part in (recipe.base, recipe.offset, *recipe.shape, *recipe.strides):
+            yield from _outputs_in(part)
