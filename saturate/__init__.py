@@ -3,6 +3,7 @@
 from saturate import ops
 from saturate.frontend import trace
 from saturate.ir.errors import Error, UnsupportedError
+from saturate.launcher import watch_if_launched
 from saturate.optimize import optimize
 
 __all__ = ["Error", "UnsupportedError", "ops", "optimize", "trace"]
@@ -24,8 +25,12 @@ _LAZY = {
     **dict.fromkeys(
         ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "saturate.autodiff"
     ),
+    **dict.fromkeys(("Mesh", "Partial", "Replicate", "Shard"), "saturate.ir.mesh"),
+    **dict.fromkeys(("ShardedArray", "distribute"), "saturate.sharding.array"),
 }
 __all__ += _LAZY
+
+watch_if_launched()
 
 
 def __getattr__(name: str) -> object:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from saturate.ir.builder import Builder, as_list, emit
+from saturate.ir.distribution import inherited
 from saturate.ir.elementwise import expansion
 from saturate.ir.errors import Error
 from saturate.ir.program import DEFINITIONS, Op, Program, Var, symbols_in
@@ -96,8 +97,8 @@ class _Decomposer:
             raise Error(f"the rule of {op.name} does not reach primitives in {MAX_DEPTH} steps")
         step = self._step(op, builder)
         values = dict(zip(step.inputs, operands, strict=True))
-        for inner in step.ops:
-            marked = inner.replace(source=op.source, distribution=op.distribution)
+        for inner in inherited(step.ops, op, step.inputs, step.outputs):
+            marked = inner.replace(source=op.source)
             results = self.lower(marked, builder, [values[v] for v in inner.operands], depth + 1)
             values.update(zip(inner.results, results, strict=True))
         return [values[var] for var in step.outputs]

@@ -19,6 +19,7 @@ from saturate.frontend.guards import Read, run_reads
 from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram, with_state
 from saturate.frontend.recording import History
 from saturate.frontend.tracer import Untraceable, call_in_trace, trace_call
+from saturate.frontend.trees import leaves
 from saturate.ir.builder import building
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.program import Program
@@ -77,6 +78,10 @@ def _check_dynamic(dynamic: Any) -> None:
         )
 
 
+def _any_sharded(tree: Any) -> bool:
+    return any(hasattr(type(x), "__saturate_sharded__") for x in leaves(tree))
+
+
 class Optimized:
     """What `optimize` returns. `compilations` counts the programs compiled or loaded for it."""
 
@@ -128,7 +133,7 @@ class Optimized:
             raise failure.error from failure.error.__cause__
 
     def _normalized(self, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if isinstance(self._function, Ready):
+        if isinstance(self._function, Ready) and not _any_sharded((args, kwargs)):
             return tuple(self._function.arguments(*args, **kwargs)), {}
         return args, kwargs
 
@@ -138,7 +143,7 @@ class Optimized:
         if not {*np.geterr().values()} <= {"ignore", "warn"}:
             cause = "compiled code cannot raise floating-point errors, as np.errstate asks"
             return self._plainly(UnsupportedError(cause), args, kwargs)
-        if kwargs and isinstance(self._function, Ready):
+        if kwargs and isinstance(self._function, Ready) and not _any_sharded((args, kwargs)):
             return self(*self._function.arguments(*args, **kwargs))
         found = self._known(args, kwargs)
         if found is None:
@@ -175,7 +180,7 @@ class Optimized:
         self.__call__ = dispatcher(tables, self._python_call)
 
     def _traced(self, args: Any, kwargs: Any, history: History) -> TracedCall:
-        if not isinstance(self._function, Ready):
+        if not isinstance(self._function, Ready) or _any_sharded((args, kwargs)):
             return trace_call(self._function, args, kwargs, history, self._dynamic)
         return self._function.call_for(args, history, self._dynamic)
 
@@ -190,12 +195,23 @@ class Optimized:
                     "an array that is written overlaps another, or something that the function"
                     " reads changed while it was traced"
                 )
+            arguments = [seen[input.read] for input in call.inputs]
+            if _any_sharded(arguments):
+                return self._sharded(call, arguments), seen
             executable = self._executable(call.program)
         except UnsupportedError as error:
             raise Untraceable(error, call.reads, False) from None
         entry = Entry(call, executable, native_entry(call, executable))
         self._remember(entry)
         return entry, seen
+
+    def _sharded(self, call: TracedCall, arguments: list[Any]) -> Entry:
+        from saturate.sharding.execution import ShardedExecutable
+
+        executable = ShardedExecutable(call.program, arguments, self.options, self._cache)
+        self.compilations += 1
+        self._remember(entry := Entry(call, executable, None))
+        return entry
 
     def _executable(self, program: Program) -> Any:
         """Calls that differ only in how they are spelt share one."""
@@ -210,7 +226,7 @@ class Optimized:
         self, error: Exception, args: Any, kwargs: Any, reads: tuple[Read, ...] | None = None
     ) -> Any:
         """Run the function itself. If that raises, `error` was not ours to warn about."""
-        if not self._fallback:
+        if not self._fallback or _any_sharded((args, kwargs)):
             raise error
         if isinstance(error, UnsupportedError):
             self._warn(str(error))

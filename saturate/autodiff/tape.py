@@ -11,10 +11,11 @@ from saturate.autodiff import indexing, pointwise, reductions  # noqa: F401 (reg
 from saturate.autodiff.node import RULES, Node, is_inexact
 from saturate.ir import primitives
 from saturate.ir.builder import Builder, as_list, current
+from saturate.ir.distribution import adjoint_layouts, inherited
 from saturate.ir.elementwise import ELEMENTWISE, broadcast
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.program import Op, Program
+from saturate.ir.program import Op, Program, Var
 from saturate.ir.value import Value, as_value
 
 # recorder(tape, op, operands) stands in for the forward op, and pushes its own backward step.
@@ -112,7 +113,8 @@ def _decomposed(op: Op) -> Program:
     inner = Builder(current())
     with inner.active():
         inputs = [inner.input(var.type) for var in op.operands]
-        return inner.finish(as_list(op.definition.decompose(*inputs, **op.attrs))).pruned()
+        step = inner.finish(as_list(op.definition.decompose(*inputs, **op.attrs))).pruned()
+    return step.replace(ops=tuple(inherited(step.ops, op, step.inputs, step.outputs)))
 
 
 def _rule(op: Op) -> Callable[..., None] | None:
@@ -134,7 +136,17 @@ def _step(
         raise UnsupportedError(f"{op.name} has no gradient", op.source)
     values = [node.value for node in results]
     given = (cotangents[0], values[0]) if len(values) == 1 else (cotangents, values)
+    emitted = current().ops
+    start = len(emitted)
     rule(*given, *operands, **op.attrs)
+    if op.distribution is not None:
+        ends = map(_full_size, operands, (node.cotangent for node in operands))
+        starts = map(_full_size, results, cotangents)
+        emitted[start:] = inherited(emitted[start:], adjoint_layouts(op), [*ends], [*starts])
+
+
+def _full_size(node: Node, cotangent: Value | None) -> Var | None:
+    return cotangent.var if cotangent is not None and cotangent.shape == node.shape else None
 
 
 def filled(cotangents: Sequence[Value | None], results: Sequence[Value]) -> list[Value]:

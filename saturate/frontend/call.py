@@ -34,6 +34,7 @@ class Input(NamedTuple):
     "flat"     `length` elements, from `offset` bytes past the data pointer
     "copy"     a dense copy in native byte order, copied back if it is written
     "scalar"   a Python or NumPy scalar, as a 0-d array of the input's dtype
+    "sharded"  this rank's block of a sharded array
 
     The memory of an input that is `written` must not overlap that of any other.
     """
@@ -50,6 +51,8 @@ class Input(NamedTuple):
             return x.transpose(self.order)
         if self.form == "flat":
             return window(x, self.offset, (self.length,), (x.itemsize,), True)
+        if self.form == "sharded":
+            return np.empty(0) if x.local is None else x.local
         return np.asarray(x)
 
 

@@ -98,12 +98,24 @@ class Inputs:
             return recording.pin(term)
         return Scalar(value.weakened(type(x) in NUMBERS), term)
 
-    def declared(self, read: int, type: Type) -> Array:
+    def declared(self, read: int, type: Type, form: str = "dense") -> Array:
         rows = tuple(range(len(type.shape)))
-        storage = self._bind(Input(read, "dense", order=rows), type)
+        storage = self._bind(Input(read, form, order=rows), type)
         return self._adopted(
             read, Array(storage, layout.dense(type.shape, rows, type.dtype.itemsize))
         )
+
+    def sharded(self, read: int, x: Any) -> Array:
+        """A sharded array is traced as the whole array."""
+        if not self.recording.guarded and not self.recording.is_argument(read):
+            raise refusal("a sharded array must be an argument here, or used under optimize")
+        self.recording.guard(read, OfType(type(x)))
+        whole, *_ = self.recording.assume(type(x).__saturate_sharded__, read)
+        return self.declared(read, whole, "sharded")
+
+    @property
+    def any_sharded(self) -> bool:
+        return any(binding.input.form == "sharded" for binding in self.bindings)
 
     def _adopted(self, read: int, array: Array) -> Array:
         array.origin, self.arrays[read] = read, array
@@ -170,7 +182,7 @@ class Inputs:
 
     def may_write(self, read: int) -> bool:
         x, guard = self.recording.seen[read], self.recording.reads[read].guard
-        if type(x) is Declared:
+        if type(x) is not np.ndarray:
             return True
         if not self.recording.guarded and not self.recording.is_argument(read):
             raise refusal("a captured array is written; pass it as an argument")

@@ -58,6 +58,7 @@ class Results:
 
     def _output(self, value: Value, form: str = "array") -> Output:
         self.outputs.append(value)
+        form = "array" if form == "scalar" and self.recording.inputs.any_sharded else form
         return Output(len(self.outputs) - 1, form)
 
     def _recipe(self, x: Any) -> Recipe:
@@ -89,6 +90,8 @@ class Results:
         raise refusal(f"returning a {type(x).__name__} is not supported")
 
     def _array(self, array: Array) -> Recipe:
+        if self.recording.inputs.any_sharded:  # blocks have no views, and no order in memory
+            return self._output(array.read())
         if array.origin is not None:
             if array is self.recording.inputs.arrays[array.origin]:
                 return Given(array.origin)

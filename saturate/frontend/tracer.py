@@ -150,7 +150,9 @@ def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> Trace
     program = recording.builder.finish(results.outputs, _name(fn)).pruned()
     used = {*program.outputs, *(var for op in program.ops for var in op.operands)}
     bindings = [
-        b for b in recording.inputs.bindings if b.value.var in used or symbols_in(b.value.type)
+        b
+        for b in recording.inputs.bindings
+        if b.value.var in used or symbols_in(b.value.type) or b.input.form == "sharded"
     ]
     program = program.replace(inputs=tuple(binding.value.var for binding in bindings))
     conditions = recording.inputs.sizing.conditions(program)

@@ -13,6 +13,7 @@ import numpy as np
 from saturate.ir import expr, proof
 from saturate.ir.builder import decomposition
 from saturate.ir.composite import COMPOSITES, Operand, leaves
+from saturate.ir.distribution import Distribution
 from saturate.ir.elementwise import ELEMENTWISE, expansion
 from saturate.ir.errors import Error
 from saturate.ir.expr import Axis, Expr, Size, Symbol
@@ -105,6 +106,14 @@ def _check_elementwise(name: str, dtypes: tuple[np.dtype, ...], attrs: Attrs) ->
             expansion(name, dtypes, attrs)
     except Exception as error:
         raise VerificationError(f"{name} of {_listed(dtypes)}: {error}") from error
+
+
+def _check_distribution(op: Op) -> None:
+    _require(isinstance(op.distribution, Distribution), f"{op.name} must be on a Distribution")
+    try:
+        op.distribution.check(op)
+    except (TypeError, ValueError) as error:
+        raise VerificationError(f"{op.name}: {error}") from None
 
 
 class _Scope:
@@ -211,6 +220,8 @@ class _Scope:
             self.type(type)
         if inferred != declared:
             raise VerificationError(f"{op.name} gives {_listed(inferred)}, not {_listed(declared)}")
+        if op.distribution is not None:
+            _check_distribution(op)
         for region in op.regions:
             inner = _Scope(self.symbols, self.facts)
             if op.name == "loop":

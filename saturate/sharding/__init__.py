@@ -1,0 +1,1 @@
+"""Arrays that are spread over MPI ranks, and the plans that compute on them."""

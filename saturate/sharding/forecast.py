@@ -1,0 +1,65 @@
+"""Plans for a mesh that need not exist, without MPI, and lists what would be communicated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from saturate.compiler import DEFAULTS
+from saturate.ir import expr
+from saturate.ir.distribution import checked_placements
+from saturate.ir.errors import Source
+from saturate.ir.mesh import Mesh
+from saturate.ir.program import Program
+from saturate.ir.simplify import simplify
+from saturate.plan.options import Options
+from saturate.sharding.collectives import COLLECTIVES
+from saturate.sharding.junctions import trips
+from saturate.sharding.partition import partition
+from saturate.sharding.planner import Placed, place
+from saturate.sharding.seat import Seat
+
+
+class Collective(NamedTuple):
+    """`bytes` is the larger of what one rank puts in and gets out, each of `repeats` times."""
+
+    kind: str
+    bytes: int
+    ranks: int
+    repeats: int
+    source: Source | None
+
+
+class Forecast(NamedTuple):
+    """`local` is what a rank with neighbours on all sides runs, if there is one."""
+
+    placed: Placed
+    local: Program
+    collectives: list[Collective]
+
+
+def collectives_in(local: Program, repeats: int = 1) -> Iterator[Collective]:
+    for op in local.ops:
+        if op.name in COLLECTIVES:
+            sides = (
+                sum(expr.hint(v.type.nbytes) for v in side) for side in (op.operands, op.results)
+            )
+            yield Collective(op.name, max(sides), len(op.attrs["ranks"]), repeats, op.source)
+        for region in op.regions:
+            yield from collectives_in(region, repeats * trips(op))
+
+
+def forecast(
+    program: Program, mesh: Mesh, placements: Sequence[Any] = (), options: Options = DEFAULTS
+) -> Forecast:
+    """`placements` are the first inputs'. For the others, and for None, the plan chooses."""
+    program = simplify(program).program
+    given = [*placements, *[None] * (len(program.inputs) - len(placements))]
+    inputs = [
+        None if p is None else checked_placements(p, var.type, mesh)
+        for var, p in zip(program.inputs, given, strict=True)
+    ]
+    placed = place(program, mesh, inputs, options)
+    seat = Seat(mesh, tuple(int(n > 2) for n in mesh.shape))
+    local = partition(placed.program, placed.inputs, seat)
+    return Forecast(placed, local, list(collectives_in(local)))

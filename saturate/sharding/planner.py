@@ -1,0 +1,119 @@
+"""Places a program on a mesh: every op gets its distribution, and reshards become ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from saturate.decomposition import decompose
+from saturate.ir.distribution import Distribution, Layout
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.mesh import Mesh, Placements
+from saturate.ir.program import Attrs, Op, Program, Var
+from saturate.ir.simplify import walk
+from saturate.plan.options import Options
+from saturate.sharding.extraction import Extraction, Price, op_seconds
+
+
+def _in_primitives(program: Program, mesh: Mesh) -> Program:
+    for op in walk(program):
+        if (given := op.distribution) is not None:
+            layouts = filter(None, (*given.operands, *given.results))
+            if {given.mesh, *(layout.mesh or mesh for layout in layouts)} != {mesh}:
+                raise UnsupportedError(
+                    f"{op.name} is placed on another mesh than {mesh};"
+                    " move arrays between meshes with reshard, outside the program",
+                    op.source,
+                )
+    return decompose(program.pruned(), blacklist=["heaviside", "reshard"]).program
+
+
+class _Placer:
+    """Writes out one block of an extracted plan."""
+
+    def __init__(self, plan: Extraction, block: Program, inputs: Sequence[Placements]) -> None:
+        self.plan, self.ops = plan, []  # type: ignore[var-annotated]
+        self._versions = {var: {p: var} for var, p in zip(block.inputs, inputs, strict=True)}
+        for op in block.ops:
+            self._regions(op) if op.regions else self._plain(op)
+
+    def placed(self, var: Var, target: Placements, user: Op | None = None) -> Var:
+        """`var` in these placements: by way of its home, unless a version is nearer."""
+        routes, versions, home = self.plan.routes[var], self._versions[var], self.plan.home[var]
+        for goal in () if target in versions else (home, target):
+            start = min(versions, key=lambda have: routes.cost(have, goal))
+            for rule, reached in routes.path(start, goal):
+                if reached not in versions:
+                    versions[reached] = Var(var.type)
+                    step = Op(
+                        "reshard", (versions[start],), (versions[reached],), Attrs({"kind": rule})
+                    )
+                    step = step.replace(source=user and user.source, rules=(rule,))
+                    self._add(step, [start], [reached], user)
+                start = reached
+        return versions[target]
+
+    def _add(
+        self, op: Op, needs: Sequence[Placements], gives: Sequence[Placements], like: Op | None
+    ) -> None:
+        operands, results = (
+            tuple(Layout.of(p, len(var.type.shape)) for var, p in zip(*side, strict=True))
+            for side in ((op.operands, needs), (op.results, gives))
+        )
+        chunk = like.distribution.chunk if like and like.distribution else 0
+        self.ops.append(
+            op.replace(distribution=Distribution(self.plan.mesh, operands, results, chunk))
+        )
+
+    def _finish(self, op: Op, needs: Sequence[Placements], gives: Sequence[Placements]) -> None:
+        operands = tuple(self.placed(v, p, op) for v, p in zip(op.operands, needs, strict=True))
+        self._add(op.replace(operands=operands), needs, gives, op)
+        self._versions |= {var: {p: var} for var, p in zip(op.results, gives, strict=True)}
+
+    def _plain(self, op: Op) -> None:
+        rules, needs, gives = self.plan.strategy[self.plan.junctions.of[op]]
+        self._finish(op.replace(rules=tuple(dict.fromkeys(rules))), needs, gives)
+        for slot, var in enumerate(op.results):
+            if stated := self.plan.stated(op, "results", slot):
+                self._versions[var] = {stated: self.placed(var, stated, op)}
+
+    def _regions(self, op: Op) -> None:
+        count, is_loop = len(op.operands), op.name == "loop"
+        slots = range(count + len(op.results) * (not is_loop))
+        chosen = [self.plan.strategy[self.plan.junctions.at[op, slot]].needs[0] for slot in slots]
+        returned = chosen[: 1 + len(op.results)] if is_loop else chosen[count:]
+        regions = tuple(
+            _placed(self.plan, region, chosen[1:count], returned) for region in op.regions
+        )
+        self._finish(op.replace(regions=regions), chosen[:count], returned[is_loop:])
+
+
+def _placed(
+    plan: Extraction, block: Program, inputs: Sequence[Placements], outputs: Sequence[Placements]
+) -> Program:
+    placer = _Placer(plan, block, inputs)
+    results = tuple(placer.placed(v, p) for v, p in zip(block.outputs, outputs, strict=True))
+    return block.replace(ops=tuple(placer.ops), outputs=results, gradients=()).pruned()
+
+
+class Placed(NamedTuple):
+    """A program whose ops all have distributions, and the placements at its two ends."""
+
+    program: Program
+    inputs: list[Placements]
+    outputs: list[Placements]
+
+
+def place(
+    program: Program,
+    mesh: Mesh,
+    inputs: Sequence[Placements | None],
+    options: Options,
+    price: Price = op_seconds,
+) -> Placed:
+    """An input without placements gets those that suit the plan."""
+    program = _in_primitives(program, mesh)
+    plan = Extraction(program, mesh, inputs, options, price)
+    given = [plan.strategy[junction].gives[0] for junction in plan.junctions.inputs]
+    outputs = [plan.strategy[junction].needs[0] for junction in plan.junctions.outputs]
+    return Placed(_placed(plan, program, given, outputs), given, outputs)
