@@ -275,11 +275,11 @@ def _out_of_line(module: Module, name: str, dtypes: tuple[np.dtype, ...], lanes:
 
 def horizontal(fn: Function, combine: str, dtype: np.dtype, x: Operand) -> Operand:
     """The lanes of a vector, combined pairwise."""
-    while x.lanes > 1:
+    while x.lanes > 2:
         half = x.lanes // 2
         low, high = (fn.shuffle(x, None, range(start, start + half)) for start in (0, half))
         x = primitive(fn, combine, dtype, {}, low, high)
-    return fn.extract(x, 0)
+    return primitive(fn, combine, dtype, {}, fn.extract(x, 0), fn.extract(x, 1))
 
 
 _OTHERS: dict[str, Callable[..., Element]] = {

@@ -383,7 +383,7 @@ class ProductEmitter(Evaluator):
             for r in self.fn.loop(count):
                 row = chunk._replace(point=chunk.point | self.unflattened(p.rows, first + r))
                 for point, k in self.depth_points(row, len(p.depth) - 1):
-                    for i, value in self.along(p.a, point, p.depth[-1], chunk.extents[-1], 4):
+                    for i, value in self.along(p.a, point, p.depth[-1], chunk.extents[-1], 2):
                         self.put(packed, r * row_size + k + i, value, p.lanes)
 
     def pack_turned(

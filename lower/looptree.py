@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,7 +31,7 @@ from saturate.plan.demand import Box, Span, push_demand
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Access, Nest, Reduce, axis_atoms, build_nest
 from saturate.plan.plan import Kernel
-from saturate.plan.schedule import LINE, Schedule, schedule, stride
+from saturate.plan.schedule import LINE, Schedule, dense_address, schedule, stride
 from saturate.plan.tracker import Pattern
 
 TASKS_A_THREAD = 8  # enough to even out a thread that runs late
@@ -61,7 +62,8 @@ class Buffer:
     strides: Shape
     offset: Size = 0  # bytes into the thread's or the task's scratch
 
-    def address(self, index: Sequence[Size]) -> Size:
+    @functools.lru_cache(maxsize=1 << 10)  # noqa: B019 (bounded, and buffers are small values)
+    def address(self, index: tuple[Size, ...]) -> Size:
         return sum((i - o) * s for i, o, s in zip(index, self.origin, self.strides, strict=True))
 
 
@@ -85,8 +87,8 @@ class Stage:
         return self.ranges.get(axis) or Range(0, axis.extent, axis.extent)
 
     def address(self, access: Access) -> Size:
-        buffer = self.buffers.get(access.var) or dense(access.var.type.shape)
-        return buffer.address(access.index)
+        buffer = self.buffers.get(access.var)
+        return buffer.address(access.index) if buffer else dense_address(access)
 
 
 @dataclass(frozen=True)
@@ -112,9 +114,14 @@ def loop_depth(loops: Sequence[TileLoop], sizes: Sequence[Size]) -> int:
     return max((at + 1 for at, loop in enumerate(loops) if loop.counter in used), default=0)
 
 
-def build_tree(kernel: Kernel, machine: Machine, streamed: Container[Var] = ()) -> LoopTree:
-    """`streamed` are the roots that nothing will read while they could still be in a cache."""
-    tree = _TreeBuilder(kernel, machine).build()
+def build_tree(
+    kernel: Kernel, machine: Machine, streamed: Container[Var] = (), lean: bool = False
+) -> LoopTree:
+    """`streamed` are the roots that nothing will read while they could still be in a cache.
+
+    A `lean` kernel is not unrolled, which compiles faster.
+    """
+    tree = _TreeBuilder(kernel, machine, 1 if lean else 8).build()
     fetched, stages = _prefetches(tree, machine), []
     for at, stage in enumerate(tree.stages):
         roots = frozenset(s.target.var for s in stage.nest.stores if s.target.var in streamed)
@@ -152,7 +159,8 @@ def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access
 
 
 class _TreeBuilder:
-    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+    def __init__(self, kernel: Kernel, machine: Machine, most_copies: int) -> None:
+        self.most_copies = most_copies
         self.pattern: Pattern = kernel.pattern
         self.machine, self.seconds = machine, kernel.seconds
         self.tile = [Range(0, n, n) for n in self.pattern.space]
@@ -194,7 +202,13 @@ class _TreeBuilder:
         stage = Stage(nest, by_axis, buffers, depth, None)
         if nest.kind == "product":
             return stage
-        plan = schedule(nest, self.machine, lambda axis: stage.range(axis).extent, stage.address)
+        plan = schedule(
+            nest,
+            self.machine,
+            lambda axis: stage.range(axis).extent,
+            stage.address,
+            self.most_copies,
+        )
         return dataclasses.replace(stage, schedule=plan)
 
     def build(self) -> LoopTree:

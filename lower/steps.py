@@ -22,6 +22,8 @@ from saturate.plan.tracker import Pattern
 
 POLL_SECONDS = 1e-3  # of work between two looks for Ctrl-C
 INLINE_SECONDS = 2e-7  # shorter kernels are not worth a call inside a loop
+# In a program of thousands of ops, unrolling short kernels costs more time than it can save.
+LONG_PROGRAM, LEAN_SECONDS = 3000, 2e-4
 
 Memory = Any  # a Storage, or the Tensor of a constant
 
@@ -111,7 +113,8 @@ class Region:
         for nest in pattern.nests:
             if nest.op.result in pattern.roots:
                 self.place_root(pattern, nest)
-        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel))
+        lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
+        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean)
         inline = not tree.loops and (
             not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
         )

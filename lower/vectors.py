@@ -181,7 +181,7 @@ def _load(
     assert lanes
     if lanes.used is not None and not varies:
         used = lanes.used
-        if isinstance(step, int) and abs(step) <= 4:
+        if isinstance(step, int) and abs(step) <= 4 and used > 1:
             span = (used - 1) * abs(step) + 1
             block = plain(_in_lane(address, lanes, 0 if step > 0 else used - 1), span)
             if span == lanes.count and step == 1:
@@ -229,7 +229,7 @@ def store(
         return
     values = [fn.splat(x, lanes.count) for x in values]
     step = _lane_stride(fn, address, lanes)
-    if lanes.used is not None and step in (1, -1):
+    if lanes.used is not None and lanes.used > 1 and step in (1, -1):
         order = range(lanes.used)[:: int(step)]  # type: ignore[arg-type]
         picks = [i + part * lanes.count for i in order for part in range(len(values))]
         block = values[0]

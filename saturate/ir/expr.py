@@ -192,7 +192,11 @@ class Expr:
 
     @_arithmetic
     def __add__(self, other: Size) -> Size:
-        return from_terms((*self.terms, *terms_of(other))) if other != 0 else self
+        if isinstance(other, Expr):
+            return _sum(self, other)
+        (first, c), terms = self.terms[0], self.terms
+        c, terms = (other, terms) if first else (c + other, terms[1:])
+        return self if not other else Expr((((), c), *terms) if c else terms)
 
     @_arithmetic
     def __mul__(self, other: Size) -> Size:
@@ -282,6 +286,11 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
     if not kept:
         return 0
     return Expr(tuple(kept)) if kept[-1][0] else kept[0][1]
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _sum(a: Expr, b: Expr) -> Size:
+    return from_terms(a.terms + b.terms)
 
 
 def variables(e: Size | None) -> frozenset[Variable]:

@@ -27,6 +27,7 @@ def axes(shape: Shape) -> tuple[Size, ...]:
     return tuple(0 if n == 1 else Axis(i, n).expr for i, n in enumerate(shape))
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def row_major(shape: Shape) -> Shape:
     """The strides, in elements, of a dense array."""
     return tuple(product(shape[i + 1 :]) for i in range(len(shape)))

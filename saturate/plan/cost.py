@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -103,6 +104,7 @@ class _Part(NamedTuple):
     moved: tuple[int, ...]  # by these axes of the space, the innermost first
 
     @staticmethod
+    @functools.lru_cache(maxsize=1 << 12)
     def of(box: Box, shape: Shape) -> _Part:
         spans = tuple(
             (max(hint(n), 1), hint(s.high - s.low) + 1, tuple((a, abs(c)) for a, c in s.moves))

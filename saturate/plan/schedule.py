@@ -53,7 +53,10 @@ class Schedule:
 
 
 def dense_address(access: Access) -> Size:
-    return flatten(access.index, access.var.type.shape)
+    return _flattened(access.index, access.var.type.shape)
+
+
+_flattened = functools.lru_cache(maxsize=1 << 12)(flatten)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -80,9 +83,10 @@ def schedule(
     machine: Machine,
     extent: Callable[[Axis], Size] = lambda axis: axis.extent,
     address: Callable[[Access], Size] = dense_address,
+    most_copies: int = 8,
 ) -> Schedule:
     """The best schedule for a box of the nest's domain, given how its arrays are laid out."""
-    return _Scheduler(nest, machine, extent, address).best()
+    return _Scheduler(nest, machine, extent, address, most_copies).best()
 
 
 class _Context(NamedTuple):
@@ -113,7 +117,9 @@ class _Scheduler:
         machine: Machine,
         extent: Callable[[Axis], Size],
         address: Callable[[Access], Size],
+        most_copies: int,
     ) -> None:
+        self.most_copies = most_copies
         self.nest, self.machine, self.extent = nest, machine, extent
         self.targets = [store.target for store in nest.stores]
         self.lanes = lanes_for([*nest.nodes, *self.targets], machine)
@@ -190,7 +196,9 @@ class _Scheduler:
                     copies //= 2
             elif top and loops and grown <= 24 and (reduces or self.nest.kind == "scan"):
                 copies = 4 if self.size(loops[-1]) >= 4 else 1
-            yield Level(tuple(loops), tuple(unrolled), vector is not None, copies)
+            yield Level(
+                tuple(loops), tuple(unrolled), vector is not None, min(copies, self.most_copies)
+            )
 
     def copies(self, weight: int, top: bool, reduces: bool) -> int:
         """Enough independent vectors to hide latency, while they still fit the registers."""

@@ -125,7 +125,10 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
     else:
         fusable = places * own.instructions <= MOST_INSTRUCTIONS
     before = {nest: state.nest(nest) for nest in readers}
-    stored = sum(map(state.seconds, users))
+    for root in users:
+        if root not in state.settled:
+            state.settled[root] = state.seconds(root)
+    stored = sum(state.settled[root] for root in users)
     # Fusing a small value may gain nothing by itself, but it lets its producers follow.
     slack = min(0.05 * stored, DISPATCH / state.machine.hertz)
     stored += 0 if is_reshape(own.op) else state.seconds(var)
@@ -134,9 +137,11 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
         state.set_form(var, form)
         for nest in readers if form == Form.INLINED else ():
             del state.nests[nest]
-        seconds = sum(map(state.seconds, users))
+        tried = {root: state.seconds(root) for root in users}
+        seconds = sum(tried.values())
         fused = min(fused, seconds)
         if seconds < best:
+            state.settled.update(tried)
             best, chosen, nests = seconds, form, {nest: state.nest(nest) for nest in readers}
         state.nests.update(before)
     state.set_form(var, chosen)

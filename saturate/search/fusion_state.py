@@ -46,6 +46,7 @@ class FusionState:
         self.forms = dict.fromkeys(self.producer, Form.STORED)
         self.inlined: dict[Var, Op] = {}
         self.nests: dict[Var, Nest] = {}
+        self.settled: dict[Var, float] = {}  # the time of each kernel, with the forms so far
         self.stored_because: dict[Var, str] = {}
 
     def set_form(self, var: Var, form: Form) -> None:
