@@ -265,3 +265,19 @@ def vector_norm(x: Value, *, axis: Any = None, keepdims: bool = False, ord: Any 
 @provides(np.linalg.matrix_norm)
 def matrix_norm(x: Value, *, keepdims: bool = False, ord: Any = "fro") -> Value:
     return any_norm(x, ord, (-2, -1), keepdims)
+
+
+@provides(np.linalg.tensorinv, library=True)
+def tensorinv(a: Value, ind: int = 2) -> Value:
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    return inv(a.reshape(expr.product(rows), expr.product(columns))).reshape(columns + rows)
+
+
+@provides(np.linalg.tensorsolve, library=True)
+def tensorsolve(a: Value, b: Value, axes: Any = None) -> Value:
+    if axes is not None:
+        a = moveaxis(a, axes, range(-len(axes), 0))
+    rows, columns = a.shape[: b.ndim], a.shape[b.ndim :]
+    return solve(a.reshape(expr.product(rows), expr.product(columns)), b.ravel()).reshape(columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import elementwise, expr, primitives
+from saturate.ir import elementwise, expr, primitives, scalar
 from saturate.ir.expr import Expr
 from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, as_value, is_weak
@@ -86,3 +86,24 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Va
     value = array(a, dtype)
     ensure(np.all(np.isfinite(value)), "array must not contain infs or NaNs")
     return value
+
+
+def _real(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        raise TypeError(f"This operation is not supported for {x.dtype} values")
+    return x
+
+
+@provides(np.isposinf)
+def isposinf(x: Value, out: None = None) -> Value:
+    return _real(x) == np.inf
+
+
+@provides(np.isneginf)
+def isneginf(x: Value, out: None = None) -> Value:
+    return _real(x) == -np.inf
+
+
+@provides(np.fix)
+def fix(x: Value, out: None = None) -> Value:
+    return scalar.trunc(x)

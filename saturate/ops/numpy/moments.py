@@ -123,6 +123,7 @@ def spread_function(
         dtype = None if dtype is None else as_dtype(dtype)
         return compute(part, dtype, ddof if correction is None else correction, mean)
 
+    spread.__module__ = compute.__module__
     return spread
 
 

@@ -37,6 +37,7 @@ def _replacing_nan(plain: Any, fill: Any, guard: Callable[..., None] | None = No
             guard(a, args[0] if args else kwargs.get("axis"))
         return result
 
+    skipping.__module__ = __name__
     return skipping
 
 

@@ -13,6 +13,7 @@ case(np.shape, np.ndim, np.copy, np.matrix_transpose, np.linalg.matrix_transpose
     any_array := lambda g: call(g.array(special=True))
 )
 case(np.fliplr, np.atleast_1d, np.nonzero, np.flatnonzero, np.argwhere, np.iscomplex)(any_array)
+case(np.isposinf, np.isneginf, np.fix)(any_array)
 case(np.isreal, np.iscomplexobj, np.isrealobj, np.asarray_chkfinite)(any_array)
 case(np.atleast_2d, np.atleast_3d)(lambda g: call(g.array(), g.one(g.array(), 1.5)))
 case(np.astype, np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)(

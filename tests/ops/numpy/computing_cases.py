@@ -390,6 +390,16 @@ case(linalg.cond, exact=False, grows=False)(lambda g: call(g.matrix(), g.one(*OR
 case(linalg.matrix_power, exact=False, grows=False)(lambda g: call(g.matrix(), g.int(-2, 5)))
 
 
+def tensor(g):
+    return (g.array((6, 6), WIDE) + 30 * np.eye(6, dtype="i1")).reshape(2, 3, 3, 2)
+
+
+case(linalg.tensorinv, exact=False, grows=False)(lambda g: call(tensor(g), g.one(2, 2, 1)))
+case(linalg.tensorsolve, exact=False, grows=False)(
+    lambda g: call(tensor(g), g.array((2, 3), WIDE), g.one(None, (3, 2)))
+)
+
+
 def rectangle(g, rank=(2, 3)):
     return g.array(dtypes=WIDE, rank=rank, least=1)
 

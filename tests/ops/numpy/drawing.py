@@ -19,8 +19,8 @@ def call(*args, **kwargs):
 class Draw:
     """Arrays become inputs of the program under test; lists and scalars are its constants."""
 
-    def __init__(self, random):
-        self.random = random
+    def __init__(self, random, sizes=(3, 2, 4, 5, 1, 3, 2, 4, 6, 1, 0)):
+        self.random, self.sizes = random, sizes
         self.rng = np.random.default_rng(random.getrandbits(32))
 
     def one(self, *options):
@@ -38,7 +38,7 @@ class Draw:
 
     def shape(self, rank=(0, 3), least=0):
         rank = rank if isinstance(rank, int) else self.int(*rank)
-        return tuple(max(self.one(3, 2, 4, 5, 1, 3, 2, 4, 6, 1, 0), least) for _ in range(rank))
+        return tuple(max(self.one(*self.sizes), least) for _ in range(rank))
 
     def shrunk(self, shape):
         """A shape that broadcasts to `shape`."""

@@ -1,0 +1,130 @@
+"""Write docs/numpy.md, which says how each of NumPy's functions compiles."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import saturate  # noqa: F401 (registers the functions)
+from saturate.frontend.dispatch import _OF_TYPES
+from saturate.ir.value import NUMPY
+from saturate.ops.numpy.registry import LIBRARY, PROVIDED
+
+PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
+NAMESPACES = {
+    "": np,
+    "linalg.": np.linalg,
+    "fft.": np.fft,
+    "lib.stride_tricks.": np.lib.stride_tricks,
+}
+TOPICS = {
+    "creation": "Creation",
+    "shapes": "Shapes and axes",
+    "joining": "Joining and splitting",
+    "rearranging": "Repeating, rolling, inserting",
+    "padding": "Padding",
+    "diagonals": "Diagonals and triangles",
+    "indexing": "Indexing",
+    "selecting": "Taking, putting, choosing",
+    "searching": "Searching",
+    "counting": "Counting",
+    "sorting": "Sorting and sets",
+    "logic": "Tests and comparisons",
+    "reductions": "Reductions and scans",
+    "moments": "Means and variances",
+    "statistics": "Statistics and nan- forms",
+    "quantiles": "Order statistics",
+    "calculus": "Differences and integrals",
+    "products": "Products",
+    "windows": "Windows and convolution",
+    "polynomials": "Polynomials",
+    "linalg": "Linear algebra",
+    "fourier": "Fourier transforms",
+}
+
+INTRODUCTION = """\
+# NumPy coverage
+
+<!-- Written by `python tools/list_numpy.py`. -->
+
+A **native** function becomes machine code and fuses with its neighbours. For a **library call**,
+compiled code has NumPy do the sort, factorization or transform, and the code around it is still
+native. A **missing** function, or a keyword that is not supported, raises `UnsupportedError`, or
+with `fallback=True` makes the call run as plain NumPy. Functions that are given no array of the
+call, such as `np.hanning(64)`, run once when compiling.
+
+Indexing is native, for reads and stores: integers, slices, `None`, `...`, and integer and boolean
+arrays. So are the ufunc methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`. A result
+whose size depends on data (`x[mask]`, `nonzero`, `bincount`, `unique`) takes its size at run time.
+`x[mask].sum()`, `x[mask].mean()` and `x[mask] = f(x[mask])` never pack the selected elements.
+"""
+
+LIMITS = """\
+## Limits
+
+- A size that is known only at run time does not broadcast: `x[mask] + y` raises `ValueError` if the
+  mask selects one element and `y` has several. `squeeze` needs an `axis` on such an array.
+- The sign of a slice's step, and the tolerances of `pinv`, `lstsq` and `matrix_rank`, must be known
+  when compiling.
+- `eig` and `eigvals` take complex matrices only, since for real ones the dtype depends on the data.
+- Not supported: `pad` with a function, or an odd reflection wider than the array; `histogram` with
+  a named estimator; `weights` of quantiles; `return_indices` of `intersect1d`; `full` and `cov` of
+  `polyfit`; `qr(mode="raw")`; searching among complex numbers.
+- `unique(sorted=False)` and `unique_values`, whose order NumPy leaves open, are sorted.
+"""
+
+
+def functions() -> Iterator[tuple[str, Any]]:
+    for prefix, module in NAMESPACES.items():
+        for name in sorted(module.__all__ if prefix != "lib.stride_tricks." else dir(module)):
+            if callable(function := getattr(module, name)) and not isinstance(function, type):
+                yield f"`{prefix}{name}`", function
+
+
+def paragraph(names: list[str]) -> str:
+    return textwrap.fill(", ".join(names), 100) + "\n"
+
+
+def supported() -> str:
+    """The part of the page that does not depend on NumPy's version."""
+    rows: dict[str, tuple[list[str], list[str]]] = {topic: ([], []) for topic in TOPICS}
+    elementwise = []
+    for name, function in functions():
+        if function in PROVIDED:
+            topic = PROVIDED[function].__module__.rpartition(".")[2]
+            rows[topic][function in LIBRARY].append(name)
+        elif function in NUMPY:
+            elementwise.append(name)
+    table = "".join(
+        f"| {TOPICS[topic]} | {', '.join(native)} | {', '.join(library)} |\n"
+        for topic, (native, library) in rows.items()
+    )
+    return (
+        f"{INTRODUCTION}\n## Array functions\n\n| Topic | Native | Library call |\n"
+        f"| --- | --- | --- |\n{table}\n## Elementwise functions\n\n"
+        "All are native. [Math functions](math.md) has their accuracy, and SciPy's functions.\n\n"
+        f"{paragraph(elementwise)}\n{LIMITS}\n"
+    )
+
+
+def missing_heading() -> str:
+    return f"## Missing, of NumPy {'.'.join(np.__version__.split('.')[:2])}\n"
+
+
+def page() -> str:
+    missing = [
+        name
+        for name, function in functions()
+        if (isinstance(function, np.ufunc) or hasattr(function, "_implementation"))
+        and function not in NUMPY
+        and function not in _OF_TYPES
+    ]
+    missing += ["`lib.stride_tricks.as_strided`", "`require`", "`vectorize`"]
+    others = "So is all of `np.ma`, `np.polynomial`, `np.random`, `np.emath` and `np.strings`.\n"
+    return f"{supported()}{missing_heading()}\n{paragraph(missing)}\n{others}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
