@@ -93,7 +93,7 @@ class Plan:
 
 def is_reshape(op: Op) -> bool:
     """Whether an op is a view with the same bytes as its operand, in the same order."""
-    if op.name != "view":
+    if op.name != "view" or not op.operands[0].type.shape:
         return False
     source, view = op.operands[0].type, op.result.type
     same_order = flatten(op.attrs["map"].index, source.shape) == flatten(

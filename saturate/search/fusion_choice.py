@@ -37,6 +37,9 @@ def choose_forms(state: FusionState) -> None:
         readers = nests.get(var, {})
         users = {root: None for nest in readers for root in kernels[nest]}
         if var in pinned:
+            state.set_form(var, Form.STORED)
+            for nest in readers:
+                state.nests.pop(nest, None)
             state.stored_because[var] = "its memory is used under another shape"
         elif state.forms[var] == Form.STORED:
             _choose(state, var, list(readers), list(users))
