@@ -382,7 +382,9 @@ class _Model:
         for array, box, tile, size in zip(arrays, extents, tile_bytes, self.sizes, strict=True):
             moved = tile * changes(array.part)
             if array.kind == "staged":
-                cycles += moved * array.visits / near
+                # A large value that no loop cuts gains nothing, and would hide its producers.
+                uncut = tile == size > 2 * machine.l1
+                cycles += moved * (array.visits + 2 * uncut) / (array.bandwidth if uncut else near)
                 continue
             run = array.itemsize
             for extent, (n, _, _) in zip(box[::-1], array.part.spans[::-1], strict=True):

@@ -13,7 +13,6 @@ from saturate.ir.expr import hint
 from saturate.ir.index import axes
 from saturate.ir.program import Op, Var
 from saturate.plan.arithmetic import work
-from saturate.plan.cost import DISPATCH
 from saturate.plan.nest import Index, domain_of
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import is_reshape
@@ -132,8 +131,7 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
         if root not in state.settled:
             state.settled[root] = state.seconds(root)
     stored = sum(state.settled[root] for root in users)
-    # Fusing a small value may gain nothing by itself, but it lets its producers follow.
-    slack = min(0.05 * stored, DISPATCH / state.machine.hertz)
+    slack = state.slack([var], stored)
     stored += 0 if is_reshape(own.op) else state.seconds(var)
     best, chosen, nests, fused = stored + slack, Form.STORED, before, float("inf")
     for form in forms if fusable else [form for form in forms if form != Form.INLINED]:

@@ -95,6 +95,7 @@ def _merge_back(state: FusionState, units: list[Unit], at: int) -> int | None:
         merged = _merged(state, early, late)
         if merged:
             saving = _seconds(state, early) + _seconds(state, late) - _seconds(state, merged)
+            saving += state.slack(late.roots, _seconds(state, early))
             if saving > (best[0] if best else 0):
                 best = saving, first, [*before, merged, *after], first + len(before)
     if best is None:

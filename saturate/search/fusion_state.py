@@ -8,7 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
 from saturate.ir.program import Op, Program, Var
-from saturate.plan.cost import Cost, Summary, Surroundings, copy_seconds, kernel_cost, summarize
+from saturate.plan.cost import (
+    DISPATCH,
+    Cost,
+    Summary,
+    Surroundings,
+    copy_seconds,
+    kernel_cost,
+    summarize,
+)
 from saturate.plan.demand import Alignment
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Apply, Nest, build_nest
@@ -98,6 +106,11 @@ class FusionState:
             kept = hint(own.op.operands[1].type.nbytes) if fills_a_box(own.op) else 0
             copies.append(max(hint(root.type.nbytes) - kept, 0))
         return cost.seconds + sum(copy_seconds(n, self.machine) for n in copies)
+
+    def slack(self, values: Iterable[Var], seconds: float) -> float:
+        """What fusing may lose: a small value gains nothing itself, but lets others follow it."""
+        small = all(hint(var.type.nbytes) <= self.machine.l1 * 2 for var in values)
+        return min(0.04 * seconds, 4 * DISPATCH / self.machine.hertz + 0.01 * seconds) * small
 
     def pattern(self, roots: Mapping[Var, Alignment], space: Shape) -> Pattern:
         forms, pending = dict.fromkeys(roots, Form.STORED), list(roots)
