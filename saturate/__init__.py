@@ -18,6 +18,7 @@ __all__ += ["Parameter", "Program", "composite", "group", "named_output"]
 # These names load their modules on first use, which keeps `import saturate` short.
 _LAZY = {
     "Module": "saturate.ir.module",
+    "Report": "saturate.report",
     "decompose": "saturate.decomposition",
     "load": "saturate.storage",
     "parse": "saturate.ir.parser",

@@ -9,7 +9,7 @@ import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.program import Program
 from saturate.plan.forking import COMPILING
 from saturate.plan.options import NUMERICS_MODES, Options
+
+if TYPE_CHECKING:
+    from saturate.report import Report
 
 # A function keeps this many kinds of call, and forgets the one that was used longest ago.
 MAX_ENTRIES = 64
@@ -121,14 +124,21 @@ class Optimized:
     def __repr__(self) -> str:
         return f"<optimized {getattr(self, '__qualname__', None) or self._function!r}>"
 
-    def program_for(self, /, *args: Any, **kwargs: Any) -> tuple[Program, Options]:
-        """The program that this call compiles, and how. Nothing is compiled or run."""
+    def explain(self, /, *args: Any, **kwargs: Any) -> Report:
+        """A report on this call, which is not run. An argument may be a type: "f32[4096,512]"."""
+        with COMPILING:
+            from saturate.report.explain import explain
+
+            return explain(self, args, kwargs)
+
+    def _traced_call(self, args: Any, kwargs: Any) -> tuple[TracedCall, Any, Any]:
+        """What these arguments compile, and the arguments as that takes them."""
         args, kwargs = self._normalized(args, kwargs)
         for call, *_ in self._entries:
             if call.match(args, kwargs) is not None:
-                return call.program, self.options
+                return call, args, kwargs
         try:
-            return self._traced(args, kwargs, History()).program, self.options
+            return with_state(self._traced(args, kwargs, History())), args, kwargs
         except Untraceable as failure:
             raise failure.error from failure.error.__cause__
 

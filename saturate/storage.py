@@ -26,7 +26,7 @@ _DIGEST_LENGTH = 16
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -62,10 +62,10 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
         for array in arrays:
             digest.update(array.reshape(-1).view(np.uint8).data)
         archive = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.npz")
-        with _replacing(archive) as file:
+        with replacing(archive) as file:
             np.savez(file, *arrays, allow_pickle=False)
         text += printer.data_section(archive.name)
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(text.encode())
     for old in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.npz"):
         if old != archive:

@@ -227,7 +227,7 @@ def trace_call(
     raise AssertionError("constant sizes suit every program")
 
 
-def _declared(x: Any) -> Any:
+def declared(x: Any) -> Any:
     if isinstance(x, str) and "[" in x and x.partition("[")[0].strip().lower() in DTYPES:
         from saturate.ir.parser import parse_type
 
@@ -245,7 +245,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
         raise TypeError(f"trace() takes a function, not {type(fn).__name__}")
 
     def declare(tree: Any) -> Any:
-        return _declared(tree) if isinstance(tree, Type) else map_leaves(_declared, tree)
+        return declared(tree) if isinstance(tree, Type) else map_leaves(declared, tree)
 
     given = tuple(map(declare, args)), {name: declare(x) for name, x in kwargs.items()}
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from saturate.ir.errors import Error
+from saturate.plan.calibration import measured
 from saturate.plan.machine import Machine
 
 MAX_THREADS = 1024  # the size of the thread pool's table
@@ -114,7 +115,7 @@ def _host(cpu: str) -> Machine:
         if missing := [feature[1:] for feature in needed if feature and feature not in features]:
             raise Error(f"SATURATE_CPU={cpu} needs {', '.join(missing)}, which this {name} lacks")
         name, features = cpu, [f for f in features if f in needed or f.startswith("-")]
-    return _machine(triple, name, ",".join(features), 1)
+    return dataclasses.replace(_machine(triple, name, ",".join(features), 1), **measured(name))
 
 
 def _is_x86(triple: str) -> bool:

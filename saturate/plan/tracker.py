@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import overload
 
@@ -53,6 +53,14 @@ class Pattern:
     def operands(self) -> tuple[Var, ...]:
         """The values that other steps must have stored."""
         return tuple({v: None for op in self.ops for v in op.operands if v not in self.forms})
+
+    def text(self, names: Mapping[Var, str] | None = None) -> str:
+        """Its space, and each op with its form."""
+        show = _writer(names)
+        ops = (f"  {self.forms[op.result].name.lower():<8}{show(op)}" for op in self.ops)
+        return "\n".join([f"pattern over {show(self.space)}", *ops])
+
+    __str__ = text
 
 
 @dataclass(frozen=True)
@@ -193,22 +201,27 @@ class Log:
 
     def text(self, names: Mapping[Var, str] | None = None) -> str:
         """One instruction a line. Values that `names` leaves out are numbered as they appear."""
-        known = dict(names or {})
-
-        def show(x: object) -> str:
-            if isinstance(x, Op):
-                return f"{show(x.result)} = {x.name}({', '.join(map(show, x.operands))})"
-            if isinstance(x, IndexMap):
-                return f"{list(x.shape)} -> {list(x.index)}"
-            if isinstance(x, Var):
-                return known.setdefault(x, f"%{x.name or len(known)}")
-            return str(list(x)) if isinstance(x, tuple) else str(x)
-
+        show = _writer(names)
         return "\n".join(
             f"{type(step).__name__}({', '.join(map(show, vars(step).values()))})" for step in self
         )
 
     __str__ = text
+
+
+def _writer(names: Mapping[Var, str] | None) -> Callable[[object], str]:
+    known = dict(names or {})
+
+    def show(x: object) -> str:
+        if isinstance(x, Op):
+            return f"{show(x.result)} = {x.name}({', '.join(map(show, x.operands))})"
+        if isinstance(x, IndexMap):
+            return f"{list(x.shape)} -> {list(x.index)}"
+        if isinstance(x, Var):
+            return known.setdefault(x, f"%{x.name or len(known)}")
+        return str(list(x)) if isinstance(x, tuple) else str(x)
+
+    return show
 
 
 def own_alignment(space: Shape) -> Alignment:

@@ -1,0 +1,213 @@
+"""Writes a kernel's loop tree as text."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from saturate.ir.expr import Axis, Size, Symbol
+from saturate.ir.primitives import identity
+from saturate.ir.program import Var
+from saturate.ir.types import DTYPE_NAMES
+from saturate.lower.looptree import LoopTree, Stage
+from saturate.plan.machine import Machine
+from saturate.plan.nest import Access, Apply, Constant, Indexed, Node, Position, Reduce, Store
+from saturate.plan.product import product_of
+from saturate.plan.schedule import Level, reachable
+from saturate.plan.tracker import Pattern
+
+INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "equal": "=="}
+LONGEST = 48  # characters of an expression; a longer one gets a name of its own
+
+
+def _size(size: Size | Axis | Symbol, indirect: Mapping[Symbol, str] = {}) -> str:  # noqa: B006
+    """Axes are i0, i1...; tile counters t0, t1...; an index that is data is written out."""
+    data = {symbol.name: text for symbol, text in indirect.items()}
+    text = re.sub(r"\$(\d+)", r"i\1", repr(size))
+    return re.sub(r"@(\d+)", lambda found: data.get(found[0], f"t{found[1]}"), text)
+
+
+def _indented(lines: Sequence[str], depth: int = 1) -> list[str]:
+    return ["  " * depth + line for line in lines]
+
+
+def _nested(loops: Sequence[str], body: Sequence[str]) -> list[str]:
+    return [*("  " * at + loop for at, loop in enumerate(loops)), *_indented(body, len(loops))]
+
+
+def _combined(target: str, combine: str, value: str) -> str:
+    if combine in INFIX:
+        return f"{target} {INFIX[combine]}= {value}"
+    return f"{target} = {combine}({target}, {value})"
+
+
+class _StageText:
+    def __init__(self, stage: Stage, names: Mapping[Var, str], machine: Machine) -> None:
+        self.stage, self.names, self.machine = stage, names, machine
+        values = [store.value for store in stage.nest.stores]
+        self.uses = Counter([*values, *(arg for node in stage.nest.nodes for arg in node.args)])
+        self.known: dict[Node, str] = {}
+        self.count = 0
+
+    def fresh(self, stem: str) -> str:
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def loop(self, kind: str, group: Sequence[Axis]) -> str:
+        ranges = [self.stage.range(axis) for axis in group]
+        spans = [
+            f"{_size(r.start)} + 0..{_size(r.extent)}" if r.start != 0 else f"0..{_size(r.extent)}"
+            for r in ranges
+        ]
+        return f"{kind} {', '.join(map(_size, group))} in {', '.join(spans)}:"
+
+    def loops(self, level: Level, reducing: bool) -> list[str]:
+        assert self.stage.schedule
+        kinds = ["reduce" if reducing else "serial"] * len(level.loops)
+        if level.vector:
+            kinds[-1] = f"{'reduce ' * reducing}vector({self.stage.schedule.lanes})"
+        if level.copies > 1 and kinds:
+            kinds[-1] += f" unrolled({level.copies})"
+        unrolled = [self.loop("reduce " * reducing + "unrolled", [a]) for a in level.unrolled]
+        return [*map(self.loop, kinds, level.loops), *unrolled]
+
+    def indexed(self, node: Indexed, lines: list[str]) -> str:
+        data = {s: self.value(arg, lines) for s, arg in zip(node.indirect, node.args, strict=True)}
+        index = ", ".join(_size(e, data) for e in node.index)
+        guards = " and ".join(f"{_size(e, data)} >= 0" for e in node.guards)
+        if not isinstance(node, Access):
+            return f"({index if isinstance(node, Position) else guards})"
+        buffer = self.stage.buffers.get(node.var)
+        place = f".{buffer.place}" if buffer and node.var in self.names else ""
+        return f"{self.names.get(node.var, node.var.name)}{place}[{index}]"
+
+    def applied(self, node: Apply, lines: list[str]) -> str:
+        args = [self.value(arg, lines) for arg in node.args]
+        if node.name in INFIX:
+            return f"({f' {INFIX[node.name]} '.join(args)})"
+        name = DTYPE_NAMES[node.dtype] if node.name == "cast" else node.name
+        return f"{name}({', '.join(map(_bare, args))})"
+
+    def reduction(self, node: Reduce, lines: list[str]) -> str:
+        assert self.stage.schedule
+        inner = reachable(node.args)
+        varying = {n for n in inner if not n.free <= node.free}
+        for arg in (a for n in (node, *inner) if n is node or n in varying for a in n.args):
+            if arg not in varying and arg.args:  # the same on every trip
+                self.value(arg, lines)
+        total, outside, body = self.fresh("acc"), dict(self.known), []  # type: ignore[var-annotated]
+        term = " * ".join(self.value(arg, body) for arg in node.args)
+        body.append(f"accumulate {_combined(total, node.combine, _bare(term))}")
+        self.known = outside
+        lines.append(f"init {total} = {identity(node.combine, node.dtype)}")
+        lines += _nested(self.loops(self.stage.schedule.reductions[node], True), body)
+        return total
+
+    def value(self, node: Node, lines: list[str]) -> str:
+        """An expression for the node. The statements that it needs first are added to `lines`."""
+        if node in self.known:
+            return self.known[node]
+        if isinstance(node, Constant):
+            text = str(node.value.array[()])
+        elif isinstance(node, Reduce):
+            text = self.reduction(node, lines)
+        elif isinstance(node, Indexed):
+            text = self.indexed(node, lines)
+        else:
+            assert isinstance(node, Apply)
+            text = self.applied(node, lines)
+            if self.uses[node] > 1 or len(text) > LONGEST:
+                lines.append(f"{(name := self.fresh('v'))} = {_bare(text)}")
+                text = name
+        self.known[node] = text
+        return text
+
+    def store(self, store: Store, lines: list[str]) -> None:
+        value, target = _bare(self.value(store.value, lines)), self.indexed(store.target, lines)
+        buffer = self.stage.buffers.get(store.target.var)
+        combine = store.combine
+        if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
+            combine = store.value.combine
+        line = (
+            f"accumulate {_combined(target, combine, value)}" if combine else f"{target} = {value}"
+        )
+        lines.append(line + "  # past the caches" * (store.target.var in self.stage.streamed))
+
+    def scan(self) -> list[str]:
+        nest, body = self.stage.nest, []  # type: ignore[var-annotated]
+        (store,), combine = nest.stores, nest.op.attrs["combine"]
+        term = _bare(self.value(store.value, body))
+        body.append(f"accumulate {_combined('running', combine, term)}")
+        body.append(f"{self.indexed(store.target, body)} = running")
+        along = [
+            self.loop("serial", [a]) for a in self.stage.ranges if a.position in nest.serial_axes
+        ]
+        return [f"init running = {identity(combine, store.value.dtype)}", *_nested(along, body)]
+
+    def product(self) -> list[str]:
+        p, lines, body = product_of(self.stage.nest, self.machine), [], []  # type: ignore[var-annotated]
+        target = self.indexed(self.stage.nest.stores[0].target, lines)
+        body.append(f"accumulate {target} += {self.value(p.a, body)} * {self.value(p.b, body)}")
+        loops = [self.loop("serial", [axis]) for axis in p.outer]
+        loops.append(self.loop(f"unrolled({p.height})", p.rows))
+        loops.append(self.loop(f"vector({p.lanes}) unrolled({p.vectors})", [p.column]))
+        depth = _nested([self.loop("reduce", p.depth)], body)
+        lines.append(f"# a matrix product, in packed blocks of {p.block_depth} x {p.block_width}")
+        return lines + _nested(loops, [f"init {target} = 0", *depth])
+
+    def lines(self) -> list[str]:
+        if self.stage.schedule is None:
+            return self.product()
+        body: list[str] = []
+        if self.stage.nest.kind == "scan":
+            body = self.scan()
+        else:
+            for store in self.stage.nest.stores:
+                self.store(store, body)
+        return _nested(self.loops(self.stage.schedule.top, False), body)
+
+
+def _bare(text: str) -> str:
+    """Without parentheses that enclose the whole."""
+    depth = 0
+    for at, character in enumerate(text):
+        depth += (character == "(") - (character == ")")
+        if not depth:
+            return text[1:-1] if 0 < at == len(text) - 1 else text
+    return text
+
+
+def _anchor(pattern: Pattern, names: Mapping[Var, str]) -> str:
+    """The root whose domain the outer loops walk."""
+    roots = [nest for nest in pattern.nests if nest.op.result in pattern.roots]
+    op = next((nest for nest in roots if nest.domain == pattern.space), roots[0]).op
+    return f"anchor {names[op.result]} = {op.name} over [{', '.join(map(_size, pattern.space))}]"
+
+
+def tree_text(tree: LoopTree, pattern: Pattern, names: Mapping[Var, str], machine: Machine) -> str:
+    def stages(some: Sequence[Stage]) -> list[str]:
+        found = []
+        for stage in some:
+            lines = _StageText(stage, names, machine).lines()
+            if some is tree.stages and stage.depth < len(tree.loops):
+                counters = [_size(loop.counter) for loop in tree.loops[: stage.depth]]
+                lines = _nested([f"once for each {', '.join(counters) or 'thread'}:"], lines)
+            found += lines
+        return found
+
+    kind = "parallel" if tree.threads > 1 else "serial"
+    loops = [
+        f"{kind} {_size(loop.counter)} in 0..{_size(loop.trips)}:"
+        f"  # blocks of {loop.block} along axis {loop.axis}"
+        for loop in tree.loops
+    ]
+    lines = [_anchor(pattern, names)]
+    if tree.threads > 1:
+        lines.append(f"{tree.tasks} tasks on {tree.threads} threads")
+    if tree.init:
+        lines += _nested(["init, in each task:"], stages(tree.init))
+    lines += _nested(loops, stages(tree.stages))
+    if tree.finish:
+        lines += _nested(["after the last task:"], stages(tree.finish))
+    return "\n".join(lines)

@@ -1,0 +1,65 @@
+"""`saturate decompose`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from saturate import decomposition, storage
+from saturate.cli import arguments, targets
+from saturate.cli.progress import working
+from saturate.frontend import trace
+from saturate.frontend.ready import ReadyProgram
+
+
+def _names(lists: tuple[str, ...]) -> list[str]:
+    return [name for text in lists for name in text.replace(",", " ").split()]
+
+
+@click.command(short_help="Replace composite ops by primitives.")
+@click.argument("target")
+@click.option("--arg", "args", multiple=True, metavar="[NAME=]ARG", help="As for report.")
+@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="As for report.")
+@click.option("--whitelist", multiple=True, metavar="OP,...", help="Decompose only these ops.")
+@click.option("--blacklist", multiple=True, metavar="OP,...", help="Leave these ops whole.")
+@click.option("--start-index", default=0, metavar="N", help="Begin at this op, counted from 0.")
+@click.option("--end-index", default=-1, metavar="N", help="Stop before this op; -1 is the end.")
+@click.option("-o", "--output", type=Path, metavar="FILE.sat", help="Save the program.")
+def decompose(
+    target: str,
+    args: tuple[str, ...],
+    dims: tuple[str, ...],
+    whitelist: tuple[str, ...],
+    blacklist: tuple[str, ...],
+    start_index: int,
+    end_index: int,
+    output: Path | None,
+) -> None:
+    """Print TARGET with its composite ops replaced by primitives.
+
+    The composite ops that remain are named on standard error.
+
+    \b
+    Examples:
+      saturate decompose model.sat
+      saturate decompose model.sat --blacklist softmax,gelu -o lowered.sat
+      saturate decompose model.py:norm --arg "f32[batch,512]" --whitelist var
+    """
+    output = output and targets.writable(output)
+    with working("loading") as step:
+        function = targets.optimized(target, ()).__saturate_inline__()
+        if isinstance(function, ReadyProgram) and not args and not dims:
+            program = function.program
+        else:
+            given = arguments.resolve(function, args, dims, whole=False)
+            program = trace(function, *given.args, **given.kwargs)
+        step("decomposing")
+        lists = _names(blacklist), _names(whitelist)
+        done = decomposition.decompose(program, (), *lists, start_index, end_index)
+        if output:
+            storage.save(done.program, output)
+    if not output:
+        click.echo(str(done.program), nl=False)
+    if done.remaining:
+        click.echo(f"remaining: {', '.join(done.remaining)}", err=True)

@@ -1,0 +1,92 @@
+"""The sentences and tables that both the text and the page of a report are made of."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from saturate.report import units
+
+Data = Mapping[str, Any]
+
+STOP_REASONS = {
+    "saturated": "no rule had anything to add",
+    "node limit": "a larger budget may find more",
+    "iteration limit": "a larger budget may find more",
+    "time limit": "another run may find another plan",
+}
+
+
+def signature(data: Data) -> str:
+    inputs = ", ".join(f"{x['name'].removeprefix('%')}: {x['type']}" for x in data["inputs"])
+    return f"{data['name']}({inputs})"
+
+
+def setting(data: Data) -> str:
+    machine = data["machine"]
+    parts = [machine["cpu"], units.plural(machine["threads"], "thread")]
+    parts.append(f"{data['numerics']} numerics")
+    if data["mesh"]:
+        parts.append(f"the first rank of a {'x'.join(map(str, data['mesh']))} mesh")
+    if data["symbols"]:
+        parts.append("costed at " + ", ".join(f"{k} = {n}" for k, n in data["symbols"].items()))
+    return ", ".join(parts)
+
+
+def totals_table(data: Data) -> list[list[str]]:
+    rows = [["", "flops", "bytes", "kernels", "peak memory", "predicted"]]
+    for label, side in ("as written", data["before"]), ("optimized", data["after"]):
+        sizes = units.size(side["bytes"]), f"{side['kernels']:,}", units.size(side["peak_memory"])
+        rows.append([label, units.count(side["flops"]), *sizes, units.seconds(side["seconds"])])
+    return rows
+
+
+def gain(data: Data) -> str:
+    return units.ratio(data["before"]["seconds"], data["after"]["seconds"])
+
+
+def measurement(measured: Data) -> str:
+    verdict = "the results agree" if measured["agrees"] else "THE RESULTS DIFFER"
+    ours, theirs = measured["seconds"], measured["reference_seconds"]
+    return (
+        f"Measured {units.seconds(ours)}, {measured['reference']} {units.seconds(theirs)}:"
+        f" {units.ratio(theirs, ours)}; {verdict} (relative error {measured['error']:.1e})"
+    )
+
+
+def search(data: Data) -> str:
+    found, reason = data["search"], data["search"]["stop_reason"]
+    return (
+        f"{reason} ({STOP_REASONS.get(reason, 'stopped')}) after"
+        f" {units.plural(found['iterations'], 'iteration')},"
+        f" {units.plural(found['enodes'], 'e-node')}, {units.seconds(found['seconds'])}"
+    )
+
+
+def spent(kernel: Data) -> float:
+    """The time of all its runs in one call: measured, if it was."""
+    return kernel["runs"] * (kernel.get("measured_seconds") or kernel["seconds"])
+
+
+def bound(kernel: Data) -> str:
+    """What limits a kernel, and how near it comes to that limit."""
+    if kernel["bound"] == "overhead":
+        return "overhead"
+    nearness = kernel["limit_seconds"] / (kernel.get("measured_seconds") or kernel["seconds"])
+    return f"{kernel['bound']}, {nearness:.0%}"
+
+
+def ops(kernel: Data) -> str:
+    counted = Counter(kernel["ops"])
+    return ", ".join(f"{n} {name}" if n > 1 else name for name, n in counted.items())
+
+
+def alike(kernels: Sequence[Data]) -> list[list[Data]]:
+    """The kernels that do the same work, as those of a model's layers do; the slowest first."""
+    groups: dict[tuple[Any, ...], list[Data]] = {}
+    for kernel in kernels:
+        types = tuple(store["type"] for store in kernel["stores"])
+        key = tuple(kernel["ops"]), types, kernel["flops"], kernel["bytes"]
+        groups.setdefault(key, []).append(kernel)
+    return sorted(groups.values(), key=lambda group: -sum(map(spent, group)))
