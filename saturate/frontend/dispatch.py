@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -28,8 +27,10 @@ from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir import scalar
 from saturate.ir.elementwise import broadcast, broadcast_shapes
 from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import product
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
+from saturate.ops.numpy.registry import as_axes
 
 # Their results stay symbolic although nothing traced goes in: they are large and simple.
 _CREATING = {
@@ -343,10 +344,8 @@ def _shares_memory(a: Any, b: Any, max_work: Any = None) -> bool:
 
 
 def _size(a: Any, axis: Any = None) -> Any:
-    array = views.as_array(a)
-    return (
-        python_shape((array.type.size,))[0] if axis is None else array.shape[operator.index(axis)]
-    )
+    shape = views.as_array(a).type.shape
+    return python_shape((product(shape[i] for i in as_axes(axis, len(shape))),))[0]
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
