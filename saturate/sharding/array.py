@@ -15,11 +15,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from saturate.ir.builder import build
 from saturate.ir.distribution import Layout, checked_placements
 from saturate.ir.mesh import Mesh, Partial, Placements, Replicate, Shard, block, extents
-from saturate.ir.program import Program, Var
+from saturate.ir.program import Program
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value
 from saturate.sharding.job import job
 from saturate.sharding.moving import Box, moved
+from saturate.sharding.routes import routes_for
+from saturate.sharding.saturation import every_step
 from saturate.sharding.seat import Seat
 
 
@@ -34,16 +36,9 @@ def _tiling(type: Type, mesh: Mesh, placements: Placements) -> dict[int, Box]:
 
 @functools.lru_cache(maxsize=1 << 8)
 def _resharding(seat: Seat, type: Type, source: Placements, target: Placements) -> Program:
-    from saturate.sharding.routes import routes_for
-    from saturate.sharding.saturation import saturate_placements
-
-    var = Var(type)
-    pending = [(var, p) for p in (*source, *target) if isinstance(p, Partial)]
-    steps = saturate_placements([(var, p) for p in source], pending)[var]
-    states = [
-        source,
-        *(state for _, state in routes_for(type, seat.mesh, steps).path(source, target)),
-    ]
+    partials = frozenset(p for p in (*source, *target) if isinstance(p, Partial))
+    routes = routes_for(type, seat.mesh, every_step(len(type.shape), partials))
+    states = [source, *(state for _, state in routes.path(source, target))]
 
     def follow(x: Value) -> Value:
         for before, after in itertools.pairwise(states):

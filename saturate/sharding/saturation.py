@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from saturate.ir.mesh import REDUCTIONS, Partial, Placement, Replicate, Shard
 from saturate.ir.program import Var
-from saturate.ir.types import Type
+from saturate.ir.types import F32, Type
 from saturate.rewrites.placement_reshards import RESHARD_RULES, ReshardRule
 from saturate.search.egraph import EGraph
 
@@ -76,3 +77,10 @@ def saturate_placements(
         var, placement = held[source]
         steps[var].add(Step(RESHARD_RULES[rule], placement, placements[target]))
     return {var: frozenset(steps[var]) for var in values}
+
+
+@functools.cache
+def every_step(ndim: int, partials: frozenset[Partial]) -> frozenset[Step]:
+    """The reshards of any array of this rank."""
+    var = Var(Type(F32, (1,) * ndim))
+    return saturate_placements([(var, Replicate())], [(var, p) for p in partials])[var]

@@ -1,0 +1,54 @@
+"""On every rank: optimized functions take and give sharded arrays, and refuse bad ones together."""
+
+import numpy as np
+import pytest
+from meshes import MESHES, RANK, SIZE
+from numpy.testing import assert_allclose
+
+import saturate
+from saturate import Mesh, Partial, Replicate, Shard, ShardedArray, distribute, optimize
+
+mesh, rng = MESHES[-1], np.random.default_rng(0)
+rows, columns = [Shard(0), Shard(1)][: mesh.ndim], [Shard(1), Replicate()][: mesh.ndim]
+a, b = rng.normal(size=(2, 7, 3))
+x, captured = distribute(a, mesh, rows), distribute(b, mesh, columns)
+
+
+@optimize
+def mixed(tree, bias, scale):
+    u = tree["u"]
+    u[1:] = (u[1:] + u[:-1]) * scale
+    return {"product": (u @ captured.T + bias).T, "peak": u.max(), "rows": len(u)}
+
+
+for scale in 0.5, 0.25:
+    found = mixed({"u": x}, np.arange(7.0), scale)
+    a[1:] = (a[1:] + a[:-1]) * scale
+    assert_allclose(x.gather(), a)
+    assert_allclose(found["product"].gather(), (a @ b.T + np.arange(7)).T)
+    assert (found["peak"], found["rows"], mixed.compilations) == (a.max(), 7, 1)
+
+# A program on a sub-mesh, where some shards are empty and some ranks have none.
+part = Mesh(SIZE - 1, range(1, SIZE))
+short = distribute(b[:1], part, [Shard(0)])
+picked = optimize(saturate.trace(lambda z: np.cumsum(z, 0)[:, ::2], "f64[n,3]"))(short)
+assert (picked.local is None) == (RANK == 0)
+assert_allclose(picked.gather(), b[:1, ::2])
+
+line = Mesh(SIZE)
+for call, error, message in [
+    (lambda: distribute(a, Mesh(SIZE + 1), [Shard(0)]), ValueError, f"the job has {SIZE} ranks"),
+    (lambda: distribute(a[RANK:], line, [Shard(0)]), ValueError, r"rank 1 has .* f64\[6,3\]"),
+    (lambda: x.reshard([Shard(RANK % 2)], line), ValueError, "the ranks differ"),
+    (lambda: ShardedArray.from_local(a[RANK:], line, [Shard(1)]), ValueError, "the ranks differ"),
+    (lambda: ShardedArray.from_local(a, line, [Partial("any")]), ValueError, "partial any"),
+    (lambda: distribute(a, line, [Shard(2 * RANK)]), (ValueError, saturate.Error), "not have"),
+    (lambda: mixed({"u": x}, np.arange(7.0), RANK + 0.5), ValueError, "the ranks differ"),
+    (lambda: optimize(np.add)(x, short), ValueError, "on two meshes"),
+    (lambda: optimize(lambda z: z.tobytes())(x), saturate.UnsupportedError, "compiled.py"),
+    (lambda: x + 1, TypeError, "call gather"),
+]:
+    with pytest.raises(error, match=message):
+        call()
+assert_allclose(x.gather(), a)
+print("passed")
