@@ -39,7 +39,7 @@ class History:
         operands = tuple(map(self.first, op.operands))
         if op.binds is not None:
             self.bound[operands[0], op.binds.low, op.binds.high] = op.binds.expr
-        elif not (op.regions or op.has_effect):
+        elif not (op.regions or op.has_effect) and (op.operands or op.name in ("constant", "iota")):
             firsts = self._computations.setdefault((op.name, operands, op.attrs), op.results)
             self._firsts.update(zip(op.results, firsts, strict=True))
 

@@ -64,7 +64,8 @@ def _selection(shape: Shape, items: list[Any]) -> Selection:
             kept += not advanced and item is not ...
         source += span(item)
     view = basic_map(shape, basic)
-    arrays, front = [], []
+    arrays: list[tuple[Value, int]] = []
+    front: list[int] = []
     for index, axis, place in found:
         front += range(place, place + span(index))
         if is_mask(index):

@@ -34,7 +34,7 @@ def _working_dtype(x: Value, dtype: Any) -> np.dtype:
 def mean_of(part: Span, dtype: Any) -> Value:
     result = _working_dtype(part.x, dtype)
     summed = F32 if dtype is None and result == np.float16 else result
-    return expand_dims(_divided(_sum(part, summed), part.count()).astype(result), part.kept)
+    return expand_dims(_divided(_sum(part, summed), part.population()).astype(result), part.kept)
 
 
 def squared_magnitude(x: Value) -> Value:
@@ -44,7 +44,7 @@ def squared_magnitude(x: Value) -> Value:
 
 
 def variance_of(part: Span, dtype: Any, ddof: Any, centre: Value | None = None) -> Value:
-    count: Any = part.count()
+    count: Any = part.population()
     if centre is None:
         centre = expand_dims(_divided(_sum(part, _working_dtype(part.x, dtype)), count), part.over)
     squares = squared_magnitude(part.x - centre)

@@ -246,18 +246,17 @@ def multi_dot(arrays: Any, *, out: None = None) -> Value:
     values = [array(x) for x in arrays]
     if len(values) < 2:
         raise ValueError("Expecting at least two arrays.")
-    if len(values) == 2:
-        return dot(*values)
-    factors = [Factor(x, [i, i + 1]) for i, x in enumerate(values)]
-    for end, label in (0, 1), (-1, len(values) - 1):
-        if values[end].ndim == 1:
-            factors[end] = Factor(values[end], [label])
-    if any(x.ndim != len(labels) for x, labels in factors):
+    if len(values) > 2 and (
+        any(x.ndim != 2 for x in values[1:-1]) or {values[0].ndim, values[-1].ndim} - {1, 2}
+    ):
         raise np.linalg.LinAlgError("Array must be two-dimensional")
-    for a, b in itertools.pairwise(values):
-        _aligned(a, -1, b, 0, "multi_dot")
-    ends = [k for k, x in ((0, values[0]), (len(values), values[-1])) if x.ndim == 2]
-    return multiply_out(factors, ends)
+    while len(values) > 1:  # the search starts from the cheapest products first
+        work = [
+            expr.hint(a.size * expr.product(b.shape[1:])) for a, b in itertools.pairwise(values)
+        ]
+        at = work.index(min(work))
+        values[at : at + 2] = [dot(values[at], values[at + 1])]
+    return values[0]
 
 
 @provides(np.cross)

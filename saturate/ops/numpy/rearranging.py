@@ -117,7 +117,7 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
         return along(a, axis, np.repeat(np.arange(operator.index(n)), known(repeats).astype(I64)))
     counts = broadcast(repeats.astype(I64), (n,))
     ensure((counts >= 0).all(), problem)
-    total = bind_once(counts.sum(), 0, None, 2 * expr.hint(n))
+    total = bind_once(counts.sum(), 0, None, 2 * expr.hint(n), ValueError, problem)
     # An element's source is the number of runs that end at or before it.
     ends, ones = primitives.scan(counts, "add", 0), primitives.full((n,), 1, I64)
     marks = primitives.scatter(primitives.full((total + 1,), 0, I64), ones, [ends], "add")
@@ -181,7 +181,7 @@ def insert(arr: Value, obj: Any, values: Any, axis: int | None = None) -> Value:
         new = new if places.ndim else moveaxis(new, 0, axis)
         at = as_items(data)[0]
         new = fitted(new, resized(a.shape, axis, new.shape[axis]))
-        at = bind_once(at, 0, n, expr.hint(n) // 2) if isinstance(at, Value) else int(at)
+        at = position(at, n + 1, axis)
         return join([narrow(a, axis, 0, at), new, narrow(a, axis, at, n - at)], axis)
     # Each new element moves up by the number of those that are inserted before it.
     targets = data + np.argsort(np.argsort(data, stable=True))

@@ -60,7 +60,7 @@ class Span(NamedTuple):
             return self.x
         return scalar.select(self.mask, self.x, array(fill, self.x.dtype))
 
-    def count(self) -> Size | Value:
+    def population(self) -> Size | Value:
         """How many elements each result stands for."""
         if self.mask is None:
             return self.length

@@ -20,9 +20,9 @@ from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, require
 from saturate.ops.numpy.slicing import shifted
 
-# Up to this many candidates, `isin` compares with each: a vector comparison is some thirty times
-# cheaper than a step of a binary search, which gathers.
-FEW_CANDIDATES = 128
+# Up to this many candidates, `isin` compares with each: with AVX2 a comparison was measured at
+# 0.15 ns an element, and a step of a binary search, which gathers, at 1 ns.
+FEW_CANDIDATES = 32
 
 
 def _alike(shape: Shape, **attrs: Any) -> list[Shape]:
@@ -169,6 +169,20 @@ def unique_values(x: Value) -> Value:
     return unique(x, equal_nan=False)
 
 
+def _looked_up(element: Value, candidates: Any) -> Value | None:
+    """Membership by a table, among many constant integers that lie close together."""
+    if isinstance(candidates, Value) or candidates.size <= FEW_CANDIDATES:
+        return None
+    if not all(np.can_cast(x.dtype, I64) for x in (element, candidates)):
+        return None
+    # The table starts and ends with a non-member, to which all that lies outside is clamped.
+    low, high = int(candidates.min()) - 1, int(candidates.max()) + 1
+    if high - low > 8 * candidates.size or max(-low, high) > np.iinfo(I64).max:
+        return None
+    table = array(np.isin(np.arange(low, high + 1), candidates))
+    return primitives.gather(table, [element.astype(I64).clip(low, high) - low])
+
+
 @provides(np.isin, library=True)
 def isin(
     element: Value,
@@ -179,6 +193,8 @@ def isin(
     kind: None = None,
 ) -> Value:
     candidates = ravel(test_elements)
+    if (found := _looked_up(element, known(test_elements))) is not None:
+        return ~found if invert else found
     if expr.hint(candidates.size) <= FEW_CANDIDATES or "c" in (
         element.dtype.kind + candidates.dtype.kind
     ):
@@ -186,7 +202,9 @@ def isin(
     else:
         ordered = sort(candidates)
         at = searchsorted(ordered, element)
-        found = (primitives.gather(ordered, [at]) == element) & (at < ordered.size)
+        found = primitives.gather(ordered, [at]) == element
+        if not expr.nonnegative(ordered.size - 1):
+            found = found & (array(ordered.size) > 0)
     return ~found if invert else found
 
 

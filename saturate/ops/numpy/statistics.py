@@ -82,7 +82,7 @@ def _nanvar(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
     variance = moments.variance_of(part, dtype, ddof, centre)
     if part.x.dtype.kind not in "fc":
         return variance
-    enough = expand_dims(part.count() > ddof, part.kept)
+    enough = expand_dims(part.population() > ddof, part.kept)
     return scalar.select(enough, variance, array(np.nan, variance.dtype))
 
 

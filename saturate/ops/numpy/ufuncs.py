@@ -17,8 +17,8 @@ from saturate.ops.numpy.indexing import fitted, store
 from saturate.ops.numpy.reductions import combiner, loop_dtype, reduce
 from saturate.ops.numpy.registry import as_axis, provides
 from saturate.ops.numpy.shapes import expand_dims, ravel, reshape
-from saturate.ops.numpy.sizes import ensure, resized
-from saturate.ops.numpy.slicing import WHOLE, narrow, shifted
+from saturate.ops.numpy.sizes import resized
+from saturate.ops.numpy.slicing import WHOLE, narrow, out_of_bounds, shifted
 
 
 @provides("outer")
@@ -87,15 +87,14 @@ def reduceat(
         raise TypeError("the indices of reduceat must be integers")
     axis, starts = as_axis(axis, array.ndim), indices.astype(I64)
     n, result = array.shape[axis], primitives.empty(resized(array.shape, axis, starts.size), dtype)
-    ensure(
-        ((starts >= 0) & (starts < n)).all(), "an index of reduceat is out-of-bounds", IndexError
-    )
-    if starts.size == 0 or n == 0:
+    if starts.size == 0:
         return result
-    lengths = scalar.maximum(shifted(starts, 0, -1, n) - starts, 1)
+    if n == 0:
+        raise IndexError("an index of reduceat is out of bounds for an empty axis")
+    lengths = scalar.maximum(scalar.minimum(shifted(starts, 0, -1, n), n) - starts, 1)
 
     def body(i: Size, result: Value) -> tuple[bool, list[Value]]:
-        start = bind_once(starts[i], 0, n - 1, 0)
+        start = bind_once(starts[i], 0, n - 1, 0, IndexError, out_of_bounds(n, axis))
         typical = max(expr.hint(n) // max(expr.hint(starts.size), 1), 1)
         run = narrow(array, axis, start, bind_once(lengths[i], 1, n - start, typical))
         total = reduce(ufunc, run, axis, dtype, initial=None)

@@ -369,6 +369,7 @@ case(np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values)(
 case(np.isin)(
     lambda g: call(g.array(special=True), g.vector(g.one(0, 3, 200), special=True), invert=g.flag())
 )
+case(np.isin)(lambda g: call(g.array(), g.rng.choice([-3, 0, 2], 200).tolist(), invert=g.flag()))
 case(np.union1d, np.intersect1d, np.setxor1d, np.setdiff1d)(
     lambda g: call(g.array(dtypes=REALS), g.array(dtypes=REALS))
 )

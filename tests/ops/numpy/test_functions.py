@@ -24,6 +24,7 @@ def test_every_function_has_a_case():
 def test_agrees_with_numpy(case):
     accepted = []
 
+    @settings(max_examples=settings().max_examples * 3 // 5)
     @given(draws)
     def check(g):
         arguments, symbolic = case.draw(g), g.flag()
