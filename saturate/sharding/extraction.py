@@ -134,7 +134,7 @@ def _spread(junctions: Sequence[Junction], dim: int) -> dict[Var, set[int]]:
 
 
 class Extraction:
-    """The chosen `strategy` of each junction, and `home` of each value."""
+    """The chosen `strategy` of each junction, the `home` of each value, and their `seconds`."""
 
     def __init__(
         self,
@@ -184,6 +184,7 @@ class Extraction:
                 tables.append(Table((at, home[var]), seconds))
         sizes = [*map(len, offers.values()), *(len(r.states) for r in self.routes.values())]
         taken = minimize(sizes, tables)
+        self.seconds = sum(costs[tuple(taken[c] for c in own)] for own, costs in tables)
         self.strategy = {j: options[taken[at]] for at, (j, options) in enumerate(offers.items())}
         self.home = {var: self.routes[var].states[taken[at]] for var, at in home.items()}
 

@@ -18,6 +18,10 @@ from saturate.rewrites.placement import PLACEMENT_RULES, Context, partial_of
 from saturate.sharding.saturation import splittable
 
 
+# The weight of what runs only after a failed self-check.
+RARELY = 1e-6
+
+
 class Way(NamedTuple):
     rule: str
     needs: tuple[Placement, ...]
@@ -40,9 +44,16 @@ class Junction:
 
 
 def trips(op: Op) -> int:
-    """How often the regions of a loop or a branch are expected to run, at most."""
+    """How often an op's regions are expected to run, at most."""
+    if op.name == "redo":
+        return 0
     count = op.attrs.get("count", 1)
     return UNCOUNTED_TRIPS if count is None else max(expr.hint(count), 1)
+
+
+def own_operands(op: Op) -> int:
+    """How many operands are not passed to the regions: a flag, and the value that it checks."""
+    return len(op.operands) - len(op.regions[0].inputs)
 
 
 def can_place(type: Type, placement: Placement) -> bool:
@@ -128,11 +139,12 @@ class Junctions:
 
     def _regions(self, op: Op, repeats: float) -> None:
         """Carried values keep their placements from trip to trip, and conditions are whole."""
-        is_loop, inside = op.name == "loop", repeats * trips(op)
+        is_loop, own = op.name == "loop", own_operands(op)
+        inside = repeats * (trips(op) or RARELY)
         flags = [op.operands[0], *op.regions[0].outputs[:is_loop]]
         self.at[op, 0] = self._passing(flags, [repeats, inside][: len(flags)], [], partial=False)
-        for slot, var in enumerate(op.operands[1:], 1):
-            inputs = [region.inputs[slot - 1] for region in op.regions]
+        for slot, var in enumerate(op.operands[own:], own):
+            inputs = [region.inputs[slot - own] for region in op.regions]
             self.repeats |= dict.fromkeys(inputs, inside)
             if is_loop and slot <= len(op.results):
                 needs, gives = [var, op.regions[0].outputs[slot]], [*inputs, op.results[slot - 1]]
@@ -142,5 +154,7 @@ class Junctions:
         for region in op.regions:
             self._block(region, inside)
         for slot, var in enumerate(() if is_loop else op.results):
-            arms = [region.outputs[slot] for region in op.regions]
-            self.at[op, len(op.operands) + slot] = self._passing(arms, [repeats] * 2, [var], True)
+            arms = [*op.operands[1:own], *(region.outputs[slot] for region in op.regions)]
+            joined = self._passing(arms, [repeats, inside], [var], partial=True)
+            self.at[op, len(op.operands) + slot] = joined
+            self.at |= {(op, unchecked): joined for unchecked in range(1, own)}

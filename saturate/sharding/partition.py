@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from saturate.ir import primitives, scalar
 from saturate.ir.builder import Builder, current
@@ -16,6 +16,7 @@ from saturate.ir.value import Value
 from saturate.sharding import halos
 from saturate.sharding.collectives import COLLECTIVES
 from saturate.sharding.fetching import Fetched, placements_of
+from saturate.sharding.junctions import own_operands
 from saturate.sharding.seat import Seat, along, neutral
 
 
@@ -149,7 +150,7 @@ class _Block:
         builders, outputs = [Builder(current()) for _ in op.regions], []
         for builder, region in zip(builders, op.regions, strict=True):
             with builder.active():
-                values = _Block(self.seat, region, self.needs[1:]).values
+                values = _Block(self.seat, region, self.needs[own_operands(op) :]).values
             outputs.append([values[var] for var in region.outputs])
         drafts = [builder.finish(row) for builder, row in zip(builders, outputs, strict=True)]
         if any(inner.name in COLLECTIVES for draft in drafts for inner in walk(draft)):
@@ -169,12 +170,16 @@ class _Block:
         return self.seat.collective("broadcast", None, [flag], [flag.type])[0]
 
 
-_SPECIAL = {
-    **{
-        name: getattr(_Block, f"_{name}") for name in ("reshard", "empty", "iota", "view", "update")
-    },
-    **{name: getattr(_Block, f"_{name}") for name in ("scan", "gather", "put")},
-    **{"pad": _Block._view, "loop": _Block._regions, "branch": _Block._regions},
+_SPECIAL: dict[str, Callable[..., list[Value]]] = {
+    "reshard": _Block._reshard,
+    "empty": _Block._empty,
+    "iota": _Block._iota,
+    "update": _Block._update,
+    "scan": _Block._scan,
+    "gather": _Block._gather,
+    "put": _Block._put,
+    **dict.fromkeys(("view", "pad"), _Block._view),
+    **dict.fromkeys(("loop", "branch", "redo"), _Block._regions),
 }
 
 

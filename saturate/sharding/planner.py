@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +13,31 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.mesh import Mesh, Placements
 from saturate.ir.program import Attrs, Op, Program, Var
 from saturate.ir.simplify import walk
+from saturate.plan.machine import Machine
 from saturate.plan.options import Options
+from saturate.search.algebra import rewrite
+from saturate.search.budget import as_budget
 from saturate.sharding.extraction import Extraction, Price, op_seconds
+from saturate.sharding.junctions import own_operands
+
+# The algebra is priced for one nominal processor, so that ranks on unlike hosts choose alike.
+_NOMINAL = Machine("", "", "", 32, 16, True, 1, l1=1 << 15, l2=1 << 20, l3=1 << 24)
+
+# A self-check takes collectives of its own, whose latency the costs leave out.
+_CHECKED = 1.5
+
+
+def _forms(program: Program, options: Options) -> list[Program]:
+    """The program as written, and its best algebraic form unless it states distributions."""
+    if any(op.distribution for op in walk(program)):
+        return [program]
+    budget = dataclasses.replace(as_budget(options.budget), seconds=math.inf)  # clocks differ
+    rewritten = rewrite(program, dataclasses.replace(options, budget=budget), _NOMINAL)
+    return [program, rewritten.candidates[0]]
+
+
+def _doubt(form: Program) -> float:
+    return _CHECKED if any(op.name == "redo" for op in walk(form)) else 1
 
 
 def _in_primitives(program: Program, mesh: Mesh) -> Program:
@@ -83,7 +108,8 @@ class _Placer:
         chosen = [self.plan.strategy[self.plan.junctions.at[op, slot]].needs[0] for slot in slots]
         returned = chosen[: 1 + len(op.results)] if is_loop else chosen[count:]
         regions = tuple(
-            _placed(self.plan, region, chosen[1:count], returned) for region in op.regions
+            _placed(self.plan, region, chosen[own_operands(op) : count], returned)
+            for region in op.regions
         )
         self._finish(op.replace(regions=regions), chosen[:count], returned[is_loop:])
 
@@ -112,8 +138,10 @@ def place(
     price: Price = op_seconds,
 ) -> Placed:
     """An input without placements gets those that suit the plan."""
-    program = _in_primitives(program, mesh)
-    plan = Extraction(program, mesh, inputs, options, price)
+    forms = dict.fromkeys(_in_primitives(form, mesh) for form in _forms(program, options))
+    plans = {form: Extraction(form, mesh, inputs, options, price) for form in forms}
+    program = min(plans, key=lambda form: plans[form].seconds * _doubt(form))
+    plan = plans[program]
     given = [plan.strategy[junction].gives[0] for junction in plan.junctions.inputs]
     outputs = [plan.strategy[junction].needs[0] for junction in plan.junctions.outputs]
     return Placed(_placed(plan, program, given, outputs), given, outputs)

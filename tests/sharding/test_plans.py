@@ -99,6 +99,12 @@ def test_a_loop_sends_its_sum_once():
     assert [(c.kind, c.repeats) for c in found.collectives] == [("all_reduce", 1)]
 
 
+def test_a_chain_of_products_is_reordered_before_it_is_placed():
+    types = ["f64[800,800]"] * 2 + ["f64[800]"]
+    found = plan(lambda a, b, v: a @ b @ v, types, [ROWS, ROWS, WHOLE])
+    assert max(c.bytes for c in found.collectives) == 800 * 8
+
+
 def test_a_rule_that_is_switched_off_leaves_the_plan():
     arguments = lambda x: x[1:] - x[:-1], ["f64[1000]"], [ROWS]
     assert sent(plan(*arguments, disabled=frozenset(["view_with_halo"]))) == [("all_gather", 8000)]

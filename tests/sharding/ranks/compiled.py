@@ -35,7 +35,15 @@ picked = optimize(saturate.trace(lambda z: np.cumsum(z, 0)[:, ::2], "f64[n,3]"))
 assert (picked.local is None) == (RANK == 0)
 assert_allclose(picked.gather(), b[:1, ::2])
 
-line = Mesh(SIZE)
+# Reordered, this overflows on the last rank alone, and all must redo it as it is written.
+line, tall = Mesh(SIZE), np.ones((64, 64))
+tall[-1] = 1e200
+factors = [np.full((64, 64), 1e-200), tall]
+chained = optimize(lambda a, b, v: a @ b @ v)
+for vector in np.full(64, 1e200), np.ones(64):
+    product = chained(*(distribute(m, line, [Shard(0)]) for m in factors), vector)
+    assert_allclose(product.gather(), factors[0] @ factors[1] @ vector)
+
 for call, error, message in [
     (lambda: distribute(a, Mesh(SIZE + 1), [Shard(0)]), ValueError, f"the job has {SIZE} ranks"),
     (lambda: distribute(a[RANK:], line, [Shard(0)]), ValueError, r"rank 1 has .* f64\[6,3\]"),
