@@ -65,7 +65,8 @@ LIMITS = """\
 ## Limits
 
 - A size that is known only at run time does not broadcast: `x[mask] + y` raises `ValueError` if the
-  mask selects one element and `y` has several. `squeeze` needs an `axis` on such an array.
+  mask selects one element and `y` has several. `convolve`, `correlate`, `polyfit`, `place`, and
+  `squeeze` without an `axis`, do not compile for such an array.
 - The sign of a slice's step, and the tolerances of `pinv`, `lstsq` and `matrix_rank`, must be known
   when compiling.
 - `eig` and `eigvals` take complex matrices only, since for real ones the dtype depends on the data.

@@ -17,7 +17,7 @@ from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.linalg import lstsq
 from saturate.ops.numpy.registry import provides
 from saturate.ops.numpy.shapes import expand_dims, flip, with_rank
-from saturate.ops.numpy.sizes import as_size, conform, greatest, settled
+from saturate.ops.numpy.sizes import as_size, conform, greatest
 from saturate.ops.numpy.slicing import ramp, shifted
 
 # Horner's rule is unrolled, so that it fuses, up to this many coefficients.
@@ -29,7 +29,7 @@ def polyval(p: Value, x: Value) -> Value:
     if not p.ndim:
         raise TypeError("iteration over a 0-d array")
     total = primitives.full(x.shape, 0, x.dtype)
-    if settled(LONGEST_UNROLLED - p.shape[0]):
+    if isinstance(p.shape[0], int) and p.shape[0] <= LONGEST_UNROLLED:
         for coefficient in p:
             total = total * x + coefficient
         return total

@@ -26,6 +26,7 @@ from saturate.ops.numpy.sizes import (
     as_size,
     conform,
     ensure,
+    greatest,
     is_sequence,
     resized,
     settled,
@@ -128,9 +129,8 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
 @provides(np.resize)
 def resize(a: Value, new_shape: Any) -> Value:
     shape = as_shape(new_shape)
-    if a.size == 0 or not a.size > 0:
-        return primitives.full(shape, 0, a.dtype)
-    return primitives.view(ravel(a), IndexMap(shape, (flatten(axes(shape), shape) % a.size,)))
+    cycle = shifted(ravel(a), 0, 0, length=greatest(a.size, 1))  # no elements resize to zeros
+    return primitives.view(cycle, IndexMap(shape, (flatten(axes(shape), shape) % cycle.size,)))
 
 
 def _unmarked(n: Size, places: Any) -> Any:

@@ -152,6 +152,8 @@ def basic_map(shape: Shape, items: Sequence[Any]) -> IndexMap:
 
 def basic_index(shape: Shape, key: Any) -> IndexMap | None:
     """The view that `key` takes of an array of `shape`; None if it is an advanced index."""
+    if isinstance(key, tuple) and any(isinstance(item, list | tuple) for item in key):
+        return None
     items = entries(shape, key)
     return None if any(map(is_advanced, items)) else basic_map(shape, items)
 

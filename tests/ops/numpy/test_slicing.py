@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import saturate
 from saturate.ir import control
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
@@ -55,6 +56,16 @@ def test_equal_bounds_give_one_size():
         return x
 
     build(twice, Type(F64, (9,)), SCALAR)
+
+
+def test_a_list_of_computed_indices_swaps_rows():
+    def pivot(a):
+        p = np.argmax(a[:, 0])
+        a[[0, p]] = a[[p, 0]]
+
+    a = np.array([[0.0, 1], [2, 3], [4, 5]])
+    saturate.optimize(pivot, fallback=False, cache=False)(a)
+    assert a.tolist() == [[4, 5], [2, 3], [0, 1]]
 
 
 def test_an_advanced_key_has_no_basic_map():
