@@ -115,8 +115,9 @@ def view_with_halo(op: Op, _: Context) -> Iterator[Pair]:
     """Each process fetches just the parts of others' blocks that its own result reads."""
     fill = [WHOLE] * (len(op.operands) - 1)
     for axis, index in enumerate(op.attrs["map"].index):
-        for result in (*map(Shard, axes_read(index)), WHOLE):
-            yield [Shard(axis), *fill], [result]
+        for along in axes_read(index):
+            yield [Shard(axis), *fill], [Shard(along)]
+        yield [Shard(axis), *fill], [WHOLE]
 
 
 @_rule("update")

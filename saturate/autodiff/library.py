@@ -11,15 +11,15 @@ from saturate.autodiff.node import RULES, Node, backward
 from saturate.ir import primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
-from saturate.ir.index import IndexMap, axes
+from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, call_numpy
-from saturate.ops.numpy.sizes import resized
+from saturate.ops.numpy.slicing import ramp
 
 
-def _positions(x: Value, axis: int) -> tuple[Any, ...]:
+def _positions(x: Value, axis: int) -> list[Value]:
     """The indices that put `x` in order along `axis`."""
-    at = tuple(primitives.iota(x.shape, e) for e in axes(x.shape))
-    return resized(at, axis, call_numpy(np.argsort, x, axis, stable=True))  # type: ignore[arg-type]
+    order = call_numpy(np.argsort, x, axis, stable=True)
+    return [order if i == axis else ramp(x.shape, i) for i in range(x.ndim)]
 
 
 @backward("sort")
@@ -41,7 +41,7 @@ def _fourier(name: str, g: Value, y: Value, x: Node, n: Size, axis: int, norm: A
     if name in ("irfft", "hfft"):  # all but the ends of a half spectrum count twice
         half = np.fft.rfft if name == "irfft" else np.fft.ihfft
         found = call_numpy(half, g, n, axis, dual)
-        k = primitives.iota(found.shape, axes(found.shape)[axis])
+        k = ramp(found.shape, axis)
         found = scalar.select((k == 0) | (2 * k == n), found, 2 * found)
     else:
         found = call_numpy(np.fft.ifft if name in ("fft", "rfft") else np.fft.fft, g, n, axis, dual)

@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from saturate.autodiff.node import Node, backward, reshaped, restored
 from saturate.autodiff.pointwise import times
 from saturate.ir import control, expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
-from saturate.ir.index import IndexMap, Shape
-from saturate.ir.index import axes as axes_of
 from saturate.ir.value import Value
-
-
-def replaced(items: tuple[Any, ...], axis: int, item: Any) -> tuple[Any, ...]:
-    return (*items[:axis], item, *items[axis + 1 :])
-
-
-def _along(shape: Shape, axis: int, step: int, offset: Size) -> IndexMap:
-    at = axes_of(shape)
-    return IndexMap(shape, replaced(at, axis, step * at[axis] + offset))
+from saturate.ops.numpy.sizes import resized
+from saturate.ops.numpy.slicing import narrow, ramp, shifted, stretch
 
 
 def _flipped(x: Value, axis: int) -> Value:
-    return primitives.view(x, _along(x.shape, axis, -1, x.shape[axis] - 1))
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def _product_before(x: Value, axis: int) -> Value:
-    return primitives.pad(primitives.scan(x, "multiply", axis), _along(x.shape, axis, 1, -1), 1)
+    return shifted(primitives.scan(x, "multiply", axis), axis, 1, fill=1)
 
 
 def _product_of_others(x: Value, over: tuple[int, ...]) -> Value:
@@ -55,10 +44,10 @@ def _reduce(g: Value, y: Value, x: Node, combine: str, axes: tuple[int, ...]) ->
 
 def _cumprod_weights(g: Value, x: Value, axis: int) -> Value:
     """The solution of `s[i] = g[i] + x[i + 1] * s[i + 1]`, from the end of the axis."""
-    n, shape = x.shape[axis], replaced(x.shape, axis, 1)
+    n, shape = x.shape[axis], resized(x.shape, axis, 1)
 
     def step(trip: Size, weights: Value, later: Value) -> tuple[bool, list[Value]]:
-        at = IndexMap(shape, replaced(axes_of(shape), axis, n - 1 - trip))
+        at = stretch(x.shape, axis, n - 1 - trip, 1)
         weight = primitives.view(g, at) + later
         return True, [primitives.update(weights, weight, at), times(weight, primitives.view(x, at))]
 
@@ -74,9 +63,9 @@ def _scan(g: Value, y: Value, x: Node, combine: str, axis: int) -> None:
     elif combine == "multiply":
         x.add(times(_cumprod_weights(g, x.value, axis), _product_before(x.value, axis)))
     else:  # each running extreme came from the latest element that equals it
-        at = tuple(primitives.iota(y.shape, e) for e in axes_of(y.shape))
-        latest = primitives.scan(scalar.select(x.value == y, at[axis], 0), "maximum", axis)
-        x.add(primitives.scatter(x.take(), g, replaced(at, axis, latest), "add"))
+        at = [ramp(y.shape, i) for i in range(y.ndim)]
+        at[axis] = primitives.scan(scalar.select(x.value == y, at[axis], 0), "maximum", axis)
+        x.add(primitives.scatter(x.take(), g, at, "add"))
 
 
 @backward("contract")

@@ -19,6 +19,8 @@ from saturate.ir.renaming import renamed
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 
+_SHRINKING = ("view", "gather", "reduce", "contract")
+
 
 def _record_branch(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
     condition, *outer = operands
@@ -109,27 +111,35 @@ class _Trip:
         """What each trip records, and the shape of the room for it.
 
         That is the carried values that the backward pass needs. Of an array that it only reads
-        in part, as a loop over elements does, it is just those parts.
+        in part or sums up, as a loop over elements does, it is just those smaller values.
         """
         varying = _dependents(self.forward.ops, set(self.state))
         forward = {var for op in self.forward.ops for var in op.results}
         parts = {
             op.result: room
             for op in self.backward.ops
-            if op.name in ("view", "gather") and op.result in forward and op.operands[0] in varying
-            if (room := self._room(op)) is not None
+            if op.name in _SHRINKING and op.result in forward
+            for source in op.operands
+            if source in varying and (room := self._room(op, source.type)) is not None
         }
-        whole = self._needed(set(parts)) & set(self.state)
-        missing = _dependents(self.forward.ops, set(self.state) - whole)
-        parts = {var: room for var, room in parts.items() if var in missing}
-        needed = self._needed(set(parts))
-        rooms = {var: var.type.shape for var in self.state} | parts
-        return {var: room for var, room in rooms.items() if var in needed}
 
-    def _room(self, read: Op) -> Shape | None:
-        """A shape that holds what `read` gives on any trip, if that is less than it reads from."""
+        def keeping(whole: set[Var]) -> dict[Var, Shape]:
+            missing = _dependents(self.forward.ops, set(self.state) - whole)
+            small = {var: room for var, room in parts.items() if var in missing}
+            needed = self._needed(set(small))
+            rooms = {var: var.type.shape for var in self.state} | small
+            return {var: room for var, room in rooms.items() if var in needed}
+
+        # The shifted slices of a stencil are each smaller than their array, but not together.
+        whole = self._needed(set(parts)) & set(self.state)
+        for var in self.state:
+            whole = min(whole, whole | {var}, key=lambda choice: _bytes(keeping(choice)))
+        return min(keeping(whole), keeping(set(self.state)), key=_bytes)
+
+    def _room(self, read: Op, source: Type) -> Shape | None:
+        """A shape that holds what `read` gives on any trip, if that is less than `source`."""
         outside = symbols_in(tuple(var.type for var in self.forward.inputs))
-        source, room = read.operands[0].type, []
+        room = []
         for n in read.result.type.shape:
             limits = (n, expr.limits(n)[1], *source.shape)
             fits = (m for m in limits if m is not None and symbols_in(m) <= outside)
@@ -142,6 +152,10 @@ class _Trip:
         ops = tuple(op for op in self.backward.ops if given.isdisjoint(op.results))
         program = self.backward.replace(ops=ops).pruned()
         return {var for op in program.ops for var in op.operands} | set(program.outputs)
+
+
+def _bytes(rooms: dict[Var, Shape]) -> int:
+    return sum(expr.hint(Type(var.type.dtype, room).nbytes) for var, room in rooms.items())
 
 
 def _slot(var: Var, counter: Symbol) -> Attrs:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturate.ir.mesh import Mesh, Partial, Placements, Replicate, Shard, span
+from saturate.ir.mesh import Mesh, Partial, Placement, Placements, Replicate, Shard, span
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Op, Program, Var
 from saturate.plan.options import Options
@@ -133,6 +133,18 @@ def _spread(junctions: Sequence[Junction], dim: int) -> dict[Var, set[int]]:
             return spread
 
 
+def _offered(offers: dict[Junction, list[Strategy]], side: str) -> list[tuple[Var, Placement]]:
+    """Each value with each placement, along any dimension, that a strategy needs or gives."""
+    pairs = (
+        (var, placement)
+        for junction, strategies in offers.items()
+        for strategy in strategies
+        for var, placements in zip(getattr(junction, side), getattr(strategy, side), strict=True)
+        for placement in placements
+    )
+    return list(dict.fromkeys(pairs))
+
+
 class Extraction:
     """The chosen `strategy` of each junction, the `home` of each value, and their `seconds`."""
 
@@ -149,16 +161,8 @@ class Extraction:
         every = self.junctions.all
         self._spread = [_spread(every, dim) for dim in range(mesh.ndim)]
         offers = {junction: _strategies(junction, mesh) for junction in every}
-        given, pending = [], []
-        for junction, strategies in offers.items():
-            for side, found in ("gives", given), ("needs", pending):
-                placed = (
-                    zip(getattr(junction, side), getattr(s, side), strict=True) for s in strategies
-                )
-                found += dict.fromkeys(
-                    (var, p) for pairs in placed for var, ps in pairs for p in ps
-                )
-        partials = [(var, p) for var, p in (*given, *pending) if isinstance(p, Partial)]
+        given, needed = _offered(offers, "gives"), _offered(offers, "needs")
+        partials = [(var, p) for var, p in (*given, *needed) if isinstance(p, Partial)]
         steps = saturate_placements(given, partials, options.disabled)
         self.routes = {var: routes_for(var.type, mesh, found) for var, found in steps.items()}
         self._choose(offers)

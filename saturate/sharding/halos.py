@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from saturate.ir import expr
 from saturate.ir.expr import Axis, Size
@@ -20,7 +21,7 @@ READ_OPERAND = {"view": 0, "pad": 0, "update": 1}
 MOST_RUNS = 8
 
 
-def restricted(map: IndexMap, spans: list[tuple[Size, Size]]) -> IndexMap:
+def restricted(map: IndexMap, spans: Sequence[tuple[Size, Size]]) -> IndexMap:
     """The map on a block of its domain."""
     shape = extents(spans)
     return IndexMap(

@@ -17,7 +17,6 @@ from saturate.plan.plan import UNCOUNTED_TRIPS
 from saturate.rewrites.placement import PLACEMENT_RULES, Context, partial_of
 from saturate.sharding.saturation import splittable
 
-
 # The weight of what runs only after a failed self-check.
 RARELY = 1e-6
 
@@ -130,7 +129,8 @@ class Junctions:
     ) -> Junction:
         """A junction whose values all have one placement."""
         type = (needs or gives)[0].type
-        placements = [Replicate(), *map(Shard, splittable(type)), *self._context.partials * partial]  # type: ignore[operator]
+        placements: list[Placement] = [Replicate(), *map(Shard, splittable(type))]
+        placements += self._context.partials if partial else ()
         ways = [
             Way("", (p,) * len(needs), (p,) * len(gives)) for p in placements if can_place(type, p)
         ]

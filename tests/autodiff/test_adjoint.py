@@ -41,7 +41,7 @@ def expressions(draw, shape, depth):
     return e
 
 
-@settings(max_examples=400)
+@settings(max_examples=8 * settings().max_examples)
 @given(st.data(), shapes, shapes, st.integers(0, 2))
 def test_any_map_even_one_that_leaves_its_source(data, shape, source, depth):
     index = tuple(data.draw(expressions(shape, depth)) for _ in source)

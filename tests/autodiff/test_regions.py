@@ -10,29 +10,29 @@ from tests.autodiff.differences import assert_agrees, check_gradient, sample
 
 
 def stepping(x, w):
-    for _ in range(300):
+    for _ in range(60):
         x = x + 0.01 * np.tanh(w @ x)
     return x
 
 
 def recurrence(x, w):
-    a = np.zeros(200)
-    for i in range(1, 200):
+    a = np.zeros(40)
+    for i in range(1, 40):
         a[i] = np.sin(a[i - 1] * w[0, 1]) + x[i % 4]
     return a
 
 
 def triangular(x, w):
-    a = np.tile(x, 50)
-    for i in range(1, 200):
+    a = np.tile(x, 10)
+    for i in range(1, 40):
         a[i] += np.tanh(np.sum(a[:i]) * w[1, 1]) / i
     return a
 
 
 def nested(x, w):
     total = 0.0
-    for i in range(100):
-        for j in range(i // 30 + 1):
+    for i in range(30):
+        for j in range(i // 9 + 1):
             if x[j] > 0:
                 total += np.cos(total) * x[j] * 0.01
             else:
@@ -90,10 +90,20 @@ def test_second_order(fn):
     check_gradient(fn, *arguments(2), order=2)
 
 
-@pytest.mark.parametrize("fn", [recurrence])
+@pytest.mark.parametrize("fn", [recurrence, triangular])
 def test_a_loop_over_elements_records_elements_not_arrays(fn):
     program = saturate.trace(saturate.grad(lambda x, w: np.sum(fn(x, w))), *arguments())
-    assert max(hint(var.type.size) for op in walk(program) for var in op.results) == 200
+    assert max(hint(var.type.size) for op in walk(program) for var in op.results) == 40
+
+
+def test_a_stencil_records_its_array_once_a_step():
+    def diffused(u):
+        for _ in range(50):
+            u[1:-1] += (u[2:] - u[:-2]) ** 2 * u[1:-1]
+        return u.sum()
+
+    program = saturate.trace(saturate.grad(diffused), "f64[100]")
+    assert [op.result.type.shape for op in program.ops if op.name == "empty"] == [(50, 100)]
 
 
 def test_a_trip_count_that_is_an_argument_compiles_once_it_varies():

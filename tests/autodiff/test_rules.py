@@ -138,6 +138,8 @@ CASES = {
     "transpose": lambda x, y: np.stack([x, y]).transpose(2, 0, 1),
     "where": lambda x, y: np.where(x > 0, np.sin(x), y[0]),
     "windows": lambda x, y: np.lib.stride_tricks.sliding_window_view(x, (2, 2)),
+    "conv": lambda x, y: ops.conv(np.tile(x, (1, 2, 2, 2)), np.stack([y, y * y])[None]),
+    "pool": lambda x, y: (ops.max_pool(x[None, None], (2, 2)), ops.avg_pool(y[None, None], (2, 1))),
     "convolve": lambda x, y: np.convolve(x.ravel(), y[0]),
 }
 SECOND_ORDER = (
