@@ -24,6 +24,8 @@ DISPATCH = 2500  # handing a kernel to the thread pool and waiting for it
 CALL = 8
 TILE = 25  # starting one nest on one tile
 RUN = 192  # bytes that could have been streamed in the time of a jump to another row
+# Scratch of this size is not kept between calls, so every call waits for the system's fresh pages.
+FRESH_BYTES, FRESH_BANDWIDTH = 1 << 27, 0.8
 OVERLAP = 0.4  # the part of the lesser of arithmetic and traffic that the greater does not hide
 
 
@@ -66,6 +68,8 @@ class Surroundings:
         """Between two calls, all that lasts passes through the caches. An intermediate competes
         only with its neighbours, but may well lie in another core's cache."""
         size = hint(var.type.nbytes)
+        if var not in self.lasting and size > FRESH_BYTES:
+            return FRESH_BANDWIDTH
         passing = self.footprint if var in self.lasting else 3 * size
         if size <= self.machine.l1 and var not in self.constants:
             passing = size
@@ -153,6 +157,9 @@ class _Gemm(NamedTuple):
     pack_a: float
     pack_b: float
 
+    def walks_rows(self, axis: int) -> bool:
+        return len(self.rows) == 1 and (axis, 1) in self.part.spans[self.rows[0]][2]
+
 
 class Summary(NamedTuple):
     """All that a kernel's cost depends on, so that equal kernels are costed once."""
@@ -202,6 +209,8 @@ def summarize(
         if ("work", box) not in nest.memo:
             nest.memo["work", box] = _work(nest, box, constants, machine), _visits(nest, machine)
         (item, steps), reads = nest.memo["work", box]
+        if isinstance(item, _Loops) and item.strided and all(v in demand.domains for v in reads):
+            item = item._replace(strided=0.0)  # it reads only what this kernel has just made
         work.append(item)
         for at, step in steps:
             for axis, _ in box[at].moves:
@@ -341,7 +350,7 @@ class _Model:
             for at in item.repeated:
                 extents[at] = item.part.spans[at][0]
             long = math.prod(extents[item.rank :]) > STREAMS
-            long &= item.strided * math.prod(extents) / MISS * LINE > machine.l1 // 2
+            long &= item.strided * math.prod(extents) / MISS * LINE > machine.l2 // 16
             each = item.cycles + item.strided * long
             cycles = TILE * (tiles > 1) + each * math.prod(extents)
             arithmetic += count * (cycles + item.finish * math.prod(extents[: item.rank]))
@@ -401,6 +410,10 @@ class _Model:
     def blocks(self, axis: int, factor: int) -> Iterator[int]:
         """Ever smaller blocks of an axis, preferring those that divide it."""
         n, granule = self.kernel.space[axis], self.kernel.granules[axis]
+        heights = [
+            g.height for g in self.kernel.work if isinstance(g, _Gemm) and g.walks_rows(axis)
+        ]
+        height = max(heights, default=1)  # whole register tiles may beat equal blocks
         trips, last = max(self.machine.threads, 2), n
         while granule and last > granule:
             block = -(-n // (trips * granule)) * granule
@@ -408,6 +421,8 @@ class _Model:
             block = next((size for size in steps if n % size == 0), block)
             if block < last:
                 yield block
+                if block > height and block % height and granule == 1:
+                    yield block - block % height
             trips, last = trips * factor, min(block, last)
 
     def improve(self, sizes: tuple[int, ...], axis: int, factor: int) -> tuple[int, ...]:

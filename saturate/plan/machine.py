@@ -18,6 +18,6 @@ class Machine:
     l2: int
     l3: int
     hertz: float = 3.0e9
-    l2_bandwidth: float = 24.0
-    l3_bandwidth: float = 16.0
+    l2_bandwidth: float = 32.0
+    l3_bandwidth: float = 14.0
     memory_bandwidth: float = 4.5

@@ -2,7 +2,7 @@
 
 A seed first inlines what cannot lose: views, and elementwise values that are needed once. Then
 each value that is still stored is tried inlined and staged, from the outputs back, and takes the
-form that costs least.
+form that costs least. Last, whole kernels are tried inside the one that reads them.
 """
 
 from __future__ import annotations
@@ -48,6 +48,25 @@ def choose_forms(state: FusionState) -> None:
         owners = readers if state.forms[var] == Form.INLINED else {var: None}
         for operand in op.operands:
             nests.setdefault(operand, {}).update(owners)
+    _join_kernels(state, nests, pinned)
+
+
+def _join_kernels(state: FusionState, nests: dict[Var, dict[Var, None]], pinned: set[Var]) -> None:
+    """Each value was judged with its producers still stored. Now try it with its whole kernel."""
+    kernels: dict[Var, dict[Var, None]] = {}
+    for op in reversed(state.program.ops):
+        var = op.results[0] if op.results else None
+        if var is None or state.kind[var] == Kind.OPAQUE or state.forms[var] == Form.INLINED:
+            continue
+        users = {root: None for nest in nests.get(var, ()) for root in kernels[nest]}
+        legal = Form.STAGED in state.legal.get(var, {}) and var not in pinned
+        if legal and state.is_kernel(var) and len(users) == 1 and state.is_kernel(*users):
+            (user,) = users
+            apart = state.seconds(user) + state.seconds(var)
+            state.set_form(var, Form.STAGED)
+            if state.seconds(user) >= apart:
+                state.set_form(var, Form.STORED)
+        kernels[var] = {var: None} if state.forms[var] == Form.STORED else users
 
 
 def _seed(state: FusionState) -> None:

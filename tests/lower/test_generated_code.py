@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import saturate
+from saturate.ir import control, primitives
+from saturate.ir.index import IndexMap
+from saturate.lower.entry import lower_plan
+from saturate.lower.jit import assembly
+from saturate.plan.host import named_machine
+from saturate.search.planner import best_plan
+from tests.compiling import HOST, MACHINES, assert_runs_as_interpreted, binary_of, program_of
+from tests.guarded import run_guarded
+from tests.programs import random_program
+
+SEEDS = st.integers(0, 1 << 30)
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=["host", "cramped", "wide", "narrow"])
+@pytest.mark.parametrize("kind", ["plain", "symbolic", "regions"])
+@given(seed=SEEDS)
+def test_random_programs_agree_with_the_interpreter(machine, kind, seed):
+    program, args = random_program(seed, symbolic=kind == "symbolic", regions=kind == "regions")
+    assert_runs_as_interpreted(program, args, machine)
+
+
+@pytest.mark.parametrize("machine", MACHINES[:3], ids=["host", "cramped", "wide"])
+@given(seed=SEEDS, symbolic=st.booleans())
+def test_no_access_leaves_its_array(machine, seed, symbolic):
+    program, args = random_program(seed, symbolic=symbolic)
+    got = run_guarded(binary_of(program, machine), *map(np.copy, args))
+    want = program.run(*args)
+    for a, b in zip(got, want if isinstance(want, tuple) else (want,), strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("shape, axis", [((5_000_003,), 0), ((2, 900_001), 1), ((400_001, 3), 0)])
+def test_long_sums_are_as_accurate_as_pairwise_ones(shape, axis, threads):
+    x = np.full(shape, 0.3, np.float32)
+    got = saturate.optimize(lambda x: x.sum(axis), fallback=False, cache=False, threads=threads)(x)
+    np.testing.assert_allclose(got, x.sum(axis, np.float64), rtol=4e-6)
+
+
+def test_a_threaded_sum_gives_the_same_bits_every_time():
+    x = np.random.default_rng(0).standard_normal((3000, 700)).astype(np.float32)
+    fast = saturate.optimize(lambda x: (x.sum(), x.sum(0)), fallback=False, cache=False, threads=2)
+    assert len({b"".join(part.tobytes() for part in fast(x)) for _ in range(30)}) == 1
+
+
+@pytest.mark.parametrize("at", [0, 17, 36])
+@pytest.mark.parametrize("reduction", [np.max, np.min])
+def test_nan_wins_an_extremum_from_any_lane(reduction, at):
+    x = np.arange(37.0)
+    x[at] = np.nan
+    assert_runs_as_interpreted(program_of(lambda x: (reduction(x), np.maximum(x, x[::-1])), x), [x])
+
+
+def test_an_update_in_a_loop_does_not_copy_the_array():
+    def swap_ends(x):
+        def body(i, a):
+            here, there = IndexMap((), (i,)), IndexMap((), (99_999 - i,))
+            p, q = primitives.view(a, here), primitives.view(a, there)
+            return True, [primitives.update(primitives.update(a, q, here), p, there)]
+
+        return control.loop(body, [x], 50_000)
+
+    x = np.arange(100_000.0)
+    program = program_of(swap_ends, x)
+    assert lower_plan(best_plan([program], HOST), HOST).arena_bytes == 0
+    np.testing.assert_array_equal(run_guarded(binary_of(program), x)[0], x[::-1])
+
+
+def test_scratch_memory_is_reused_along_a_chain():
+    def chain(x):
+        for _ in range(12):
+            x = primitives.scan(x, "add", 0).T
+        return x
+
+    x = np.ones((600, 600))
+    assert lower_plan(best_plan([program_of(chain, x)], HOST), HOST).arena_bytes < 4 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "cpu, triple, register",
+    [
+        ("skylake-avx512", "x86_64-unknown-linux-gnu", "%zmm"),
+        ("haswell", "x86_64-unknown-linux-gnu", "%ymm"),
+        ("neoverse-n1", "aarch64-unknown-linux-gnu", ".4s"),
+    ],
+)
+def test_math_is_inlined_at_the_full_vector_width(cpu, triple, register):
+    machine, x = named_machine(cpu, triple), np.ones((64, 100), np.float32)
+    plan = best_plan([program_of(lambda x: np.exp(x @ x.T).sum(1), x)], machine)
+    text = assembly(lower_plan(plan, machine).text, machine)
+    assert register in text and "expf" not in text
