@@ -9,7 +9,7 @@ import numpy as np
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast, broadcast_shapes, result_type
-from saturate.ir.expr import Size
+from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
@@ -137,6 +137,9 @@ def _indices(selection: Selection) -> list[Value]:
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {listed}"
         ) from None
+    if any(axis is None and isinstance(index.size, Expr) for index, axis in parts):
+        # Beside a mask that selects nothing, no index is out of bounds.
+        parts = [(broadcast(index, shape), axis) for index, axis in parts]
     return [
         broadcast(
             index.astype(I64) if axis is None or 0 in shape else checked(index, n, axis), shape

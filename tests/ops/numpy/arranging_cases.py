@@ -220,7 +220,7 @@ def delete(g):
 @case(np.insert)
 def insert(g):
     a, axis, n = with_axis(g)
-    places = g.given(g.indices(g.one((), 1, 3), n).astype("i8"))
+    places = g.given(g.rng.integers(-n, n + 2, g.one((), 1, 3)))
     return call(
         a, g.one(slice(1, None, 2), places, places), g.array(g.one((), 1, 3), [a.dtype]), axis
     )
