@@ -165,15 +165,16 @@ def _slot(var: Var, counter: Symbol) -> Attrs:
 
 def _recording(trip: _Trip, counter: Symbol, records: dict[Var, Var]) -> Program:
     """The forward trip. It also takes the records, and returns them with its own entries."""
-    writes = [
-        Op("update", (record, var), (Var(record.type),), _slot(var, counter))
+    writes = {
+        var: Op("update", (record, var), (Var(record.type),), _slot(var, counter))
         for var, record in records.items()
-    ]
-    return Program(
-        (*records.values(), *trip.forward.inputs),
-        (*trip.forward.ops, *writes),
-        (*(op.result for op in writes), *trip.forward.outputs),
-    ).pruned()
+    }
+    # An entry is written at once, before the array that it comes from is updated in place.
+    ops = [writes[var] for var in trip.state if var in writes]
+    for op in trip.forward.ops:
+        ops += [op, *(writes[var] for var in op.results if var in writes)]
+    outputs = (*(op.result for op in writes.values()), *trip.forward.outputs)
+    return Program((*records.values(), *trip.forward.inputs), tuple(ops), outputs).pruned()
 
 
 def _replaying(trip: _Trip, counter: Symbol, records: dict[Var, Var]) -> Program:
