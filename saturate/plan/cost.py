@@ -131,6 +131,8 @@ class _Array(NamedTuple):
     visits: float  # how often the nests of one tile go over it
     kind: str  # "read", "written" or "staged"
     touched: int  # the most elements that the whole kernel can meet
+    exact: bool  # whether a tile meets all of `part`, which otherwise only bounds it
+    readers: _Part  # moved by whatever makes a nest go over it again
     bandwidth: float  # from where it lies when the kernel starts
 
 
@@ -201,9 +203,12 @@ def summarize(
     allowed = loopable(nests, roots, demand)
     granules = [int(axis in allowed) for axis in range(len(space))]
     partial_bytes = [0] * len(space)
+    extents = tuple(max(hint(n), 1) for n in space)
     work, arrays = [], []
     visits: dict[Var, float] = {}
     touched: dict[Var, int] = {}
+    readers: dict[Var, _Part] = {}
+    loose: set[Var] = set()
     for nest in nests:
         var, box = nest.op.result, demand.domains[nest.op.result]
         if ("work", box) not in nest.memo:
@@ -217,7 +222,10 @@ def summarize(
                 granules[axis] = math.lcm(granules[axis], step)
         for source, (count, elements) in reads.items():
             visits[source] = visits.get(source, 0) + count
+            moved = {*item.part.moved, *readers.get(source, item.part).moved}
+            readers[source] = _Part((), tuple(sorted(moved, reverse=True)))
             touched[source] = touched.get(source, 0) + elements
+        loose.update(nest.irregular)
         if var in roots:
             for axis in roots[var][nest.rank :]:
                 if axis is not None:
@@ -227,21 +235,30 @@ def summarize(
         part = _Part.of(demand.domains[var][: nest.rank], nest.domain[: nest.rank])
         kind, size = "written" if var in roots else "staged", var.type.dtype.itemsize
         arrays.append(
-            _Array(part, size, 1 + visits.pop(var, 0), kind, 1 << 62, surroundings.bandwidth(var))
-        )
-    for var, count in visits.items():
-        part = _Part.of(demand.reads[var], var.type.shape)
-        arrays.append(
             _Array(
                 part,
-                var.type.dtype.itemsize,
-                count,
-                "read",
-                touched[var],
+                size,
+                1 + visits.pop(var, 0),
+                kind,
+                1 << 62,
+                True,
+                part,
                 surroundings.bandwidth(var),
             )
         )
-    extents = tuple(max(hint(n), 1) for n in space)
+    for var, count in visits.items():
+        parts = [_Part.of(demand.reads[var], var.type.shape)]
+        if len(demand.pieces[var]) > 1:  # they may overlap, as a stencil's do, or lie far apart
+            apart = [_Part.of(box, var.type.shape) for box in demand.pieces[var]]
+            parts = min(
+                parts, apart, key=lambda ps: sum(math.prod(p.extents([4] * len(space))) for p in ps)
+            )
+        size, rate = var.type.dtype.itemsize, surroundings.bandwidth(var)
+        count, most = max(count / len(parts), 1), -(-touched[var] // len(parts))
+        arrays += [
+            _Array(part, size, count, "read", most, var not in loose, readers[var], rate)
+            for part in parts
+        ]
     return Summary(extents, tuple(granules), tuple(work), tuple(arrays), tuple(partial_bytes))
 
 
@@ -362,6 +379,8 @@ class _Model:
         after = 3 * threads * partial / min(bandwidth(threads * partial, machine), 32)
         # The last tiles leave threads idle, and so does one thread running late.
         share = -(-tiles // threads) / exact + (threads > 1) * 0.04 / exact
+        if tiles > 4 * threads:
+            share = 1 / threads + (threads > 1) * 0.1 / exact
         return (
             total * share + after + (DISPATCH if threads > 1 else CALL),
             arithmetic * share,
@@ -372,7 +391,8 @@ class _Model:
         m, n = math.prod(extents[i] for i in item.rows), extents[item.column]
         k = math.prod(extents[i] for i in item.depth)
         vectors, repeats = -(-n // item.lanes), math.prod(extents) / (m * n * k)
-        rows = m + min(-m % item.height, 2)  # a short strip waits on latency
+        # A strip of fewer than four rows waits on latency.
+        rows = m + (max(4 - m % item.height, 0) if m % item.height else 0)
         # Two multiply-adds a cycle; each block of the depth loads and stores the tile once.
         cycles = rows * vectors * (0.52 * k + 2.5 * -(-k // item.block[0]))
         cycles += -(-n // item.block[1]) * m * (item.pack_a * k + 10)
@@ -387,9 +407,14 @@ class _Model:
         ]
         reused = sum(n for n, array in zip(tile_bytes, arrays, strict=True) if array.visits > 1)
         near = bandwidth((reused + sum(tile_bytes)) / 2, machine)
+        staged = sum(
+            n for n, array in zip(tile_bytes, arrays, strict=True) if array.kind == "staged"
+        )
+        # Tiles that outgrow the last cache are no better than stored values, and add up by thread.
+        near /= max(1, staged * machine.threads / last_level(machine))
         cycles = 0.0
         for array, box, tile, size in zip(arrays, extents, tile_bytes, self.sizes, strict=True):
-            moved = tile * changes(array.part)
+            moved = tile * changes(array.readers)
             if array.kind == "staged":
                 # A large value that no loop cuts gains nothing, and would hide its producers.
                 uncut = tile == size > 2 * machine.l1
@@ -401,10 +426,11 @@ class _Model:
                 if extent < n:
                     break
             jumps = 1 + RUN / run if run < tile else 1
-            again = max(min(moved, array.touched * array.itemsize * 4) - size, 0)
+            again = max(moved - size, 0) * array.exact
             cycles += size * jumps * (1.5 if array.kind == "written" else 1) / array.bandwidth
-            cycles += again * jumps / bandwidth(size + tile, machine)
-            cycles += moved * (array.visits - 1) * jumps / near
+            stays = changes(array.part) < changes(array.readers)  # from one tile to the next
+            cycles += again * jumps / bandwidth(tile if stays else size + tile, machine)
+            cycles += (moved if array.exact else size) * (array.visits - 1) * jumps / near
         return cycles
 
     def blocks(self, axis: int, factor: int) -> Iterator[int]:
@@ -431,7 +457,7 @@ class _Model:
             tried = (*sizes[:axis], block, *sizes[axis + 1 :])
             if self.cycles(tried)[0] < self.cycles(best)[0] * 0.999:
                 best = tried
-            elif self.cycles(tried)[0] > self.cycles(best)[0] * 1.5:
+            elif self.cycles(tried)[1] > self.cycles(best)[0] * 1.5:
                 break
         return best
 

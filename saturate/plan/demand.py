@@ -94,11 +94,12 @@ def _join(a: Span, b: Span, space: Shape) -> Span:
 class Demand(NamedTuple):
     domains: dict[Var, Box]  # the box of its domain that each nest runs over
     reads: dict[Var, Box]  # the box that is read of each array, staged or stored
+    pieces: dict[Var, dict[Box, None]]  # the boxes that it bounds
 
 
 def push_demand(nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Shape) -> Demand:
     """`nests` are in program order. A nest that is no root computes what the later ones read."""
-    demand = Demand({}, {})
+    demand = Demand({}, {}, {})
     for nest in reversed(nests):
         var = nest.op.result
         if var in roots:
@@ -115,6 +116,7 @@ def push_demand(nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Sh
         if key not in nest.memo:
             nest.memo[key] = list({(read.var, touched(read, box)): None for read in nest.reads})
         for source, part in nest.memo[key]:
+            demand.pieces.setdefault(source, {})[part] = None
             if source in demand.reads and demand.reads[source] != part:
                 pairs = zip(demand.reads[source], part, strict=True)
                 part = tuple(_join(a, b, space) for a, b in pairs)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.expr import Axis, Size, Symbol, hint, nonnegative, product, variables
+from saturate.ir.expr import Axis, Expr, Floor, Size, Symbol, hint, nonnegative, product, variables
 from saturate.ir.index import Shape, axes
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Attrs, Op, Var
@@ -128,6 +128,21 @@ class Nest:
     @functools.cached_property
     def reads(self) -> list[Access]:
         return [node for node in self.nodes if isinstance(node, Access)]
+
+    @functools.cached_property
+    def irregular(self) -> set[Var]:
+        """The arrays that it reads by data, or through a floor of an axis."""
+        return {
+            read.var
+            for read in self.reads
+            if read.indirect
+            or any(
+                isinstance(atom, Floor)
+                for e in read.index
+                if isinstance(e, Expr)
+                for atom in e.atoms()
+            )
+        }
 
     @functools.cached_property
     def inner_stores(self) -> list[Store]:

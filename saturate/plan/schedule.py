@@ -180,7 +180,7 @@ class _Scheduler:
             loops, unrolled, grown = [g for g in groups if g != vector], [], weight
             while loops and len(loops[-1]) == 1 and loops[-1][0] not in serial:
                 n = self.extent(loops[-1][0])
-                limit = 4 if top else 32
+                limit = 4 if top or vector else 32
                 if not isinstance(n, int) or not 0 < n <= limit:
                     break
                 if grown * n > UNROLLED_INSTRUCTIONS * (4 if n <= 4 else 1):

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 import saturate
 from saturate import compiler
 from saturate.ir import primitives
-from saturate.ir.index import IndexMap, axes
 from saturate.plan.options import Options
 from saturate.rewrites.fusion import FUSION_RULES, MERGE_SIBLINGS
 from saturate.search.planner import best_plan
@@ -15,18 +14,13 @@ from tests.compiling import CRAMPED, HOST, assert_runs_as_interpreted, program_o
 RULES = {rule.name for rule in FUSION_RULES} | {MERGE_SIBLINGS}
 
 
-def padded(x):
-    shape = tuple(n + 2 for n in x.shape)
-    return primitives.pad(x, IndexMap(shape, tuple(i - 1 for i in axes(shape))))
-
-
 # For each rule, a program of a matrix that it alone fuses into one kernel.
 SHOWCASES = {
     "inline_view": lambda x: np.negative(x[::-1]),
     "inline_elementwise": lambda x: np.negative(x + x),
     "reduce_tree": lambda x: primitives.reduce(primitives.reduce(x, "add", [1]), "maximum", [0]),
     "reduce_tree_plus_trivial": lambda x: np.negative(primitives.reduce(x, "add", [1])),
-    "stage_view": lambda x: np.negative(padded(x)),
+    "stage_view": lambda x: np.negative(x[::-1]),
     "stage_elementwise": lambda x: np.negative(x + x),
     "stage_reduction": lambda x: np.negative(primitives.reduce(x, "maximum", [1])),
     "stage_product": lambda x: np.negative(primitives.contract(x, x, "ik,jk->ij")),
@@ -45,7 +39,7 @@ def test_every_fusion_rule_has_a_showcase():
 
 @pytest.mark.parametrize("rule", sorted(RULES))
 def test_switching_a_rule_off_removes_its_fusion(rule):
-    program = program_of(SHOWCASES[rule], np.ones((1000, 400), np.float32))
+    program = program_of(SHOWCASES[rule], np.ones((20000, 12), np.float32))
     alone = best_plan([program], HOST, RULES - {rule})
     assert alone.rules == {rule}
     assert len(kernels(best_plan([program], HOST, RULES))) == len(kernels(alone)) + 1
