@@ -154,7 +154,9 @@ class _StageText:
         loops.append(self.loop(f"vector({p.lanes}) unrolled({p.vectors})", [p.column]))
         depth = _nested([self.loop("reduce", p.depth)], body)
         lines.append(f"# a matrix product, in packed blocks of {p.block_depth} x {p.block_width}")
-        return lines + _nested(loops, [f"init {target} = 0", *depth])
+        buffer = self.stage.buffers.get(self.stage.nest.op.result)
+        init = [] if buffer and buffer.place == "partial" else [f"init {target} = 0"]
+        return lines + _nested(loops, init + depth)
 
     def lines(self) -> list[str]:
         if self.stage.schedule is None:

@@ -22,6 +22,8 @@ _LAZY = {
     "decompose": "saturate.decomposition",
     "load": "saturate.storage",
     "parse": "saturate.ir.parser",
+    "rule": "saturate.rewrites.rule",
+    "check_rule": "saturate.rewrites.checking",
     "save": "saturate.storage",
     **dict.fromkeys(
         ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "saturate.autodiff"

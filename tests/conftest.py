@@ -2,6 +2,9 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+# Plans must not depend on whether `saturate calibrate` was run on this machine.
+os.environ["XDG_CONFIG_HOME"] = os.path.join(os.path.dirname(__file__), "no-configuration")
+
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -182,6 +182,6 @@ def resolve(function: Any, texts: Sequence[str], dims: Sequence[str], whole: boo
     """The arguments that a command was given. With `whole`, no size may stay symbolic."""
     given = sized(completed(function, parse(texts)), parse_dims(dims))
     check_count(function, given)
-    if (symbols := open_symbols(given)) and (whole or isinstance(function, ReadyModel)):
+    if whole and (symbols := open_symbols(given)):
         raise Error(f"give the sizes: {' '.join(f'--dim {s.name}=SIZE' for s in symbols)}")
     return given

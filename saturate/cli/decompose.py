@@ -9,8 +9,7 @@ import click
 from saturate import decomposition, storage
 from saturate.cli import arguments, targets
 from saturate.cli.progress import working
-from saturate.frontend import trace
-from saturate.frontend.ready import ReadyProgram
+from saturate.report.explain import typed_program
 
 
 def _names(lists: tuple[str, ...]) -> list[str]:
@@ -49,11 +48,7 @@ def decompose(
     output = output and targets.writable(output)
     with working("loading") as step:
         function = targets.optimized(target, ()).__saturate_inline__()
-        if isinstance(function, ReadyProgram) and not args and not dims:
-            program = function.program
-        else:
-            given = arguments.resolve(function, args, dims, whole=False)
-            program = trace(function, *given.args, **given.kwargs)
+        program = typed_program(function, *arguments.resolve(function, args, dims, whole=False))
         step("decomposing")
         lists = _names(blacklist), _names(whitelist)
         done = decomposition.decompose(program, (), *lists, start_index, end_index)

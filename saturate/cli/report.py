@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from saturate.cli import arguments, targets
+from saturate.cli.arguments import Arguments
+from saturate.cli.meshes import parse_mesh, parse_placements
 from saturate.cli.progress import working
-from saturate.report.report import STAGES
+from saturate.optimize import Optimized
+from saturate.report.explain import typed_program
+from saturate.report.report import STAGES, Report
 from saturate.storage import replacing
+
+
+def _on_mesh(fast: Optimized, given: Arguments, shape: str, place: Sequence[str]) -> Report:
+    from saturate.report.sharded import ShardedReport
+
+    mesh = parse_mesh(shape)
+    program = typed_program(fast.__saturate_inline__(), *given)
+    return ShardedReport(program, fast.options, mesh, parse_placements(place, program))
 
 
 @click.command(short_help="Explain what the search makes of a program.")
@@ -27,6 +40,14 @@ from saturate.storage import replacing
 @click.option("--show", type=click.Choice(STAGES, case_sensitive=False), help="Print a stage.")
 @click.option("--measure", is_flag=True, help="Time each kernel and NumPy, and compare results.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as a web page.")
+@click.option("--mesh", metavar="8x32", help="Plan for a mesh of this shape, which need not exist.")
+@click.option(
+    "--place",
+    multiple=True,
+    metavar="NAME=S0,R",
+    help="An input's placement on each mesh dimension: Sn shards axis n, R replicates, P is a"
+    " partial sum. By default the plan chooses.",
+)
 @targets.compile_options
 def report(
     target: str,
@@ -37,6 +58,8 @@ def report(
     show: str | None,
     measure: bool,
     html: Path | None,
+    mesh: str | None,
+    place: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Explain what the search makes of TARGET: FILE.py:FUNCTION, FILE.sat or FILE.onnx.
@@ -47,16 +70,25 @@ def report(
       saturate report model.py:attention --arg q.npy --arg k.npy --arg v.npy --measure
       saturate report model.py:softmax --arg "f32[4096,512]" --show loops
       saturate report model.onnx --dim batch_size=1 --html report.html
+      saturate report model.py:norm --arg "f32[1048576,4096]" --mesh 8x32 --place x=S0,S1
     """
     if show and as_json:
         raise click.UsageError("--show and --json both print; give one of them")
+    if measure if mesh else place:
+        raise click.UsageError("--mesh cannot be measured" if mesh else "--place needs --mesh")
     html = html and targets.writable(html)
     with working("loading") as step:
         fast = targets.optimized(target, **options)
-        given = arguments.resolve(fast.__saturate_inline__(), args, dims, whole=measure)
+        given = arguments.resolve(
+            fast.__saturate_inline__(), args, dims, whole=measure or bool(mesh)
+        )
         given = arguments.filled(given) if measure else given
         step("searching")
-        found = fast.explain(*given.args, **given.kwargs)
+        found = (
+            _on_mesh(fast, given, mesh, place)
+            if mesh
+            else fast.explain(*given.args, **given.kwargs)
+        )
         if measure:
             found.measure(step)
         step("writing the report")

@@ -7,9 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from saturate.frontend.inputs import Declared
+from saturate.frontend.ready import Ready, ReadyProgram
 from saturate.frontend.tracer import declared, trace
 from saturate.frontend.trees import map_leaves
+from saturate.ir.builder import Builder
+from saturate.ir.errors import Error
+from saturate.ir.interpreter import concrete
 from saturate.ir.program import Program
+from saturate.ir.renaming import renamed, sizes_of
 from saturate.ir.simplify import simplify
 from saturate.ir.types import Type
 from saturate.report.calls import Call
@@ -41,18 +46,52 @@ def _with_stand_ins(args: Any, kwargs: Any) -> tuple[Any, Any, list[Type]]:
     return tuple(map(replaced, args)), {name: replaced(x) for name, x in kwargs.items()}, types
 
 
-def program_of(function: Any, args: Any, kwargs: Any) -> Program:
-    """The program for arguments that may be types, without structural ops."""
-    return simplify(trace(function, *args, **kwargs)).program
+def _sized(program: Program, types: list[Type]) -> Program:
+    if types == [var.type for var in program.inputs]:
+        return program
+    with Builder().active():
+        sizes = sizes_of(program, types)
+        found = renamed(program, sizes)
+    for at, (var, type) in enumerate(zip(found.inputs, types, strict=True)):
+        if var.type != type:
+            raise Error(
+                f"argument {var.name or at} of {program.name} must be {var.type}, not {type}"
+            )
+    assumed = [concrete(e, sizes) for e in program.assumptions]
+    if any(isinstance(e, int) and e < 0 for e in assumed):
+        raise Error(f"{program.name} assumes that none of {list(program.assumptions)} is negative")
+    return found.replace(assumptions=tuple(e for e in assumed if not isinstance(e, int)))
+
+
+def typed_program(function: Any, args: Any, kwargs: Any) -> Program:
+    """As `trace` gives it. A program or a model keeps its own name and those of its inputs."""
+    if not isinstance(function, Ready):
+        return trace(function, *args, **kwargs)
+    ordered = function._ordered(args, kwargs)
+    types = [x.type for x in map(declared, ordered) if isinstance(x, Declared)]
+    if isinstance(function, ReadyProgram) and len(types) == len(ordered):
+        return _sized(function.program, types)
+    program = trace(function, *ordered)
+    for var, name in zip(program.inputs, function.names, strict=True):
+        var.name = name
+    return program.replace(name=function.name)
 
 
 def explain(fast: Optimized, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     """Zeros stand in for types where they can, so that the program is the one that a call gets."""
     function = fast.__saturate_inline__()
-    arrays, named, types = _with_stand_ins(args, kwargs)
-    if not all(map(_fits, types)):
-        return Report(program_of(function, args, kwargs), fast.options)
-    traced, arrays, named = fast._traced_call(arrays, named)
-    seen = None if types else traced.match(arrays, named)
-    call = None if seen is None else Call(function, arrays, named, traced, seen)
-    return Report(traced.program, fast.options, call)
+    arrays, keywords, types = _with_stand_ins(args, kwargs)
+    if not all(map(_fits, types)) or (types and isinstance(function, ReadyProgram)):
+        return Report(simplify(typed_program(function, args, kwargs)).program, fast.options)
+    traced, arrays, keywords = fast._traced_call(arrays, keywords)
+    seen, program = traced.match(arrays, keywords), traced.program
+    if isinstance(function, Ready):
+        program = program.replace(name=function.name)
+    if seen is not None and any(input.form == "sharded" for input in traced.inputs):
+        from saturate.report.sharded import ShardedReport
+        from saturate.sharding.execution import mesh_and_placements
+
+        arguments = [seen[input.read] for input in traced.inputs]
+        return ShardedReport(program, fast.options, *mesh_and_placements(arguments))
+    call = None if types or seen is None else Call(function, arrays, keywords, traced, seen)
+    return Report(program, fast.options, call)

@@ -88,6 +88,7 @@ class _Drawing:
 
     def __init__(self, numbers: Mapping[Kernel, int]) -> None:
         self.numbers = numbers
+        self.data: dict[Var, Op] = {}  # constants, which are drawn beside each of their readers
         self.hidden: dict[Var, list[Var]] = {}  # what each value that is left out stands for
 
     def shown(self, values: Iterable[Var]) -> list[Var]:
@@ -97,15 +98,18 @@ class _Drawing:
         types = [str(var.type) for var in op.results[:1] if kind != "inlined"]
         return _node([op_label(op), *types], kind, self.shown(op.operands), op.results, op)
 
+    def constants(self, operands: Iterable[Var]) -> list[_Drawn]:
+        return [self.op(self.data[var], "data") for var in self.shown(operands) if var in self.data]
+
     def kernel(self, kernel: Kernel) -> list[_Drawn]:
-        pattern, parts, outside = kernel.pattern, [], self.hidden
-        working = set(working_ops(pattern.ops))
+        pattern, working = kernel.pattern, set(working_ops(kernel.pattern.ops))
+        parts = self.constants(kernel.operands)
         for op in pattern.ops:
             form = pattern.forms[op.result]
             if op in working or form == Form.STORED:
                 parts.append(self.op(op, form.name.lower()))
             else:
-                outside[op.result] = self.shown(op.operands)
+                self.hidden[op.result] = self.shown(op.operands)
         if kernel not in self.numbers:
             return parts
         number = self.numbers[kernel]
@@ -118,10 +122,19 @@ class _Drawing:
         if op.name == "view" or (op.name == "constant" and not op.result.type.shape):
             self.hidden[op.result] = self.shown(op.operands)
             return []
+        if op.name == "constant":
+            self.data[op.result] = op
+            return []
+        return self.constants(op.operands[:2] if op.name == "redo" else op.operands) + self.work(
+            step
+        )
+
+    def work(self, step: Step) -> list[_Drawn]:
+        op = step.op
         if op.name == "redo":  # it reads again all that the value came from
             return [self.op(op.replace(operands=op.operands[:2]), "step")]
         if not step.regions:
-            kind = "library" if is_library_call(step) else "step" if op.operands else "data"
+            kind = "library" if is_library_call(step) else "step"
             return [self.op(op, kind)]
         bodies = [_cluster(r.program.name, *self.plan(r), class_="region") for r in step.regions]
         runs = f" ×{step.repeats:.0f}" if op.name == "loop" else ""
@@ -139,6 +152,7 @@ class _Drawing:
         ]
         for step in plan.steps:
             parts += self.kernel(step) if isinstance(step, Kernel) else self.step(step)
+        parts += self.constants(program.outputs)
         parts += [_node(["result"], "output", self.shown([var]), ()) for var in program.outputs]
         return _together(parts)
 

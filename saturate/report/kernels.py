@@ -48,8 +48,8 @@ def source_entry(source: Source | None) -> dict[str, Any] | None:
     return {"file": source.file, "line": source.line, "text": text}
 
 
-def _sources(ops: Iterable[Op]) -> list[Any]:
-    return [source_entry(s) for s in dict.fromkeys(op.source for op in ops) if s]
+def source_entries(sources: Iterable[Source | None]) -> list[Any]:
+    return [source_entry(source) for source in dict.fromkeys(sources) if source]
 
 
 def kernel_entries(plan: Plan, names: Mapping[Var, str]) -> list[dict[str, Any]]:
@@ -68,7 +68,7 @@ def kernel_entries(plan: Plan, names: Mapping[Var, str]) -> list[dict[str, Any]]
             {
                 "number": len(found) + 1,
                 "ops": [op_label(op) for op in ops],
-                "sources": _sources(ops),
+                "sources": source_entries(op.source for op in ops),
                 "stores": stores,
                 "runs": runs,
                 "flops": cost.flops,

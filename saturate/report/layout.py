@@ -46,16 +46,15 @@ def _lane(value: Hashable, row: int) -> Box:
     return Box(0, 0, {value: 0}, {value: 0}, row=row, lane=True)
 
 
-def _assign_rows(boxes: Sequence[Box], maker: Mapping[Hashable, Box]) -> None:
-    """Each box as early as it can be, and then just above its first reader if that is no worse."""
+def _assign_rows(boxes: Sequence[Box], makers: Mapping[Box, Mapping[Hashable, Box]]) -> None:
+    """Each box just above its first reader, or if it has none, as early as it can be."""
     for box in boxes:
-        box.row = max((maker[v].row + 1 for v in box.reads if v in maker), default=0)
-    readers: dict[Box, list[Box]] = {}
+        box.row = max((maker.row + 1 for maker in makers[box].values()), default=0)
+    first_reader: dict[Box, int] = {}
     for box in reversed(boxes):
-        if box in readers:
-            box.row = min(reader.row for reader in readers[box]) - 1
-        for value in box.reads.keys() & maker.keys():
-            readers.setdefault(maker[value], []).append(box)
+        box.row = first_reader.get(box, box.row + 1) - 1
+        for maker in makers[box].values():
+            first_reader[maker] = min(first_reader.get(maker, box.row), box.row)
 
 
 def _spread(row: list[Box], wanted: Mapping[Box, float]) -> None:
@@ -91,19 +90,24 @@ def _straighten(rows: Sequence[list[Box]]) -> None:
 
 def arrange(boxes: Sequence[Box], leaving: Sequence[Hashable] = ()) -> Layout:
     """Sets `x` and `y` of the boxes, which are given producers first."""
-    maker = {value: box for box in boxes for value in box.gives}
-    _assign_rows(boxes, maker)
+    latest: dict[Hashable, Box] = {}  # a value may be given again, for the boxes that follow
+    makers = {}
+    for box in boxes:
+        makers[box] = {value: latest[value] for value in box.reads if value in latest}
+        latest.update(dict.fromkeys(box.gives, box))
+    _assign_rows(boxes, makers)
     last = max((box.row for box in boxes), default=0)
-    entries = {v: _lane(v, -1) for box in boxes for v in box.reads if v not in maker}
+    entries = {v: _lane(v, -1) for box in boxes for v in box.reads if v not in makers[box]}
     exits = {value: _lane(value, last + 1) for value in leaving}
     rows: list[list[Box]] = [[] for _ in range(last + 3)]
     for box in (*entries.values(), *boxes, *exits.values()):
         rows[box.row + 1].append(box)
-    trunks = {value: [box] for value, box in (maker | entries).items()}
+    trunks: dict[tuple[Box, Hashable], list[Box]] = {}
     links: list[tuple[Box, Box, Hashable]] = []
     for box in (*boxes, *exits.values()):
         for value in box.reads:
-            trunk = trunks[value]
+            maker = makers.get(box, latest).get(value) or entries[value]
+            trunk = trunks.setdefault((maker, value), [maker])
             span = box.row - trunk[0].row
             while len(trunk) < span <= len(trunk) + LONGEST_LANE and len(links) < 64 * len(boxes):
                 trunk.append(_lane(value, trunk[-1].row + 1))

@@ -1,7 +1,7 @@
 "use strict";
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const SMALLEST_LEGIBLE = 0.7;
+const SMALLEST_LEGIBLE = 0.75;
 
 // Scrolls an element into the middle of its own pane, and leaves the page where it is.
 function reveal(element) {
@@ -16,6 +16,12 @@ function reveal(element) {
   }
 }
 
+// How far down its graph an element stands, from 0 to 1.
+function depthOf(element) {
+  const [inner, outer] = [element, element.closest("svg")].map((e) => e.getBoundingClientRect());
+  return (inner.top + inner.height / 2 - outer.top) / outer.height;
+}
+
 // Marks a kernel wherever it appears, and the written ops that come from its source lines.
 function select(number, clicked) {
   all(".selected, .related").forEach((each) => each.classList.remove("selected", "related"));
@@ -24,7 +30,11 @@ function select(number, clicked) {
   const lines = new Set(all("#after .selected [data-source]").map((node) => node.dataset.source));
   const related = all("#before [data-source]").filter((node) => lines.has(node.dataset.source));
   related.forEach((node) => node.classList.add("related"));
-  [related[0], ...places].filter((each) => each !== clicked).forEach(reveal);
+  const depth = depthOf(document.querySelector("#after .selected"));
+  const distances = related.map((node) => Math.abs(depthOf(node) - depth));
+  // A line that runs in every layer of a model is shown in the layer that the kernel is in.
+  const nearest = related[distances.indexOf(Math.min(...distances))];
+  [nearest, ...places].filter((each) => each !== clicked).forEach(reveal);
 }
 
 function zoom(pane, how) {

@@ -42,20 +42,16 @@ def _quoted(source: Data | None) -> Markup:
 
 
 def _overview(data: Data) -> Markup:
-    head, *rows = summary.totals_table(data)
-    notes = [f"Search: {summary.search(data)}."]
+    (head, *rows), notes = summary.totals_table(data), []
     if data["measured"]:
-        notes.insert(0, f"{summary.measurement(data['measured'])}.")
+        notes.append(f"{summary.measurement(data['measured'])}.")
+    if data["mesh"]:
+        notes.append(f"Placements: {summary.placements(data)}.")
+    notes.append(f"Search: {summary.search(data)}.")
+    beside = " predicted, beside one kernel for each op"
     return tag(
         "section",
-        tag(
-            "p",
-            tag("strong", summary.gain(data)),
-            " than one kernel an op, as predicted",
-            id="gain",
-        )
-        if "x" in summary.gain(data)
-        else tag("p", tag("strong", "No change"), " is predicted", id="gain"),
+        tag("p", tag("strong", summary.gain(data)), beside, id="gain"),
         _table(head, (_row(*row) for row in rows), id="totals"),
         *(tag("p", note) for note in notes),
         tag("p", "Rules: ", ", ".join(data["rules"]) or "none", class_="faint"),
@@ -63,9 +59,9 @@ def _overview(data: Data) -> Markup:
 
 
 def _kernel_rows(data: Data) -> Iterator[Markup]:
-    total = sum(map(summary.spent, data["kernels"]))
+    total = summary.total_spent(data)
     for kernel in sorted(data["kernels"], key=lambda kernel: -summary.spent(kernel)):
-        number, share = kernel["number"], summary.spent(kernel) / total
+        number, share = kernel["number"], summary.share([kernel], total)
         yield _row(
             tag("span", f"#{number}", class_="chip"),
             units.seconds(summary.spent(kernel)),
@@ -116,36 +112,50 @@ def _pane(title: str, drawing: Markup, id: str) -> Markup:
     )
 
 
-def _lists(data: Data) -> Iterator[Markup]:
-    def rules(rewrite: Data) -> Markup:
-        return joined(
-            tag(
-                "div",
-                tag("code", r["equation"]),
-                tag("span", f" {r['name']}, {r['class']}", class_="faint"),
-            )
-            for r in rewrite["rules"]
-        )
+def _equation(rule: Data) -> Markup:
+    name = tag("small", f"{rule['name']}, {rule['class']}", class_="faint")
+    return tag("div", tag("code", rule["equation"]), " ", name)
 
+
+def _lists(data: Data) -> Iterator[Markup]:
     rewrites = [
-        (units.seconds(r["seconds"]), rules(r), _quoted(r["source"])) for r in data["rewrites"]
+        (
+            units.seconds(r["seconds"]),
+            joined([*map(_equation, r["rules"]), *map(_quoted, r["sources"])]),
+        )
+        for r in data["rewrites"]
     ]
     sent = [
-        (c["kind"], units.size(c["bytes"]), f"{c['runs']:.0f}", _quoted(c["source"]))
+        (c["kind"], units.size(c["bytes"]), c["ranks"], c["runs"], _quoted(c["source"]))
         for c in data["collectives"]
     ]
     calls = [
         (c["op"], units.seconds(summary.spent(c)), _quoted(c["source"]))
         for c in data["library_calls"]
     ]
+    time = "measured" if data["measured"] else "predicted"
     for title, head, rows in (
-        ("Rewrites", ("saved on one core", "equation", "at"), rewrites),
-        ("Collectives", ("kind", "bytes", "runs", "at"), sent),
-        ("Calls into NumPy", ("op", "predicted", "at"), calls),
+        ("Kernels", ("", time, "share", "bound, of limit", "ops"), [*_kernel_rows(data)]),
+        ("Rewrites", ("saved on one core", ""), [_row(*row) for row in rewrites]),
+        ("Collectives", ("kind", "bytes", "ranks", "runs", "at"), [_row(*row) for row in sent]),
+        ("Calls into NumPy", ("op", "predicted", "at"), [_row(*row) for row in calls]),
     ):
         if rows:
-            table = _table(head, (_row(*row) for row in rows))
+            table = _table(head, rows, id=title.split()[0].lower())
             yield _section(title, tag("div", table, class_="scroll short"))
+
+
+def _dataflow(data: Data, written: Plan, printer: PlanPrinter, loops: Sequence[str]) -> Markup:
+    before, after = (units.plural(data[side]["kernels"], "kernel") for side in ("before", "after"))
+    logs = [kernel.log.text(printer.names) for kernel in printer.numbers]
+    details = tag("div", *map(_details, data["kernels"], loops, logs), class_="scroll")
+    return tag(
+        "div",
+        _pane(f"As written: {before}", graph(written, {}, "Dataflow as written"), "before"),
+        _pane(f"Optimized: {after}", graph(printer.plan, printer.numbers, "Dataflow"), "after"),
+        _section("Selected kernel", details, id="details"),
+        id="dataflow",
+    )
 
 
 def _asset(name: str) -> tuple[Markup, str]:
@@ -161,55 +171,25 @@ def page(
 ) -> str:
     (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
     policy = f"default-src 'none'; style-src {style_hash}; script-src {script_hash}"
-    logs = [kernel.log.text(printer.names) for kernel in printer.numbers]
-    time = "measured" if data["measured"] else "predicted"
-    kernels = _table(
-        ("", time, "share", "bound, of limit", "ops"), _kernel_rows(data), id="kernels"
-    )
     legend = (tag("span", text, class_=f"key {form}") for form, text in LEGEND.items())
-    before, after = (units.plural(data[side]["kernels"], "kernel") for side in ("before", "after"))
+    plot = _section("Roofline", roofline(data["kernels"], machine))
     body = tag(
         "body",
         tag("h1", summary.signature(data)),
         tag("p", summary.setting(data), class_="faint"),
-        tag(
-            "div",
-            _overview(data),
-            _section("Roofline", roofline(data["kernels"], machine)),
-            class_="pair",
-        ),
-        *_lists(data),
-        tag(
-            "div",
-            _pane(f"As written: {before}", graph(written, {}, "Dataflow as written"), "before"),
-            _pane(
-                f"Optimized: {after}",
-                graph(printer.plan, printer.numbers, "Fused dataflow"),
-                "after",
-            ),
-            class_="pair",
-        ),
+        tag("div", _overview(data), plot, *_lists(data), id="summary"),
+        _dataflow(data, written, printer, loops),
         tag(
             "p",
             *legend,
-            "Views are left out. Select a kernel to see its lines and loops.",
+            "Views are left out. Yellow ops share the selected kernel's lines.",
             id="legend",
-        ),
-        tag(
-            "div",
-            _section("Kernels", tag("div", kernels, class_="scroll")),
-            _section(
-                "Selected kernel",
-                tag("div", *map(_details, data["kernels"], loops, logs), class_="scroll"),
-                id="details",
-            ),
-            class_="pair",
         ),
         tag("script", script),
     )
-    head = (
+    meta = Markup(
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
     )
-    title = tag("title", f"{data['name']}: saturate report")
-    return f"<!doctype html>\n{tag('html', tag('head', Markup(head), title, tag('style', style)), body, lang='en')}\n"
+    head = tag("head", meta, tag("title", f"{data['name']}: saturate report"), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"

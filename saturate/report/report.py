@@ -32,7 +32,7 @@ class Report:
     """What the search makes of a program. `fast.explain(*args)` gives one."""
 
     def __init__(self, program: Program, options: Options, call: Call | None = None) -> None:
-        self.program, self._call = program, call
+        self.program, self._planned, self._call = program, program, call
         self._search = compiler.search(program, options)
         self._printer = PlanPrinter(self._search.plan)
         self._measured: dict[str, Any] | None = None
@@ -50,18 +50,20 @@ class Report:
 
     @functools.cached_property
     def _written(self) -> Plan:
-        return totals.plan_as_written(self.program, self._search.machine)
+        return totals.plan_as_written(self._planned, self._search.machine)
 
     @functools.cached_property
     def _data(self) -> dict[str, Any]:
         search, names = self._search, self._printer.names
         plan, machine, rewritten = search.plan, search.machine, search.rewritten
-        symbols = symbols_in(tuple(var.type for var in self.program.inputs))
-        inputs = zip(self.program.inputs, plan.program.inputs, strict=True)
+        symbols = symbols_in(tuple(var.type for var in self._planned.inputs))
         return {
             "version": VERSION,
             "name": self.program.name,
-            "inputs": [{"name": names[var], "type": str(given.type)} for given, var in inputs],
+            "inputs": [
+                {"name": var.name or names[var], "type": str(var.type), "placements": []}
+                for var in plan.program.inputs
+            ],
             "symbols": {symbol.name: symbol.hint for symbol in sorted(symbols)},
             "numerics": search.options.numerics,
             "machine": {"cpu": machine.cpu, "threads": machine.threads},
@@ -141,7 +143,7 @@ class Report:
         from saturate.report.measure import time_call, time_kernels
 
         if self._call is None:
-            raise Error("a report of types alone cannot be measured: explain a call with arrays")
+            raise Error("only a call with plain arrays can be measured, not types or shards")
         self._measured = time_call(self._search, self._call, progress)
         self._kernel_seconds = time_kernels(self._search, self._call.inputs(), progress)
         return self

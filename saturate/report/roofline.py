@@ -12,7 +12,7 @@ from saturate.report.summary import Data
 
 WIDTH, HEIGHT = 560.0, 330.0
 LEFT, RIGHT, TOP, BOTTOM = 58.0, 16.0, 14.0, 42.0
-MOST_LABELLED = 8
+LEAST_LABELLED = 5.5  # the radius of a kernel that takes a twentieth of the slowest's time
 
 
 class _Axis:
@@ -82,7 +82,7 @@ def roofline(kernels: Sequence[Data], machine: Machine) -> Markup:
         radius = 4 + 7 * math.sqrt(summary.spent(kernel) / summary.spent(shown[0]))
         hint = f"#{number}: {rate:.3g} Gflop/s, {units.seconds(summary.spent(kernel))}"
         dot = [tag("title", hint), tag("circle", cx=at[0], cy=at[1], r=radius)]
-        if len(labelled) < MOST_LABELLED and all(math.dist(at, other) > 26 for other in labelled):
+        if radius > LEAST_LABELLED and all(math.dist(at, other) > 26 for other in labelled):
             labelled.append(at)
             dot.append(tag("text", f"#{number}", class_="middle", x=at[0], y=at[1] + radius + 12))
         parts.append(tag("g", *dot, class_=f"dot {colour(number)}", data_kernel=number))

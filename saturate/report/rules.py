@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from saturate.compiler import Search
 from saturate.ir.simplify import walk
-from saturate.report.kernels import source_entry
+from saturate.report.kernels import source_entries
 from saturate.rewrites import library
 from saturate.rewrites.fusion import FUSION_RULES
 from saturate.rewrites.rule import Rule
+from saturate.search.savings import Saving
 
 
 class Described(NamedTuple):
@@ -34,7 +35,7 @@ def catalogue(own: Iterable[Rule] = ()) -> dict[str, Described]:
     return {entry.name: entry for entry in found}
 
 
-def _savings(search: Search) -> Iterable[Any]:
+def _savings(search: Search) -> Iterable[Saving]:
     """Those of the candidate that the planner took."""
     rewritten, chosen = search.rewritten, search.plan.program
     pairs = zip(rewritten.candidates, rewritten.savings, strict=True)
@@ -47,21 +48,23 @@ def rule_names(search: Search) -> list[str]:
 
 
 def rewrite_entries(search: Search) -> list[dict[str, Any]]:
-    """The rewrites that mattered, the largest saving first. Those of one line are added up."""
+    """The rewrites that mattered, the largest saving first. Uses of the same rules are added up."""
     known = catalogue(search.options.rules)
-    saved: dict[tuple[Any, ...], float] = {}
+    uses: dict[tuple[str, ...], list[Saving]] = {}
     for saving in _savings(search):
-        key = saving.source, tuple(name for name in saving.rules if name in known)
-        saved[key] = saved.get(key, 0.0) + saving.seconds
-    return [
+        names = [name for name in saving.rules if name in known]
+        names.sort(key=lambda name: (known[name].numerics == "exact", name))
+        uses.setdefault(tuple(names), []).append(saving)
+    entries: list[dict[str, Any]] = [
         {
-            "source": source_entry(source),
-            "seconds": seconds,
+            "seconds": sum(saving.seconds for saving in savings),
+            "sources": source_entries(saving.source for saving in savings),
             "rules": [
                 {"name": name, "class": known[name].numerics, "equation": known[name].equation}
                 for name in names
             ],
         }
-        for (source, names), seconds in sorted(saved.items(), key=lambda item: -item[1])
+        for names, savings in uses.items()
         if names
     ]
+    return sorted(entries, key=lambda entry: -entry["seconds"])

@@ -19,7 +19,7 @@ STOP_REASONS = {
 
 
 def signature(data: Data) -> str:
-    inputs = ", ".join(f"{x['name'].removeprefix('%')}: {x['type']}" for x in data["inputs"])
+    inputs = ", ".join(f"{x['name']}: {x['type']}" for x in data["inputs"])
     return f"{data['name']}({inputs})"
 
 
@@ -28,10 +28,14 @@ def setting(data: Data) -> str:
     parts = [machine["cpu"], units.plural(machine["threads"], "thread")]
     parts.append(f"{data['numerics']} numerics")
     if data["mesh"]:
-        parts.append(f"the first rank of a {'x'.join(map(str, data['mesh']))} mesh")
+        parts.append(f"for one rank of a mesh of {'x'.join(map(str, data['mesh']))}")
     if data["symbols"]:
         parts.append("costed at " + ", ".join(f"{k} = {n}" for k, n in data["symbols"].items()))
     return ", ".join(parts)
+
+
+def placements(data: Data) -> str:
+    return "; ".join(f"{x['name']}: {', '.join(x['placements'])}" for x in data["inputs"])
 
 
 def totals_table(data: Data) -> list[list[str]]:
@@ -67,6 +71,16 @@ def search(data: Data) -> str:
 def spent(kernel: Data) -> float:
     """The time of all its runs in one call: measured, if it was."""
     return kernel["runs"] * (kernel.get("measured_seconds") or kernel["seconds"])
+
+
+def share(kernels: Sequence[Data], total: float) -> float:
+    return sum(map(spent, kernels)) / (total or 1.0)
+
+
+def total_spent(data: Data) -> float:
+    """With the predicted time of library calls and collectives."""
+    kernels = data["kernels"]
+    return data["after"]["seconds"] + sum(spent(k) - k["runs"] * k["seconds"] for k in kernels)
 
 
 def bound(kernel: Data) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ class _Text:
     def __init__(self, data: Data, whole: bool) -> None:
         self.data, self.whole = data, whole
         self.groups = summary.alike(data["kernels"])
-        self.total = sum(map(summary.spent, [*data["kernels"], *data["library_calls"]])) or 1.0
+        self.total = summary.total_spent(data)
 
     def most(self, n: int) -> int | None:
         return None if self.whole else n
@@ -50,16 +51,27 @@ class _Text:
     def head(self) -> list[str]:
         table = _aligned(summary.totals_table(self.data))
         table[-1] += f"   {summary.gain(self.data)}"
-        lines = [summary.signature(self.data), summary.setting(self.data), "", *table]
+        lines = [summary.signature(self.data), summary.setting(self.data)]
+        lines += [summary.placements(self.data)] if self.data["mesh"] else []
+        lines += ["", *table]
         measured = self.data["measured"]
         return [*lines, "", summary.measurement(measured)] if measured else lines
 
     def foot(self) -> list[str]:
         fusion = [name for name in self.data["rules"] if name in FUSION]
-        lines = [f"Fusion: {', '.join(fusion)}"] if fusion else []
+        lines = textwrap.wrap(
+            ", ".join(fusion), COLUMNS, initial_indent="Fusion: ", subsequent_indent=" " * 8
+        )
         if "self_check" in self.data["rules"]:
-            lines.append("Reordered values check themselves, and are redone as written on overflow")
+            lines.append(
+                "Reordered values are checked, and redone as written if they leave the range"
+            )
         return ["", *lines, f"Search: {summary.search(self.data)}"]
+
+    def sources(self, sources: Sequence[Data], lead: str, most: int) -> list[str]:
+        """A model's nodes have no text to quote, so one of them stands for the rest."""
+        lines = [lead + line.rstrip() for line in dict.fromkeys(map(_quoted, sources))]
+        return _some(lines, self.most(most if any(s["line"] for s in sources) else 1))
 
     def kernel_title(self) -> str:
         measured = "   measured" * bool(self.data["measured"])
@@ -74,30 +86,31 @@ class _Text:
             cells[1] = "-".rjust(11)
         runs = sum(k["runs"] for k in group)
         label = f"{first['number']}" + (f" (x{runs:.0f})" if runs > 1 else "")
-        share = sum(map(summary.spent, group)) / self.total
-        sources = {_quoted(s): None for k in group for s in k["sources"]}
+        share = summary.share(group, self.total)
+        sources = [source for kernel in group for source in kernel["sources"]]
         stores = [f"stores {s['name']}: {s['type']}: {s['because']}" for s in first["stores"]]
         return [
             f"{label:<10}{''.join(cells)}{share:>7.0%}  {summary.bound(first):<18}"
             + summary.ops(first),
-            *_some([f"    {line}" for line in sources], self.most(MOST_SOURCES)),
+            *self.sources(sources, "    ", MOST_SOURCES),
             *_some([f"    {line}".rstrip(": ") for line in stores], self.most(MOST_STORES)),
         ]
 
     def rewrite(self, rewrite: Data) -> list[str]:
         rules = [f"    {r['name']} ({r['class']}): {r['equation']}" for r in rewrite["rules"]]
-        saved = f"  saves {units.seconds(rewrite['seconds'])}  {_quoted(rewrite['source'])}"
-        return [saved, *_some(rules, self.most(MOST_RULES))]
+        saved = f"  saves {units.seconds(rewrite['seconds'])}  "
+        where = self.sources(rewrite["sources"], saved, 1) or [saved]
+        where[1:] = [line.replace(saved, " " * len(saved), 1) for line in where[1:]]
+        return [*where, *_some(rules, self.most(MOST_RULES))]
 
     def call(self, call: Data) -> list[str]:
         time = units.seconds(summary.spent(call))
         return [f"  {call['op']}, {time}  {_quoted(call['source'])}"]
 
     def collective(self, entry: Data) -> list[str]:
-        runs = f" (x{entry['runs']:.0f})" if entry["runs"] > 1 else ""
-        return [
-            f"  {entry['kind']}, {units.size(entry['bytes'])}{runs}  {_quoted(entry['source'])}"
-        ]
+        runs = f" (x{entry['runs']})" if entry["runs"] > 1 else ""
+        sent = f"{entry['kind']}, {units.size(entry['bytes'])} among {entry['ranks']} ranks{runs}"
+        return [f"  {sent}  {_quoted(entry['source'])}"]
 
     def section(
         self, title: str, items: Sequence[Any], entry: Callable[[Any], list[str]], room: int
@@ -117,8 +130,9 @@ class _Text:
     def lines(self) -> list[str]:
         data, head = self.data, self.head()
         calls = sorted(data["library_calls"], key=lambda call: -summary.spent(call))
+        sent = sorted(data["collectives"], key=lambda entry: -entry["bytes"] * entry["runs"])
         rest = [
-            *self.section("Collectives", data["collectives"], self.collective, 7),
+            *self.section("Collectives", sent, self.collective, 8),
             *self.section("Calls into NumPy", calls, self.call, 4),
         ]
         title, room = "Rewrites, with the time saved on one core", 7 if rest else 11

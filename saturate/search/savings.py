@@ -17,6 +17,24 @@ class Saving(NamedTuple):
     seconds: float
 
 
+def _removals(choices: Choices, chosen: Mapping[int, Option], counted: set[int]) -> list[Saving]:
+    """Written values that turned out to be earlier ones, and so are not computed at all."""
+    found, written, slot = [], set(choices.loaded.written), choices.slot
+    for left, right, rule, _ in choices.loaded.terms.derivations:
+        if rule and left in written and right < left and slot[left] == slot[right] in chosen:
+            written.remove(left)
+            saved, stack = 0.0, [left]
+            while stack:
+                saved += choices.prices.of[term := stack.pop()]
+                dropped = {slot[x] for x in choices.nodes[term].operands} - chosen.keys() - counted
+                counted |= dropped
+                stack += dropped
+            if saved > 1:
+                seconds = saved / choices.prices.machine.hertz
+                found.append(Saving((rule.name,), choices.nodes[left].origin.source, seconds))
+    return found
+
+
 def savings(choices: Choices, chosen: Mapping[int, Option]) -> list[Saving]:
     """Largest first. Work that several values dropped or added counts for the last of them."""
     loaded, nodes = choices.loaded, choices.nodes
@@ -48,4 +66,5 @@ def savings(choices: Choices, chosen: Mapping[int, Option]) -> list[Saving]:
         if names and saved > 1:
             seconds = saved / choices.prices.machine.hertz
             found.append(Saving(names, nodes[slot].origin.source, seconds))
+    found += _removals(choices, chosen, counted)
     return sorted(found, key=lambda saving: -saving.seconds)
