@@ -406,12 +406,13 @@ class _Model:
             for e, array, size in zip(extents, arrays, self.sizes, strict=True)
         ]
         reused = sum(n for n, array in zip(tile_bytes, arrays, strict=True) if array.visits > 1)
-        near = bandwidth((reused + sum(tile_bytes)) / 2, machine)
+        near = bandwidth(0.75 * reused + 0.25 * sum(tile_bytes), machine)
         staged = sum(
             n for n, array in zip(tile_bytes, arrays, strict=True) if array.kind == "staged"
         )
         # Tiles that outgrow the last cache are no better than stored values, and add up by thread.
         near /= max(1, staged * machine.threads / last_level(machine))
+        looped = [axis for axis, n in enumerate(self.kernel.space) if sizes[axis] < n]
         cycles = 0.0
         for array, box, tile, size in zip(arrays, extents, tile_bytes, self.sizes, strict=True):
             moved = tile * changes(array.readers)
@@ -428,8 +429,10 @@ class _Model:
             jumps = 1 + RUN / run if run < tile else 1
             again = max(moved - size, 0) * array.exact
             cycles += size * jumps * (1.5 if array.kind == "written" else 1) / array.bandwidth
-            stays = changes(array.part) < changes(array.readers)  # from one tile to the next
-            cycles += again * jumps / bandwidth(tile if stays else size + tile, machine)
+            # Neighbouring tiles overlap, unless an outer loop starts the whole array over.
+            inner = max((axis for axis in looped if axis in array.part.moved), default=0)
+            restarts = any(axis < inner and axis not in array.part.moved for axis in looped)
+            cycles += again * jumps / bandwidth(size + tile if restarts else tile, machine)
             cycles += (moved if array.exact else size) * (array.visits - 1) * jumps / near
         return cycles
 

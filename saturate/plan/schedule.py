@@ -122,6 +122,7 @@ class _Scheduler:
         self.most_copies = most_copies
         self.nest, self.machine, self.extent = nest, machine, extent
         self.targets = [store.target for store in nest.stores]
+        self.streams = len(nest.reads)
         self.lanes = lanes_for([*nest.nodes, *self.targets], machine)
         self.addresses = {access: address(access) for access in (*nest.reads, *self.targets)}
         indexed = [n for n in (*nest.nodes, *self.targets) if isinstance(n, Indexed)]
@@ -171,16 +172,21 @@ class _Scheduler:
         return max(1, math.prod(hint(self.extent(axis)) for axis in group))
 
     def levels(
-        self, over: Sequence[Axis], body: Sequence[Node], serial: Sequence[Axis], top: bool
+        self,
+        over: Sequence[Axis],
+        body: Sequence[Node],
+        serial: Sequence[Axis],
+        top: bool,
+        jammed: int = 1,
     ) -> Iterator[Level]:
-        """The candidates, the scalar one last."""
+        """The candidates, the scalar one last. `jammed` copies of them run side by side."""
         groups, weight = self.groups(over, serial), max(1, _code_size(body))
         reduces = any(isinstance(node, Reduce) for node in body)
         for vector in [*(g for g in groups[::-1] if g[-1] not in serial), None]:
             loops, unrolled, grown = [g for g in groups if g != vector], [], weight
             while loops and len(loops[-1]) == 1 and loops[-1][0] not in serial:
                 n = self.extent(loops[-1][0])
-                limit = 4 if top or vector else 32
+                limit = 4 if top or vector or jammed > 2 else 32
                 if not isinstance(n, int) or not 0 < n <= limit:
                     break
                 if grown * n > UNROLLED_INSTRUCTIONS * (4 if n <= 4 else 1):
@@ -203,8 +209,9 @@ class _Scheduler:
     def copies(self, weight: int, top: bool, reduces: bool) -> int:
         """Enough independent vectors to hide latency, while they still fit the registers."""
         if top and reduces:
-            return 8 if weight <= 5 else 4 if weight <= 12 else 2 if weight <= 120 else 1
-        return 4 if weight <= 48 else 2 if weight <= 400 else 1
+            return 8 if weight <= 5 else 4 if weight <= 60 else 2 if weight <= 160 else 1
+        # Long chains of arithmetic gain most; many streams of loads crowd each other out.
+        return 4 if weight <= 240 and self.streams <= 8 else 2 if weight <= 480 else 1
 
     def enter(self, context: _Context, level: Level) -> _Context:
         loops = list(context.loops)
@@ -253,8 +260,8 @@ class _Scheduler:
     ) -> float:
         stores = self.nest.inner_stores if node is self.nest.stores[-1].value else []
         body = [*node.args, *(x for store in stores for x in (store.value, store.target))]
-        options = list(self.levels(node.axes, reachable(body), (), False))
         chains = copies * math.prod(n for _, n in around.unrolled)
+        options = list(self.levels(node.axes, reachable(body), (), False, chains))
         found = []
         for level in options[-1:] if around.vector else options:
             level = level._replace(copies=max(1, min(level.copies, 8 // chains)))
@@ -279,7 +286,7 @@ class _Scheduler:
         if not isinstance(node, Access):
             return 1.0
         address, size = self.addresses[node], node.dtype.itemsize
-        cycles = (1.0 if node in self.targets else 0.4) + bool(node.guards)
+        cycles = (1.0 if node in self.targets else 0.55) + bool(node.guards)
         if around.vector:
             step = stride(address, around.vector, self.lanes)
             if step is None or any(around.vector in arg.free for arg in node.args):
