@@ -103,11 +103,14 @@ def _optimized(text: str, machine: Machine, full: bool) -> Iterator[tuple[Any, A
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.slp_vectorization = False
         tuning.loop_interleaving = tuning.loop_unrolling = False
-        with (
-            llvm.create_pass_builder(target, tuning) as builder,
-            builder.getModulePassManager() if full else _light_passes() as passes,
-        ):
-            passes.run(module, builder)
+        with llvm.create_pass_builder(target, tuning) as builder:
+            passes = builder.getModulePassManager() if full else _light_passes()
+            try:
+                passes.run(module, builder)
+            finally:
+                # Closing it would leak 55 KB: another base class's empty `_dispose` hides this one.
+                llvm.newpassmanagers.NewPassManager._dispose(passes)
+                passes.detach()
         yield target, module
 
 

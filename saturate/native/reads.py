@@ -85,7 +85,7 @@ class Reads:
                 plain = key in vars(known) and not hasattr(types.ModuleType, key)
                 namespace = vars(known) if plain and guard.value is not MISSING else None
             if namespace is not None:
-                found = table.call("PyDict_GetItem", table.pin(namespace), table.pin(key))
+                found = table.call("PyDict_GetItemWithError", table.pin(namespace), table.pin(key))
                 if guard.value is not MISSING:
                     return found
                 table.step(Step.SAME, found, 0)

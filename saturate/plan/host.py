@@ -10,6 +10,7 @@ import operator
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from saturate.ir.errors import Error
 from saturate.plan.calibration import measured
@@ -115,7 +116,8 @@ def _host(cpu: str) -> Machine:
         if missing := [feature[1:] for feature in needed if feature and feature not in features]:
             raise Error(f"SATURATE_CPU={cpu} needs {', '.join(missing)}, which this {name} lacks")
         name, features = cpu, [f for f in features if f in needed or f.startswith("-")]
-    return dataclasses.replace(_machine(triple, name, ",".join(features), 1), **measured(name))
+    rates: dict[str, Any] = measured(name)
+    return dataclasses.replace(_machine(triple, name, ",".join(features), 1), **rates)
 
 
 def _is_x86(triple: str) -> bool:

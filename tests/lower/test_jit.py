@@ -1,4 +1,6 @@
 import ctypes
+import mmap
+from pathlib import Path
 
 import pytest
 
@@ -57,3 +59,15 @@ def test_llvms_errors_are_ours():
     text = "declare void @absent() define void @f() { call void @absent() ret void }"
     with pytest.raises(saturate.Error, match="could not load"):
         jit.Library(jit.object_code(text, host_machine()), ["f"], {})
+
+
+def test_compiling_keeps_little_memory():
+    def resident_after(count):
+        for n in range(count):
+            jit.object_code(f"define i32 @f() {{ ret i32 {n} }}", host_machine(), full=True)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    if not Path("/proc/self/statm").exists():
+        pytest.skip("needs Linux's /proc")
+    before = resident_after(20)
+    assert resident_after(300) - before < 5 << 20

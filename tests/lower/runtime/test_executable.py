@@ -10,7 +10,7 @@ import pytest
 from saturate.ir import control, expr
 from saturate.ir.builder import build, emit
 from saturate.ir.expr import Symbol
-from saturate.ir.program import Attrs, Definition, Op, Var, define
+from saturate.ir.program import DEFINITIONS, Attrs, Definition, Op, Var
 from saturate.ir.types import BOOL, F64, I64, Tensor, Type
 from saturate.lower.runtime.executable import Executable
 from tests.lower.runtime.handwritten import VECTOR, N, addition, binary
@@ -109,30 +109,35 @@ def test_running_out_of_memory_raises():
 CALL_HOST = "%s = call i32 @saturate_host(ptr %call, i64 0, ptr %arrays, ptr %sizes)\nret i32 %s"
 
 
-def calling(evaluate, **fields):
-    define(Definition("test_callback", lambda x, **attrs: x, evaluate, host=True))
-    op = Op("test_callback", (Var(VECTOR),), (Var(VECTOR),), Attrs({"size": N.expr + 1}))
-    return Executable(binary(CALL_HOST, [VECTOR], [VECTOR], host_ops=(op,), **fields))
+@pytest.fixture
+def calling(monkeypatch):
+    def executable(evaluate, **fields):
+        definition = Definition("callback", lambda x, **attrs: x, evaluate, host=True)
+        monkeypatch.setitem(DEFINITIONS, "callback", definition)
+        op = Op("callback", (Var(VECTOR),), (Var(VECTOR),), Attrs({"size": N.expr + 1}))
+        return Executable(binary(CALL_HOST, [VECTOR], [VECTOR], host_ops=(op,), **fields))
+
+    return executable
 
 
 @pytest.mark.parametrize("seconds", [0, 1])
-def test_host_ops_see_concrete_attributes(seconds):
+def test_host_ops_see_concrete_attributes(calling, seconds):
     fn = calling(lambda x, size: x[::-1] * size, seconds=seconds)
     assert np.array_equal(fn(X)[0], X[::-1] * 8)
     assert fn(X[:0])[0].shape == (0,)
 
 
-def test_host_ops_may_call_again():
+def test_host_ops_may_call_again(calling):
     fn = calling(lambda x, size: np.append(fn(x[1:])[0], x[0]) if len(x) else x)
     assert np.array_equal(fn(X)[0], X[::-1])
 
 
-def test_host_ops_cannot_write_their_operands():
+def test_host_ops_cannot_write_their_operands(calling):
     with pytest.raises(ValueError, match="read-only"):
         calling(lambda x, size: np.negative(x, out=x))(X)
 
 
-def test_a_host_ops_exception_keeps_no_view():
+def test_a_host_ops_exception_keeps_no_view(calling):
     with pytest.raises(np.linalg.LinAlgError) as caught:
         calling(lambda x, size: np.linalg.inv(np.outer(x, 0 * x)))(X)
     assert not any("x" in entry.locals or "views" in entry.locals for entry in caught.traceback)
