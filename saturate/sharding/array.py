@@ -171,7 +171,7 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         if self._local is None or set(self.placements) != {Replicate()}:
             raise TypeError(
-                f"this rank does not hold all of {self}: pass it to an optimized function,"
+                f"this rank does not hold all of {self!r}: pass it to an optimized function,"
                 " or call gather() on every rank"
             )
         return np.array(self._local, dtype, copy=copy)
@@ -195,7 +195,11 @@ class ShardedArray(NDArrayOperatorsMixin):
         return bool(np.asarray(self))
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        whole = self._local is not None and set(self.placements) == {Replicate()}
+        return str(self._local) if whole and not self.shape else repr(self)
 
     def __repr__(self) -> str:
         return f"ShardedArray({self._signature[0]}, {self.mesh}, {list(self.placements)})"

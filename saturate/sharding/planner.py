@@ -62,7 +62,7 @@ class _Placer:
         for op in block.ops:
             self._regions(op) if op.regions else self._plain(op)
 
-    def placed(self, var: Var, target: Placements, user: Op | None = None) -> Var:
+    def placed(self, var: Var, target: Placements, user: Op | None) -> Var:
         """`var` in these placements: by way of its home, unless a version is nearer."""
         routes, versions, home = self.plan.routes[var], self._versions[var], self.plan.home[var]
         for goal in () if target in versions else (home, target):
@@ -118,7 +118,9 @@ def _placed(
     plan: Extraction, block: Program, inputs: Sequence[Placements], outputs: Sequence[Placements]
 ) -> Program:
     placer = _Placer(plan, block, inputs)
-    results = tuple(placer.placed(v, p) for v, p in zip(block.outputs, outputs, strict=True))
+    makers = {var: op for op in block.ops for var in op.results}
+    pairs = zip(block.outputs, outputs, strict=True)
+    results = tuple(placer.placed(var, p, makers.get(var)) for var, p in pairs)
     return block.replace(ops=tuple(placer.ops), outputs=results, gradients=()).pruned()
 
 
