@@ -4,6 +4,7 @@ Those that the specification defines by a function body, such as Attention, need
 """
 
 from saturate.onnx.operators import (  # noqa: F401
+    classical,
     control,
     elementwise,
     indexing,
@@ -16,5 +17,7 @@ from saturate.onnx.operators import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    training,
+    trees,
     windows,
 )
