@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from saturate.ir.expr import Axis, Size, Symbol
 from saturate.ir.primitives import identity
@@ -48,11 +48,11 @@ class _StageText:
         values = [store.value for store in stage.nest.stores]
         self.uses = Counter([*values, *(arg for node in stage.nest.nodes for arg in node.args)])
         self.known: dict[Node, str] = {}
-        self.count = 0
+        self.count, self.subscript = 0, ""
 
     def fresh(self, stem: str) -> str:
         self.count += 1
-        return f"{stem}{self.count}"
+        return f"{stem}{self.count}{self.subscript}"
 
     def loop(self, kind: str, group: Sequence[Axis]) -> str:
         ranges = [self.stage.range(axis) for axis in group]
@@ -62,15 +62,54 @@ class _StageText:
         ]
         return f"{kind} {', '.join(map(_size, group))} in {', '.join(spans)}:"
 
-    def loops(self, level: Level, reducing: bool) -> list[str]:
+    def unrolled(self, axes: Sequence[Axis], reducing: bool) -> list[str]:
+        return [self.loop("reduce " * reducing + "unrolled", [axis]) for axis in axes]
+
+    def hoisted(self, roots: Sequence[Node], inner: set[Axis], level: Level) -> list[str]:
+        """Computes what does not vary along the inner axes, once for each unrolled copy."""
+        inner = inner.union(*(n.axes for n in reachable(roots) if isinstance(n, Reduce)))
+        lines, seen, pending = [], set(self.known), list(roots)[::-1]
+        while pending:
+            if (node := pending.pop()) in seen:
+                continue
+            seen.add(node)
+            if node.free & inner or not isinstance(node, Apply | Reduce):
+                pending += node.args[::-1]
+                continue
+            copies, outside = [a for a in level.unrolled if a in node.free], self.subscript
+            self.subscript += f"[{', '.join(map(_size, copies))}]" * bool(copies)
+            body: list[str] = []
+            text = self.value(node, body)
+            if text.endswith(")"):
+                body.append(self.named(node, text))
+            self.subscript = outside
+            lines += _nested(self.unrolled(copies, False), body) if body else []
+        return lines
+
+    def loops(
+        self, level: Level, reducing: bool, roots: Sequence[Node], body: Callable[[], list[str]]
+    ) -> list[str]:
+        """The loops of a level around `body`, which computes `roots`."""
         assert self.stage.schedule
         kinds = ["reduce" if reducing else "serial"] * len(level.loops)
         if level.vector:
             kinds[-1] = f"{'reduce ' * reducing}vector({self.stage.schedule.lanes})"
         if level.copies > 1 and kinds:
             kinds[-1] += f" unrolled({level.copies})"
-        unrolled = [self.loop("reduce " * reducing + "unrolled", [a]) for a in level.unrolled]
-        return [*map(self.loop, kinds, level.loops), *unrolled]
+        parts, outside = [], dict(self.known)
+        for depth, (kind, group) in enumerate(zip(kinds, level.loops, strict=True)):
+            inner = {axis for group in level.loops[depth:] for axis in group}
+            parts.append(_indented(self.hoisted(roots, inner, level), depth))
+            parts.append(_indented([self.loop(kind, group)], depth))
+        parts.append(
+            _indented(_nested(self.unrolled(level.unrolled, reducing), body()), len(kinds))
+        )
+        self.known = outside
+        return [line for part in parts for line in part]
+
+    def named(self, node: Node, text: str) -> str:
+        self.known[node] = self.fresh("v")
+        return f"{self.known[node]} = {_bare(text)}"
 
     def indexed(self, node: Indexed, lines: list[str]) -> str:
         data = {s: self.value(arg, lines) for s, arg in zip(node.indirect, node.args, strict=True)}
@@ -91,17 +130,15 @@ class _StageText:
 
     def reduction(self, node: Reduce, lines: list[str]) -> str:
         assert self.stage.schedule
-        inner = reachable(node.args)
-        varying = {n for n in inner if not n.free <= node.free}
-        for arg in (a for n in (node, *inner) if n is node or n in varying for a in n.args):
-            if arg not in varying and arg.args:  # the same on every trip
-                self.value(arg, lines)
-        total, outside, body = self.fresh("acc"), dict(self.known), []  # type: ignore[var-annotated]
-        term = " * ".join(self.value(arg, body) for arg in node.args)
-        body.append(f"accumulate {_combined(total, node.combine, _bare(term))}")
-        self.known = outside
-        lines.append(f"init {total} = {identity(node.combine, node.dtype)}")
-        lines += _nested(self.loops(self.stage.schedule.reductions[node], True), body)
+        total = self.fresh("acc")
+
+        def body() -> list[str]:
+            inside: list[str] = []
+            term = " * ".join(self.value(arg, inside) for arg in node.args)
+            return [*inside, f"accumulate {_combined(total, node.combine, _bare(term))}"]
+
+        loops = self.loops(self.stage.schedule.reductions[node], True, node.args, body)
+        lines += [f"init {total} = {identity(node.combine, node.dtype)}", *loops]
         return total
 
     def value(self, node: Node, lines: list[str]) -> str:
@@ -118,8 +155,8 @@ class _StageText:
             assert isinstance(node, Apply)
             text = self.applied(node, lines)
             if self.uses[node] > 1 or len(text) > LONGEST:
-                lines.append(f"{(name := self.fresh('v'))} = {_bare(text)}")
-                text = name
+                lines.append(self.named(node, text))
+                return self.known[node]
         self.known[node] = text
         return text
 
@@ -133,6 +170,12 @@ class _StageText:
             f"accumulate {_combined(target, combine, value)}" if combine else f"{target} = {value}"
         )
         lines.append(line + "  # past the caches" * (store.target.var in self.stage.streamed))
+
+    def stores(self) -> list[str]:
+        lines: list[str] = []
+        for store in self.stage.nest.stores:
+            self.store(store, lines)
+        return lines
 
     def scan(self) -> list[str]:
         nest, body = self.stage.nest, []  # type: ignore[var-annotated]
@@ -161,13 +204,10 @@ class _StageText:
     def lines(self) -> list[str]:
         if self.stage.schedule is None:
             return self.product()
-        body: list[str] = []
-        if self.stage.nest.kind == "scan":
-            body = self.scan()
-        else:
-            for store in self.stage.nest.stores:
-                self.store(store, body)
-        return _nested(self.loops(self.stage.schedule.top, False), body)
+        nest = self.stage.nest
+        body = self.scan if nest.kind == "scan" else self.stores
+        roots = [] if nest.kind == "scan" else [store.value for store in nest.stores]
+        return self.loops(self.stage.schedule.top, False, roots, body)
 
 
 def _bare(text: str) -> str:

@@ -48,7 +48,7 @@ def _overview(data: Data) -> Markup:
     if data["mesh"]:
         notes.append(f"Placements: {summary.placements(data)}.")
     notes.append(f"Search: {summary.search(data)}.")
-    beside = " predicted, beside one kernel for each op"
+    beside = " (predicted, against one kernel for each op)"
     return tag(
         "section",
         tag("p", tag("strong", summary.gain(data)), beside, id="gain"),

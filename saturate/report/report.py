@@ -85,7 +85,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
-        data = copy.deepcopy(self._data | {"measured": self._measured})
+        data: dict[str, Any] = copy.deepcopy({**self._data, "measured": self._measured})
         for entry, kernel in zip(data["kernels"], self._printer.numbers, strict=True):
             entry["measured_seconds"] = self._kernel_seconds.get(kernel)
         return data

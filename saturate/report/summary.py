@@ -52,10 +52,11 @@ def gain(data: Data) -> str:
 
 def measurement(measured: Data) -> str:
     verdict = "the results agree" if measured["agrees"] else "THE RESULTS DIFFER"
+    error = f"{measured['error']:.1e}" if measured["error"] else "0"
     ours, theirs = measured["seconds"], measured["reference_seconds"]
     return (
         f"Measured {units.seconds(ours)}, {measured['reference']} {units.seconds(theirs)}:"
-        f" {units.ratio(theirs, ours)}; {verdict} (relative error {measured['error']:.1e})"
+        f" {units.ratio(theirs, ours)}; {verdict} (relative error {error})"
     )
 
 
@@ -92,7 +93,7 @@ def bound(kernel: Data) -> str:
 
 
 def ops(kernel: Data) -> str:
-    counted = Counter(kernel["ops"])
+    counted: Counter[str] = Counter(kernel["ops"])
     return ", ".join(f"{n} {name}" if n > 1 else name for name, n in counted.items())
 
 

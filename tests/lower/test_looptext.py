@@ -56,3 +56,9 @@ def test_products_and_scans_accumulate_too():
     lines_in_order(product, r"init %\d+\[i0, i1\] = 0", "reduce i2 in 0..48:", r"%b\[i1, i2\]")
     scan = loops(lambda x: x.cumsum(), "f64[100]")
     lines_in_order(scan, "init running = ", "serial i0 in 0..100:", r"running \+= %x\[i0\]")
+
+
+def test_what_an_inner_loop_does_not_change_stands_before_it():
+    text = loops(lambda x: np.exp(x - x.max(1, keepdims=True)), "f32[500,512]", threads=1)
+    lines_in_order(text, "init acc1", "accumulate acc1", r"i1 in 0\.\.512:", r"exp\(")
+    assert not re.search(r"vector.* i1 in .*\n +(unrolled.*\n +)?init", text)
