@@ -27,7 +27,7 @@ from saturate.ir.types import Tensor
 from saturate.lower import vectors
 from saturate.lower.llvm import Function, Operand, literal, memory_type
 from saturate.lower.looptree import Stage
-from saturate.lower.microkernel import Strip, microkernel
+from saturate.lower.microkernel import UNROLL, Strip, microkernel
 from saturate.lower.nests import Evaluator, Point
 from saturate.lower.vectors import multiple_of, new_lanes, vector_loop
 from saturate.plan.nest import Access, Node
@@ -37,6 +37,7 @@ from saturate.plan.schedule import reachable, stride
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
 STRIP_LANES = 8
 ROWS_AHEAD = 8
+STREAMED_PANELS = 2
 
 
 class Memory(Protocol):
@@ -87,6 +88,15 @@ class ProductEmitter(Evaluator):
         self.chunk_capacity = product([self.block, *capacities[self.cut + 1 :]])
         panel_bytes = max(hint(self.chunk_capacity), 1) * self.p.width * self.dtype.itemsize
         widest = max(1, fn.machine.l2 // 2 // panel_bytes) * self.p.width
+        # Weights come from far away. While all of `a` stays cached, narrow blocks of them can be
+        # prefetched one ahead.
+        rows = hint(product(stage.range(axis).capacity for axis in self.p.rows))
+        self.streams = (
+            self.weights() is not None and rows * panel_bytes <= self.p.width * fn.machine.l2 // 2
+        )
+        self.fetching_strips = min(max(rows // self.p.height, 1), UNROLL)
+        if self.streams:
+            widest = min(widest, STREAMED_PANELS * self.p.width)
         columns = stage.range(self.p.column).capacity
         self.block_width = (
             _even(columns, widest, self.p.width) if isinstance(columns, int) else widest
@@ -129,8 +139,7 @@ class ProductEmitter(Evaluator):
 
     def panels(self) -> _Panels:
         p, spanned = self.p, (*self.p.outer, self.p.column, *self.p.depth)
-        data = self.memory.data(p.b.var) if isinstance(p.b, Access) else None
-        if data is not None and self.packs_ahead():
+        if (data := self.weights()) is not None:
             packed = self.fn.module.shared(
                 (data, p.b.index, spanned, p.width), lambda: pack_constant(data, p)
             )  # type: ignore[attr-defined,arg-type,return-value]
@@ -154,15 +163,18 @@ class ProductEmitter(Evaluator):
     def panel_count(self) -> Size:
         return ceil_div(self.stage.range(self.p.column).capacity, self.p.width)
 
-    def packs_ahead(self) -> bool:
+    def weights(self) -> Tensor | None:
+        """The data of `b`, if it is a constant that can be packed ahead."""
         p = self.p
-        assert isinstance(p.b, Access)
+        if not isinstance(p.b, Access):
+            return None
         spanned = (*p.outer, p.column, *p.depth)
         static = all(isinstance(v, Axis) for e in p.b.index for v in variables(e))
         static &= all(isinstance(axis.extent, int) for axis in spanned) and not p.b.guards
         small = static and hint(product(a.extent for a in spanned)) <= 2 * hint(p.b.var.type.size)
         whole = all(self.extent([axis]) == axis.extent for axis in p.depth[1:])
-        return small and whole and multiple_of(self.stage.range(p.column).start, p.width)
+        aligned = multiple_of(self.stage.range(p.column).start, p.width)
+        return self.memory.data(p.b.var) if small and whole and aligned else None
 
     def block_product(
         self, chunk: _Chunk, panels: _Panels, outer: Size, first: Size, count: Size
@@ -195,7 +207,15 @@ class ProductEmitter(Evaluator):
             if buffer and buffer.place == "partial"
             else fn.holds(chunk.offset - 1)
         )
-        self.strips(chunk, [b, adds, fn.index(panels.stride), fn.index(count)], count)
+        following = None
+        if self.streams:
+            size = product(chunk.extents) * p.width
+            left = self.extent(p.depth) * p.width - chunk.offset * p.width - size
+            beside = fn.offset(
+                b, self.scalar, self.block_width // p.width * panels.stride - chunk.offset * p.width
+            )
+            following = fn.select(fn.holds(left - 1), fn.offset(b, self.scalar, size), beside)
+        self.strips(chunk, [b, adds, fn.index(panels.stride), fn.index(count)], count, following)
 
     @contextlib.contextmanager
     def reading(self, chunk: _Chunk) -> Iterator[None]:
@@ -263,7 +283,10 @@ class ProductEmitter(Evaluator):
                     for j, row in enumerate(vectors.transpose(fn, rows)):
                         self.put(b, place(block * side, k + i - self.lanes.index + j), row, side)
 
-    def strips(self, chunk: _Chunk, shared: list[Operand], count: Size) -> None:
+    def strips(
+        self, chunk: _Chunk, shared: list[Operand], count: Size, following: Operand | None
+    ) -> None:
+        """`following` is the block of `b` to prefetch meanwhile."""
         fn, p = self.fn, self.p
         total, depth = self.extent(p.rows), product(chunk.extents)
         tail = (
@@ -285,9 +308,11 @@ class ProductEmitter(Evaluator):
         )
 
         row_step: Size = 0
-        if direct and isinstance(p.a, Access) and self.is_far(p.a):
+        if direct and isinstance(p.a, Access) and self.is_far(p.a) and not following:
             step = stride(self.stage.address(p.a), p.rows[-1])
             row_step = step if isinstance(step, int) else 0
+
+        pace = -(-p.width // self.fetching_strips) if following else 0
 
         def multiply(rows: list[Size], slot: Size = 0) -> None:
             points = [chunk.point | self.unflattened(p.rows, row) for row in rows]
@@ -312,10 +337,14 @@ class ProductEmitter(Evaluator):
                 hint(steps[-1]),
                 tail,
                 row_step != 0,
+                pace,
             )
             c = [self.pointer(self.target, point) for point in points]
             sizes = map(fn.index, (*counts, *steps[:-1]))
             ahead = fn.offset(a[0], self.scalar, p.height * row_step), fn.index(row_step)
+            if following:
+                part = minimum(floor_div(rows[0], p.height), self.fetching_strips - 1)
+                ahead = fn.offset(following, self.scalar, part * depth * pace), shared[2]
             fn.call(microkernel(fn.module, strip), [*a, *c, *ahead, *shared, *sizes])
 
         whole, group = floor_div(total, p.height), STRIPS_PACKED if turned else 1

@@ -35,7 +35,9 @@ class KernelCode:
 
     @property
     def scratch_bytes(self) -> Size:
-        return self.tree.partial_bytes * self.tree.tasks + self.thread_bytes * self.tree.threads
+        return (
+            self.tree.partial_bytes * self.tree.most_tasks + self.thread_bytes * self.tree.threads
+        )
 
 
 class _RoutineEmitter:
@@ -51,7 +53,7 @@ class _RoutineEmitter:
         self.tree, self.memory_of, self.data = tree, memory_of, data
         self.fn = fn = Function(module)
         self.task, self.thread = (
-            fn.variable(fn.parameter("i64"), n) for n in (tree.tasks, tree.threads)
+            fn.variable(fn.parameter("i64"), n) for n in (tree.most_tasks, tree.threads)
         )
         self.arguments: dict[Any, Operand] = {}
         self.partials = fn.offset(fn.parameter("ptr", 0, "noalias"), "i8", 0)
@@ -134,7 +136,9 @@ class _RoutineEmitter:
         # Nothing before it is known to dominate, so the tiles' address gets a prologue of its own.
         body, fn.top.lines, fn.top.known = fn.top.lines, [], {}
         own = fn.offset(
-            self.partials, "i8", tree.partial_bytes * tree.tasks + self.thread * self.thread_bytes
+            self.partials,
+            "i8",
+            tree.partial_bytes * tree.most_tasks + self.thread * self.thread_bytes,
         )
         fn.emit(f"{self.tiles.text} = getelementptr i8, {own}, i64 0")
         fn.top.lines += body
@@ -173,7 +177,7 @@ def launch(
 
     for thread in fn.loop(tree.threads if code.memos else 0):
         for memo in code.memos:
-            at = tree.partial_bytes * tree.tasks + thread * code.thread_bytes + memo
+            at = tree.partial_bytes * tree.most_tasks + thread * code.thread_bytes + memo
             fn.put(fn.offset(scratch, "i8", at), fn.index(-1))
     args = arguments(code.task)
     if tree.threads == 1:
@@ -183,9 +187,9 @@ def launch(
         frame = fn.alloca(f"[{len(args)} x i64]")
         for at, x in enumerate(args):
             fn.put(fn.offset(frame, "i64", at), x)
-        entry = _unpacker(fn.module, code.task.name, [x.scalar for x in args])
+        entry = Operand(_unpacker(fn.module, code.task.name, [x.scalar for x in args]), "ptr")
         counts = fn.index(tree.tasks), fn.index(tree.threads)
-        fn.emit(fn.declared("void", "saturate_parallel", [Operand(entry, "ptr"), frame, *counts]))
+        fn.emit(fn.declared("void", "saturate_parallel", [entry, frame, *counts]))
     if code.finish:
         fn.call(code.finish.name, [zero, zero, *arguments(code.finish)])
 

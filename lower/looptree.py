@@ -96,7 +96,8 @@ class LoopTree:
     """Each task runs `init`, then `stages` on a run of tiles. `finish` follows the last task."""
 
     loops: tuple[TileLoop, ...]
-    tasks: int
+    tasks: Size  # fewer than `most_tasks` when a call has fewer tiles
+    most_tasks: int
     threads: int
     init: tuple[Stage, ...]
     stages: tuple[Stage, ...]
@@ -237,10 +238,12 @@ class _TreeBuilder:
         stages = [self.stage(nest, self.box(nest), self.buffers) for nest in nests]
         tiles = max(1, hint(product(loop.trips for loop in self.loops)))
         threads = min(self.machine.threads, tiles)
-        tasks = self.tasks(tiles, threads, hint(partial_bytes))
+        most = self.tasks(tiles, threads, hint(partial_bytes))
+        tasks = maximum(minimum(most, product(loop.trips for loop in self.loops)), 1)
         return LoopTree(
             tuple(self.loops),
             tasks,
+            most,
             threads,
             tuple(self.init(var, combine) for var, combine in partials),
             tuple(stages),
@@ -268,7 +271,7 @@ class _TreeBuilder:
         fill = Op("view", start.results, (var,), Attrs({"map": IndexMap(var.type.shape, ())}))
         return self.whole(fill, {start.result: start}, self.buffers)
 
-    def finish(self, var: Var, combine: str, tasks: int, partial_bytes: Size) -> Stage:
+    def finish(self, var: Var, combine: str, tasks: Size, partial_bytes: Size) -> Stage:
         dtype, shape = var.type
         parts = Var(Type(dtype, (tasks, *shape)), "partials")
         strides = (partial_bytes // dtype.itemsize, *row_major(shape))

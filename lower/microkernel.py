@@ -12,6 +12,7 @@ from saturate.lower import vectors
 from saturate.lower.arithmetic import constant, multiply_add, primitive
 from saturate.lower.llvm import Function, Module, Operand, memory_type
 from saturate.lower.vectors import Lanes, new_lanes
+from saturate.plan.schedule import LINE
 
 UNROLL = 4
 
@@ -27,10 +28,11 @@ class Strip(NamedTuple):
     step: int  # of `a`, along the innermost loop of the depth
     tail: int | None  # the columns after the last whole panel, where that is known
     fetches: bool  # whether each panel prefetches one row of the next strip
+    pace: int  # or else, the elements of its successor that it prefetches at each step
 
 
 def microkernel(module: Module, strip: Strip) -> str:
-    """A function of: each row of `a`, each row of `c`, the next strip and its rows' stride,
+    """A function of: each row of `a`, each row of `c`, what to prefetch and its stride,
     the panels, whether to add to `c`, the
     panels' stride, the columns, each depth loop's count, and the outer ones' strides in `a`."""
     return module.shared(strip, lambda: _Microkernel(module, strip).define())
@@ -89,9 +91,8 @@ class _Microkernel:
             for c in self.c:
                 for v in range(0, count, max(1, 64 // fn.machine.vector_bytes)):
                     vectors.prefetch(fn, fn.offset(c, self.scalar, column + v * strip.lanes), True)
-            self.ahead = fn.offset(
-                self.following, self.scalar, minimum(panel, strip.rows - 1) * self.row
-            )
+            row = minimum(panel, strip.rows - 1) if strip.fetches else panel
+            self.ahead = fn.offset(self.following, self.scalar, row * self.row)
             self.depth(slots, fn.offset(self.b, self.scalar, panel * self.panel), whole, 0, 0, 0)
             # Rows may repeat at the edge, so all are read before any is written.
             with fn.when(self.adds), fn.fenced():
@@ -124,6 +125,11 @@ class _Microkernel:
                 vectors.prefetch(
                     fn, fn.offset(self.ahead, self.scalar, at + positions[0] * step), False
                 )
+            for line in range(
+                0, strip.pace * UNROLL * (len(positions) > 1), LINE // strip.dtype.itemsize
+            ):
+                ahead = (k * count + positions[0]) * strip.pace + line
+                vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False)
             for i in positions:
                 row = (k * count + i) * strip.lanes * strip.vectors + lanes.index
                 ys = [

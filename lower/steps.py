@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from saturate.ir.expr import hint
+from saturate.ir.expr import hint, product
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor
 from saturate.lower.buffers import Liveness, Storage, branch_origins
 from saturate.lower.frame import NULL, Frame
 from saturate.lower.kernels import emit_kernel, launch
 from saturate.lower.llvm import UNLIKELY, Operand, literal
-from saturate.lower.looptree import build_tree
+from saturate.lower.looptree import LoopTree, build_tree
 from saturate.plan.cost import Surroundings, last_level
 from saturate.plan.nest import Nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
@@ -109,18 +109,29 @@ class Region:
         return self.fn.binary("icmp ne", value, literal(0, "i8")) if scalar == "i1" else value
 
     def kernel(self, kernel: Kernel) -> None:
-        pattern, frame = kernel.pattern, self.frame
+        pattern = kernel.pattern
         for nest in pattern.nests:
             if nest.op.result in pattern.roots:
                 self.place_root(pattern, nest)
         lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
         tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean)
-        inline = not tree.loops and (
-            not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
-        )
+        if not self.looped or isinstance(tree.tasks, int):
+            short = not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
+            self.launch(tree, inline=short and not tree.loops)
+            return
+        # The sizes change from trip to trip, and most trips may be far too small for tiles.
+        tiles = product(loop.trips for loop in tree.loops)
+        with self.fn.provided(1 - tiles):
+            self.launch(build_tree(kernel.untiled(), self.fn.machine), inline=True)
+        with self.fn.provided(tiles - 2):
+            self.launch(tree, inline=False)
+
+    def launch(self, tree: LoopTree, inline: bool) -> None:
         code = emit_kernel(self.fn.module, tree, self.live.storage.__getitem__, self.data, inline)
-        scratch = frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
-        launch(self.fn, code, scratch, frame.pointer)
+        scratch = (
+            self.frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
+        )
+        launch(self.fn, code, scratch, self.frame.pointer)
 
     def streamed(self, kernel: Kernel) -> list[Var]:
         """Large results that would only push the program's inputs out of the last cache."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var
 from saturate.plan.cost import Cost
-from saturate.plan.tracker import Log, Pattern
+from saturate.plan.tracker import Log, Pattern, log_of
 
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
@@ -37,6 +37,9 @@ class Kernel:
     @property
     def seconds(self) -> float:
         return self.cost.seconds
+
+    def untiled(self) -> Kernel:
+        return Kernel(log_of(replace(self.pattern, blocks=())), self.cost)
 
 
 @dataclass(frozen=True, eq=False)
