@@ -28,6 +28,6 @@ if __name__ == "__main__":
     print(report, end="\n\n")
 
     # A kernel's log builds it one instruction at a time.
-    (log,) = fast.explain(x).logs
-    for pattern in log[:-4].replay():
-        print(pattern)
+    report = fast.explain(x)
+    for pattern in report.logs[0][:-4].replay():
+        print(pattern.text(report.names))

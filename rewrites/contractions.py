@@ -27,8 +27,11 @@ from saturate.rewrites.labels import (
 from saturate.rewrites.patterns import Addition, Scaling, Spec, Spread, contract, view
 from saturate.rewrites.rule import require, rule, worthwhile
 
+# Moving a scaling pays for its self-check only if far fewer elements are scaled.
+SHRINK = 8
 
-@rule("reorders", lambda a, b, c, inner, outer: contract(contract(a, b, inner), c, outer))
+
+@rule("reorders", lambda a, b, c, inner, outer: contract(contract(a, b, inner), c, outer), ignores_sizes=True)
 def reassociate(a: Value, b: Value, c: Value, inner: Spec, outer: Spec) -> Value:
     """(A @ B) @ C = A @ (B @ C)"""
     middle, right, out = contraction_labels(outer)
@@ -99,38 +102,30 @@ def scale_after_contraction(op: Scaling, x: Value, s: Spread, b: Value, spec: Sp
     left, _, out = contraction_labels(spec)
     factor = unbroadcast(s, left)
     require(x.ndim == len(left) and not without(factor.labels, out))
-    return combined(op.name, Labelled(contract(x, b, spec), out), factor, out).array
+    result = contract(x, b, spec)
+    worthwhile(facts(x).structured or SHRINK * size(result) <= size(x))
+    return combined(op.name, Labelled(result, out), factor, out).array
 
 
 @rule("reorders", lambda op, x, s, b, spec: contract(op(x, s), b, spec))
 def scale_other_operand(op: Scaling, x: Value, s: Spread, b: Value, spec: Spec) -> Value:
     """(A * s) @ B = A @ (s[:, None] * B)"""
+    worthwhile(facts(x).structured or SHRINK * size(b) <= size(x))
     left, right, _ = contraction_labels(spec)
     factor = unbroadcast(s, left)
     require(x.ndim == len(left) and not without(factor.labels, right))
-    worthwhile(size(factor.array) < size(x) and (size(b) < size(x) or facts(x).structured))
+    worthwhile(size(factor.array) < size(x))
     return contract(x, combined(op.name, Labelled(b, right), factor, right).array, spec)
-
-
-def _scaled_inside(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Value:
-    x, _, out = operands(a, b, spec)
-    factor = unbroadcast(s, out)
-    require(out and not without(factor.labels, x.labels))
-    return contract(combined(op.name, x, factor, x.labels).array, b, spec)
-
-
-@rule("reorders", lambda op, a, b, spec, s: op(contract(a, b, spec), s))
-def scale_before_contraction(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Value:
-    """(A @ B) * s = (A * s) @ B"""
-    worthwhile(size(a) < size(contract(a, b, spec)))
-    return _scaled_inside(op, a, b, spec, s)
 
 
 @rule("reorders", lambda op, a, b, spec, s: op(contract(a, b, spec), s), checked=False)
 def scale_weights(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Value:
     """(x @ W) * s = x @ (W * s), where W * s is computed and checked at compile time"""
     worthwhile(facts(a).known and facts(s.array).known)
-    return _scaled_inside(op, a, b, spec, s)
+    x, _, out = operands(a, b, spec)
+    factor = unbroadcast(s, out)
+    require(out and not without(factor.labels, x.labels))
+    return contract(combined(op.name, x, factor, x.labels).array, b, spec)
 
 
 @rule("reorders", lambda op, p, q, b, spec: contract(op(p, q), b, spec))

@@ -125,11 +125,7 @@ class Pattern(NamedTuple):
 
     terms: tuple[Term, ...]
     leaves: Mapping[str, Type]
-
-    @property
-    def literal(self) -> bool:
-        """Whether it holds a constant or an attribute, which may depend on the operands' types."""
-        return any(not isinstance(x, Hole) for term in self.terms for x in term.attrs.values())
+    literal: bool  # it holds a constant or an attribute, which may depend on the operands' types
 
 
 class _Tracer(Builder):
@@ -207,4 +203,6 @@ def patterns(left: Callable[..., Any], kinds: Mapping[str, str]) -> Iterator[Pat
             for op, operands in tree
         )
         used = {x for term in terms for x in term.operands}
-        yield Pattern(terms, {str(v.name): v.type for v in tracer.inputs if v.name in used})
+        leaves = {str(v.name): v.type for v in tracer.inputs if v.name in used}
+        literal = any(not isinstance(x, Hole) for term in terms for x in term.attrs.values())
+        yield Pattern(terms, leaves, literal)

@@ -13,7 +13,7 @@ from typing import Any
 from saturate.ir import primitives
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Error, Source, UnsupportedError
-from saturate.ir.program import Program
+from saturate.ir.program import Program, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value
 from saturate.rewrites import patterns
@@ -63,6 +63,7 @@ class Rule:
     checked: bool = False
     only_summed: bool = False
     tentative: bool = False
+    ignores_sizes: bool = False
 
     @property
     def name(self) -> str:
@@ -128,7 +129,7 @@ class Rule:
             program = _traced(side, arguments)
         except (Declined, UnsupportedError):
             return None
-        return None if program.assumptions else program
+        return None if any(op.has_effect for op in program.ops) else program
 
     def __repr__(self) -> str:
         return f"<rule {self.name} ({self.numerics}): {self.equation}>"
@@ -145,7 +146,8 @@ def _traced(side: Callable[[dict[str, Any]], Value], arguments: Mapping[str, Any
 
     def value(name: str, x: Any) -> Any:
         if isinstance(x, Facts):
-            return Matched(builder.input(x.type, name).var, builder, x)
+            builder.inputs.append(Var(x.type, name))  # no size of it may be assumed
+            return Matched(builder.inputs[-1], builder, x)
         return Spread(value(name, x.array), x.map) if isinstance(x, Spread) else x
 
     with builder.active():
@@ -159,6 +161,7 @@ def rule(
     checked: bool | None = None,
     only_summed: bool = False,
     tentative: bool = False,
+    ignores_sizes: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare that `left(...)` equals the decorated function, whose docstring is the equation.
 
@@ -168,10 +171,12 @@ def rule(
     A plan checks the result of a "reorders" rule at run time, unless `checked` is False because
     the rule makes no new intermediate. An `only_summed` rule applies to values that only feed
     sums. The planner is offered the program both with and without the `tentative` rules.
+    A rule that `ignores_sizes` is traced once for all arrays of the same ranks and dtypes.
     """
     if numerics not in list(Numerics):
         raise Error(f"a rule's class is one of {', '.join(Numerics)}, not {numerics!r}")
     if not left or not all(map(inspect.isfunction, left)):
         raise Error("a rule's left side is a function, as in rule('real', lambda x: x - x)")
     checked = numerics == Numerics.REORDERS if checked is None else checked
-    return lambda right: Rule(Numerics(numerics), left, right, checked, only_summed, tentative)
+    marks = checked, only_summed, tentative, ignores_sizes
+    return lambda right: Rule(Numerics(numerics), left, right, *marks)

@@ -131,3 +131,11 @@ def summed_quotient_by_repeats(x: Value, s: Spread) -> Value:
     lift = np.where(abs(s.array) < limits.tiny, 1 / limits.eps, x.dtype.type(1))
     up, inverse = (y if s.map is None else view(y, s.map) for y in (lift, 1 / (s.array * lift)))
     return x * up * inverse
+
+
+@rule("reorders", lambda x, v, f: x / view(np.sqrt(v), f), checked=False, only_summed=True)
+def summed_quotient_by_root(x: Value, v: Value, f: IndexMap) -> Value:
+    """x / sqrt(v)[:, None] = x * (1 / sqrt(v))[:, None], in the terms of a sum"""
+    require(is_float(x))
+    worthwhile(size(v) < size(f))
+    return x * view(1 / np.sqrt(v), f)

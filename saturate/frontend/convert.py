@@ -15,7 +15,7 @@ from saturate.ir import control
 from saturate.ir.builder import current
 from saturate.ir.composite import FRONT_END
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Expr, hint
+from saturate.ir.expr import Expr, hint, limits
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value, call_numpy
 
@@ -90,7 +90,7 @@ def operand(x: Any) -> Any:
         return x.read()
     if type(x) is Scalar:
         x = settled(x)
-        return x.source if type(x) is Scalar else x
+        return x if type(x) is not Scalar else x.source if x.fits is None else x.read()
     return x.copy() if type(x) is np.ndarray else real(x)
 
 
@@ -198,4 +198,7 @@ def check_fits(x: Any, dtype: np.dtype) -> None:
     """NumPy refuses a Python integer that the dtype cannot hold."""
     if type(x) is Scalar and x.weak and x.type.dtype == I64 != dtype and dtype.kind in "iu":
         info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
+        low, high = limits(x.source) if isinstance(x.source, Expr) else (None, None)
+        if low is not None and high is not None and info.min <= low and high <= info.max:
+            return
         control.bind(x.read(), info.min, min(info.max, 2**63 - 1), 0, OverflowError, message)

@@ -35,6 +35,9 @@ _SHORT, _COPIES = 8, 32
 # The first trips may be traced by themselves, for variables that take their types from them.
 _PEELS = 2
 
+# The length of `itertools.count()`: more trips than any program lives to make.
+_ENDLESS = 1 << 48
+
 
 def nothing() -> None:
     """An `else` that is not there."""
@@ -161,6 +164,9 @@ def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = real(fn)
     if kind is range and 1 <= len(args) <= 3 and not kwargs:
         return _range(*args)
+    if kind is itertools.count and not kwargs and all(type(x) is int for x in args):
+        start, step = (*args, *(0, 1)[len(args) :])
+        return Counted(lambda: _ENDLESS, lambda i: start + step * i, lambda k: True, plain)
     if kind is np.ndindex and args and not kwargs:
         extents = args[0] if type(args[0]) is tuple else args
         return _product([_range(n) for n in extents], plain)
@@ -327,7 +333,8 @@ def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopp
 
     def loop() -> Loop:
         first = go()
-        return Loop(step, count - done, first, lambda: first is True and counted.has(done))
+        rest = None if count == _ENDLESS else count - done
+        return Loop(step, rest, first, lambda: first is True and counted.has(done))
 
     site.region(loop, peel, isinstance(count, int))
 

@@ -62,6 +62,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
         pair = (other, self) if reflected else (self, other)
         if is_python_number(self) and is_python_number(other):
             return numbers.binary(op, ufunc, *pair)
+        if name == "pow" and type(pair[0]) is Array and type(other) is int and other == 2:
+            return ufunc_call(np.square, self)  # which differs from np.power on booleans
         return ufunc_call(ufunc, *pair)
 
     return apply

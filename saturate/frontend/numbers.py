@@ -19,6 +19,7 @@ from saturate.frontend.convert import operand
 from saturate.frontend.dispatch import derived, ufunc_call
 from saturate.frontend.recording import Term, recording, refusal
 from saturate.frontend.traced import (
+    TOO_LARGE,
     Scalar,
     as_python,
     as_size,
@@ -33,13 +34,16 @@ from saturate.ir.expr import Expr, Size
 from saturate.ir.types import BOOL, F64, I64
 from saturate.ir.value import Value, as_value, call_numpy
 
-_TOO_LARGE = "a Python integer outgrew 64 bits, which compiled code cannot follow"
 _ORDERINGS: dict[Any, Callable[[Any, Any], Size]] = {
     operator.ge: lambda a, b: a - b,
     operator.le: lambda a, b: b - a,
     operator.gt: lambda a, b: a - b - 1,
     operator.lt: lambda a, b: b - a - 1,
 }
+_RING = (
+    *(operator.add, operator.sub, operator.mul, operator.lshift),
+    *(operator.and_, operator.or_, operator.xor),
+)
 _SIZE_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 
 
@@ -87,15 +91,42 @@ def _check(condition: Value, error: type[Exception], message: str) -> None:
         control.check(condition, error, message)
 
 
-def _fits(exact: Value) -> None:
-    """Check a result, given in floating point, against the range of int64."""
-    _check(abs(exact) < 2.0**63 - 4096, OverflowError, _TOO_LARGE)
+def _in_range(estimate: Value) -> Value:
+    """Whether an integer, given in floating point, surely fits in int64."""
+    return abs(estimate) < 2.0**63 - 4096
+
+
+def _wrapping(op: Any, a: Any, b: Any) -> Scalar | None:
+    """Integer arithmetic whose low 64 bits are right even if Python's result has more.
+
+    Whether it has is checked only when the result is used, so a mask may discard the rest first.
+    """
+    masks = [n for n in (a, b) if type(n) is int and n >= 0]
+    modulo = op is operator.mod and type(b) is int and b > 0 and b & (b - 1) == 0
+    if op not in _RING and not modulo or (op is operator.lshift and is_traced(b) and b.fits is not None):
+        return None
+    x, y = (as_value(n.source if is_traced(n) else n, I64) for n in (a, b))
+    value = x & (b - 1) if modulo else op(x, y)
+    if modulo or (op is operator.and_ and masks):
+        return Scalar(value.weakened())
+    fits = [n.fits for n in (a, b) if is_traced(n) and n.fits is not None]
+    # Counting in small steps cannot leave the range in any time that a program runs.
+    counting = any(not is_traced(n) and abs(n) < 1 << 16 for n in (a, b))
+    if op is operator.lshift:
+        if is_traced(b) or b < 0:
+            _check(y >= 0, ValueError, "negative shift count")
+        fits.append((value >> y) == x)
+    elif op is operator.mul:
+        fits.append(_in_range(x.astype(F64) * y.astype(F64)))
+    elif op in (operator.add, operator.sub) and not counting:
+        fits.append((x ^ value) & (y ^ value if op is operator.add else x ^ y) >= 0)
+    result = Scalar(value.weakened())
+    result.fits = functools.reduce(operator.and_, fits) if fits else None
+    return result
 
 
 def _compute(op: Any, ufunc: np.ufunc, a: Any, b: Any) -> Value:
     kinds = {_kind(a), _kind(b)}
-    if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b)) and kinds <= set("bi"):
-        raise refusal("arithmetic on a Python integer of more than 64 bits is not supported")
     logical = kinds == {"b"} and op in (operator.and_, operator.or_, operator.xor)
     dtype = np.dtype(complex if "c" in kinds else F64 if "f" in kinds else BOOL if logical else I64)
     negative_power = op is operator.pow and dtype == I64 and not is_traced(b) and b < 0
@@ -104,25 +135,18 @@ def _compute(op: Any, ufunc: np.ufunc, a: Any, b: Any) -> Value:
     value = call_numpy(ufunc, x, y if is_traced(b) or op is not operator.pow else b)
     if op in (operator.truediv, operator.floordiv, operator.mod) and (is_traced(b) or not b):
         _check(y != 0, ZeroDivisionError, "division by zero")
-    if op is operator.pow and (is_traced(b) or b < 0):
-        _check((x != 0) | (y.real >= 0), ZeroDivisionError, "zero to a negative power")
-    if op is operator.pow and dtype == F64 and (is_traced(b) or b % 1):
-        real = "a Python power came out complex, which compiled code cannot follow"
-        _check(~(x < 0) | (np.floor(y) == y), OverflowError, real)
-    if dtype != I64:
-        return value
-    # Counting in small steps cannot leave the range in any time that a program runs.
-    counting = any(not is_traced(n) and abs(n) < 1 << 16 for n in (a, b))
-    if op in (operator.lshift, operator.rshift) and (is_traced(b) or b < 0):
+    if op is operator.rshift and (is_traced(b) or b < 0):
         _check(y >= 0, ValueError, "negative shift count")
-    if op is operator.pow and is_traced(b):
+    if op is not operator.pow:
+        return value
+    if is_traced(b) or b.real < 0:
+        _check((x != 0) | ~(y.real < 0), ZeroDivisionError, "zero to a negative power")
+    if dtype == F64 and (is_traced(b) or b % 1):
+        real = "a Python power came out complex, which compiled code cannot follow"
+        _check(~(x < 0) | ~(np.floor(y) < y), OverflowError, real)
+    if dtype == I64:
         _check(y >= 0, OverflowError, "a negative power of an integer is not an integer")
-    if op is operator.lshift:
-        _check((value >> y) == x, OverflowError, _TOO_LARGE)
-    elif op in (operator.mul, operator.pow) or (
-        op in (operator.add, operator.sub) and not counting
-    ):
-        _fits(call_numpy(ufunc, x.astype(F64), y.astype(F64) if is_traced(b) else b))
+        _check(_in_range(x.astype(F64) ** (y if is_traced(b) else b)), OverflowError, TOO_LARGE)
     return value
 
 
@@ -135,17 +159,17 @@ def _term(fn: Callable[..., Any], operands: Any) -> Term | None:
         raise
 
 
+def _constant(term: Term | None) -> bool:
+    """Whether a result is to be taken as a constant, as it must if no int64 could hold it."""
+    return term is not None and (
+        term.reads <= recording().pinned or np.asarray(term.example).dtype.kind in "uO"
+    )
+
+
 def _finished(term: Term | None, compute: Callable[[], Value]) -> Any:
-    """A Python number, which is a constant if no scalar of the program could hold it."""
-    if term and (term.reads <= recording().pinned or np.asarray(term.example).dtype.kind in "uO"):
+    if term and _constant(term):
         return recording().pin(term)
-    start = len(current().ops)
-    value = compute().weakened()
-    unusual = term and value.dtype != np.asarray(term.example).dtype
-    if term and unusual:
-        current().ops[start:] = [op for op in current().ops[start:] if op.binds is None]
-        return recording().pin(term)
-    return Scalar(value, term)
+    return Scalar(compute().weakened(), term)
 
 
 def binary(op: Any, ufunc: np.ufunc, a: Any, b: Any) -> Any:
@@ -154,8 +178,17 @@ def binary(op: Any, ufunc: np.ufunc, a: Any, b: Any) -> Any:
     if (_is_size(a) or _is_size(b)) and (found := _on_sizes(op, a, b)) is not None:
         return found
     if op is operator.pow and _kind(b) == "i" and is_traced(b) and b.term:
-        b = b if b.term.reads & recording().varying else b.concrete()
-    return _finished(_term(op, (a, b)), lambda: _compute(op, ufunc, a, b))
+        b = b if b.term.reads & recording().varying and b >= 0 else b.concrete()
+    term, kinds = _term(op, (a, b)), {_kind(a), _kind(b)}
+    big = kinds <= set("bi") and any(type(x) is int and not -(2**63) <= x < 2**63 for x in (a, b))
+    if term and (big or _constant(term) or (type(term.example) is complex and "c" not in kinds)):
+        return recording().pin(term)
+    if big:
+        raise refusal("arithmetic on a Python integer of more than 64 bits is not supported")
+    if "i" in kinds and kinds <= set("bi") and (found := _wrapping(op, a, b)) is not None:
+        found.term = term
+        return found
+    return Scalar(_compute(op, ufunc, a, b).weakened(), term)
 
 
 def unary(op: Any, ufunc: np.ufunc, x: Scalar) -> Any:
@@ -166,7 +199,7 @@ def unary(op: Any, ufunc: np.ufunc, x: Scalar) -> Any:
             if op is abs
             else {operator.neg: -size, operator.pos: size}.get(op, -size - 1)
         )
-    value = x.source.astype(I64) if x.type.dtype == BOOL else x.source
+    value = x.read().astype(I64) if x.type.dtype == BOOL else x.read()
     return _finished(_term(op, (x,)), lambda: call_numpy(ufunc, value))
 
 
@@ -184,7 +217,7 @@ def as_number(kind: type, x: Any) -> Any:
         if kind is int and _kind(x) == "f":
             _check(value == value, ValueError, "cannot convert float NaN to integer")
         if kind is int and (_kind(x) == "f" or value.dtype == np.uint64):
-            _fits(value.astype(F64))
+            _check(_in_range(value.astype(F64)), OverflowError, TOO_LARGE)
         return scalar.cast(value, kind)
 
     return _finished(_term(kind, (x,)), compute)

@@ -111,7 +111,7 @@ class _Expressions(ast.NodeTransformer):
         if not isinstance(node, ast.Call):
             return self.visit(node)
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if name not in ("range", "enumerate", "zip", "reversed", "product", "ndindex"):
+        if name not in ("range", "enumerate", "zip", "reversed", "product", "ndindex", "count"):
             return self.visit(node)
         args = [self.visit(node.func), *map(self.iterable, node.args)]
         return ast.copy_location(ast.Call(_flow("sequence"), args, node.keywords), node)

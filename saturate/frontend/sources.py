@@ -8,7 +8,6 @@ import functools
 import linecache
 import opcode
 import types
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -121,19 +120,18 @@ def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
 def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType | None:
     from saturate.frontend.rewriting import define, rewrite
 
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        try:
-            found = _definition(code, text)
-            if found is None:
-                return None
-            node, owner = found
-            statement: Any = define("_saturate_scope", [rewrite(node)], *code.co_freevars)
-            if owner:  # for private names to be mangled as they were
-                outer: Any = ast.parse("class C: pass").body[0]
-                outer.name, outer.body, statement = owner, [statement], outer
-            made = list(_inner(_compiled([statement], code)))[2 if owner else 1]
-        except (RecursionError, SyntaxError):
+    try:
+        found = _definition(code, text)
+        if found is None:
             return None
+        node, owner = found
+        statement: Any = define("_saturate_scope", [rewrite(node)], *code.co_freevars)
+        if owner:  # for private names to be mangled as they were
+            outer: Any = ast.parse("class C: pass").body[0]
+            outer.name, outer.body, statement = owner, [statement], outer
+        made = list(_inner(_compiled([statement], code)))[2 if owner else 1]
+    except (RecursionError, SyntaxError):
+        return None
     if not set(made.co_freevars) <= set(code.co_freevars):
         return None
     return _renamed(made, code)

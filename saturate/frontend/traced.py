@@ -24,6 +24,8 @@ from saturate.ops.numpy.history import bind_once
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 NUMBERS = frozenset(PYTHON_TYPES.values())
 
+TOO_LARGE = "a Python integer outgrew 64 bits, which compiled code cannot follow"
+
 # Sizes made from integer arguments stay below this, so that sums of two cannot overflow.
 _LARGEST_COUNT = 2**61
 
@@ -174,13 +176,15 @@ class Scalar(Traced):
     """A NumPy scalar or, if its value is weak, a Python number.
 
     An integer that is a size or a loop's counter is held as an `Expr`. One that follows from
-    scalar arguments has a `term`, so Python may look at it under a guard.
+    scalar arguments has a `term`, so Python may look at it under a guard. One that may have
+    wrapped around has the condition that it `fits`.
     """
 
-    __slots__ = ("source", "term")
+    __slots__ = ("fits", "source", "term")
 
     def __init__(self, source: Value | Expr, term: Term | None = None) -> None:
         self.source, self.term = source, term
+        self.fits: Value | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -195,6 +199,8 @@ class Scalar(Traced):
         return Type(I64, ()) if isinstance(self.source, Expr) else self.source.type
 
     def read(self) -> Value:
+        if self.fits is not None:
+            bind_once(self.fits, 1, 1, 1, OverflowError, TOO_LARGE)
         return as_value(self.source)
 
     def concrete(self, purpose: str = "Python needs the value of") -> Any:
@@ -205,6 +211,8 @@ class Scalar(Traced):
             if not self.source.variables <= current().root.argument_symbols:
                 raise refusal(f"{purpose} an index or a size that is known only at run time")
             return operator.index(self.source)
+        if self.fits is not None and not truth(self.fits, AFFORDABLE):
+            raise refusal(TOO_LARGE)
         data = super().concrete(purpose)
         return data.item() if self.weak else data[()]
 
@@ -259,8 +267,8 @@ def as_size(x: Any, count: bool = False) -> Size:
         return x.source
     if term and not count and not term.reads & recording().varying:
         return operator.index(x)
-    if not term and (data := data_of(x.read(), CHEAP)) is not None:
-        return int(data)
+    if not term and data_of(x.read(), CHEAP) is not None:
+        return operator.index(x)
     if not term:
         return bind_once(x.read().astype(I64), None, None, 128)
     # The sign is worth a guard, since indices and slices need to know it.
@@ -282,9 +290,9 @@ def truth(x: Any, budget: int = CHEAP) -> bool | Value:
         return bool(x)
     if type(x) is Scalar and x.term:
         return recording().decide(x.term)
-    if type(x) is Scalar and isinstance(x.source, Expr):
-        if x.source.variables <= current().root.argument_symbols:
-            return bool(x.source)
+    size = x.source if type(x) is Scalar else None
+    if isinstance(size, Expr) and size.variables <= current().root.argument_symbols:
+        return bool(size)
     value = x.read()
     if not expr.equal(value.size, 1):
         raise numpy_error(

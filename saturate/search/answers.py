@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir.errors import Error
-from saturate.ir.program import Program
+from saturate.ir.program import DEFINITIONS, Program
 from saturate.rewrites.facts import Facts
 from saturate.rewrites.patterns import Function, Hole, Pattern, Spread, flattened
 from saturate.rewrites.rule import Rule
 from saturate.search.terms import Head, Terms
+
+RANKS = {"Matrix": 2, "Vector": 1}
+Steps = list[tuple[Head, tuple[int, ...]]]
 
 
 class Form(NamedTuple):
@@ -28,7 +31,7 @@ class Answer(NamedTuple):
     """
 
     program: Program
-    steps: list[tuple[Head, tuple[int, ...]]] | None
+    steps: Steps | None
     result: int
 
 
@@ -57,9 +60,6 @@ def _arguments(form: Form, heads: Sequence[Head], leaves: Sequence[Facts]) -> di
     return arguments
 
 
-RANKS = {"Matrix": 2, "Vector": 1}
-
-
 def _is_instance(form: Form, arguments: dict[str, Any], heads: Sequence[Head]) -> bool:
     """Whether the left side, traced on these arguments, is the very term that was matched."""
     try:
@@ -68,10 +68,10 @@ def _is_instance(form: Form, arguments: dict[str, Any], heads: Sequence[Head]) -
         return False
     ops = [op for op, _ in flattened(program.ops, program.outputs[0])]
     traced = [(op.name, op.attrs, tuple(v.type for v in op.results)) for op in ops]
-    return not program.assumptions and traced == [(h.name, h.attrs, h.results) for h in heads]
+    return traced == [(h.name, h.attrs, h.results) for h in heads]
 
 
-def answer(
+def _answer(
     form: Form, heads: Sequence[Head], leaves: Sequence[Facts], terms: Terms
 ) -> Answer | None:
     """None if the rule does not apply. No rule applies to arrays without elements."""
@@ -88,8 +88,8 @@ def answer(
         raise Error(f"rule {form.rule.name} failed on {on}: {error!r}") from error
     if program is None or program.outputs[0].type != type:
         return None
-    if any(op.has_effect or op.regions for op in program.ops):
-        raise Error(f"rule {form.rule.name}: a right side cannot loop, branch or check indices")
+    if any(op.regions for op in program.ops):
+        raise Error(f"rule {form.rule.name}: a right side cannot loop or branch")
     if any(op.definition.decompose or len(op.results) != 1 for op in program.ops):
         return Answer(program, None, 0)
     places = {var: i for i, var in enumerate(program.inputs)}
@@ -98,3 +98,39 @@ def answer(
         steps.append((terms.head_of(op), tuple([places[var] for var in op.operands])))
         places[op.result] = len(places)
     return Answer(program, steps, places[program.outputs[0]])
+
+
+class Answers:
+    """Asks each question once."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._known: dict[tuple[object, ...], Answer | None] = {}
+        self._heads: dict[tuple[Head, object], Head] = {}
+
+    def to(self, form: Form, heads: Sequence[Head], leaves: Sequence[Facts]) -> Answer | None:
+        if form.rule.ignores_sizes and not any(0 in leaf.type.shape for leaf in leaves):
+            outline = (id(form), *[head.attrs for head in heads], leaves[0].type.dtype)
+            if outline not in self._known:
+                self._known[outline] = _answer(form, heads, leaves, self.terms)
+            model = self._known[outline]
+            if model is None:
+                return None
+            if model.steps and all(head.name in ("contract", "reduce") for head, _ in model.steps):
+                return model._replace(steps=self._resized(model.steps, leaves))
+        question = (id(form), *heads, *leaves)
+        if question not in self._known:
+            self._known[question] = _answer(form, heads, leaves, self.terms)
+        return self._known[question]
+
+    def _resized(self, steps: Steps, leaves: Sequence[Facts]) -> Steps:
+        types, resized = [leaf.type for leaf in leaves], []
+        for head, places in steps:
+            operands = tuple([types[i] for i in places])
+            if (known := self._heads.get((head, operands))) is None:
+                result = DEFINITIONS[head.name].infer(*operands, **head.attrs)
+                known = self.terms.head(head.name, head.attrs, operands, (result,))
+                self._heads[head, operands] = known
+            types += known.results
+            resized.append((known, places))
+        return resized

@@ -22,12 +22,12 @@ class Budget:
     seconds: float = 60.0
 
     def node_limit(self, written: int) -> int:
-        # All the orders of a chain of 20 matrices fit in the first term.
+        # All the orders of a chain of 16 matrices fit in the first term.
         return written + (5000 + 3 * written if self.enodes is None else self.enodes)
 
     def match_limit(self, written: int) -> int:
         """How many matches of one rule are applied in one iteration."""
-        return 2000 + 2 * written
+        return 4000 + 2 * written
 
 
 def as_budget(given: Any) -> Budget:

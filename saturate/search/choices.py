@@ -2,7 +2,7 @@
 
 A slot is a set of terms that need no self-check to stand for one another. The slots that the
 written program leads to are *trusted*. The other terms of an e-class are options of its first
-trusted slot, at the price of a check, and so is that slot itself for the class's other trusted slots.
+trusted slot, at the price of a check, as that slot is of the class's other trusted slots.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from saturate.ir.program import Op
 from saturate.plan.machine import Machine
 from saturate.rewrites import folding
 from saturate.search.loading import Loaded
-from saturate.search.prices import check_price, price, traffic
+from saturate.search.prices import STEP, check_price, price, traffic
 from saturate.search.terms import INPUT, Head, Node, key
 
 PRODUCTS = ("multiply", "divide", "contract")  # the ops that can underflow
@@ -41,11 +41,13 @@ class Prices:
         written = set(loaded.written)
         overwritten: dict[int, int] = {}
         for term in loaded.written:
-            if nodes[term].head.name in ("update", "scatter"):
+            if nodes[term].head.name in ("update", "put"):
                 overwritten.setdefault(nodes[term].operands[0], nodes[term].origin.position)
         self.of: list[float] = []
         for term, node in enumerate(nodes):
             cost = self._plain(node)
+            if node.head.name == "view" and nodes[node.operands[0]].head.name == "view":
+                cost += STEP
             if term not in written:
                 cost *= DOUBT if node.head.name == "contract" else 1.001
                 for operand in node.operands:  # reading an array after its update forces a copy

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from saturate.ir.builder import Builder, as_list, decomposition
 from saturate.ir.expr import Symbol
 from saturate.ir.program import Attrs, Op, Program
-from saturate.search.terms import INPUT, RESULT, Derivation, Origin, Terms
+from saturate.search.terms import INPUT, RESULT, Derivation, Origin, Terms, elements
 
-# A small change in an operand of these is a small change in the result, or in its largest term.
-SMOOTH = {"add", "subtract", "multiply", "negative", "absolute", "maximum", "minimum", "view"}
+# A small change in an operand of these is a small change in the result. A difference is not among
+# them, nor is a broadcast, as of a mean: what cancels as written must still cancel.
+SMOOTH = {"add", "multiply", "negative", "absolute", "maximum", "minimum", "view"}
 SMOOTH |= {"pad", "exp", "exp2", "expm1", "expit", "tanh", "erf", "sin", "cos"}
 
 
@@ -105,7 +106,8 @@ class Loaded:
                 head.name == "reduce" and head.attrs["combine"] == "add"
             ):
                 continue
-            if term in exposed or head.name not in (*SMOOTH, "divide", "select"):
+            repeats = head.name == "view" and head.size > elements(head.operands[0])
+            if term in exposed or repeats or head.name not in (*SMOOTH, "divide", "select"):
                 exposed.update(operands)
             elif head.name == "divide":
                 exposed.add(operands[1])

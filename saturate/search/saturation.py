@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from saturate.rewrites.patterns import ANY, Pattern
 from saturate.rewrites.rule import Rule
-from saturate.search.answers import Answer, Form, answer
+from saturate.search.answers import Answers, Form
 from saturate.search.budget import Budget
 from saturate.search.egraph import EGraph
 from saturate.search.loading import Loaded
@@ -77,7 +77,7 @@ class Saturation:
         self.forms: list[list[Form]] = []  # of each query
         self.seen: set[tuple[int, ...]] = set()
         self.pending: dict[Rule, list[tuple[Form, tuple[int, ...]]]] = {rule: [] for rule in rules}
-        self.answers: dict[tuple[object, ...], Answer | None] = {}
+        self.answers = Answers(self.terms)
         self.sent = self.equated = 0
 
     def run(self, budget: Budget) -> Outcome:
@@ -98,7 +98,7 @@ class Saturation:
                     if len(self.terms.nodes) < limit:
                         self._apply(form, nodes)
                 del matches[:share]
-            if len(self.terms.nodes) >= limit or len(self.seen) >= 8 * limit:
+            if len(self.terms.nodes) >= limit or len(self.seen) >= 12 * limit:
                 reason = "node limit"
                 break
             if time.monotonic() > deadline:
@@ -214,10 +214,7 @@ class Saturation:
                     given.append((found, operand))
         values = [bound[name] for name in form.pattern.leaves]
         leaves = [terms.nodes[i].facts for i in values]
-        question = (id(form), *heads, *leaves)
-        if question not in self.answers:
-            self.answers[question] = answer(form, heads, leaves, terms)
-        reply = self.answers[question]
+        reply = self.answers.to(form, heads, leaves)
         if reply is None:
             return
         if rule.checked:  # the result is checked anyway, so any equal operand will do

@@ -1,0 +1,241 @@
+"""Hypothesis strategies for the arguments of a rule, derived from the pattern of its left side.
+
+A result type is drawn first, and then each op's attributes and operands, from the root down.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from saturate.ir.index import IndexMap, axes
+from saturate.ir.primitives import COMBINERS, LABELS
+from saturate.ir.program import DEFINITIONS, Attrs
+from saturate.ir.types import DTYPES, F64, Type
+from saturate.rewrites.facts import Facts
+from saturate.rewrites.patterns import ANY, Function, Hole, Pattern, Spread, Term
+from saturate.rewrites.rule import Numerics, Rule
+
+Shape = tuple[int, ...]
+DTYPE_POOL = [DTYPES[x] for x in ["f64", "f32"] * 4 + ["i32", "i8", "u8", "i64", "bool", "f16", "c128"]]
+FUNCTIONS = {1: ["negative", "absolute", "floor"], 2: ["subtract", "maximum", "multiply"], 3: ["fma"]}
+COMPARISONS = ["less", "less_equal", "equal", "not_equal"]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
+CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3, 49, 100]
+RANKS = {"Matrix": 2, "Vector": 1, "Scalar": 0}
+
+
+class Instance:
+    """Arguments for one pattern of a rule, and data for the arrays among them."""
+
+    def __init__(self, draw: Callable[..., Any], rule: Rule, pattern: Pattern) -> None:
+        self.draw, self.rule, self.terms = draw, rule, pattern.terms
+        self.dtype = self.pick(DTYPE_POOL)
+        self.bound: dict[str, Any] = {}
+        self.types: dict[str, Type] = {}
+        self.ranks = {name: RANKS.get(rule.kinds[name]) for name in pattern.leaves}
+        self.ranks |= {name: 0 for name, type in pattern.leaves.items() if not type.shape}
+        self.sources: dict[tuple[str, Shape], list[Shape]] = {}
+        self.dtypes = {name: self._dtype(type) for name, type in pattern.leaves.items()}
+        if all(map(_is_open, self.terms)):
+            self._term(0, self.shape())
+        else:
+            self._free()
+
+    def pick(self, options: Sequence[Any]) -> Any:
+        return options[self.draw(st.integers(0, len(options) - 1))]
+
+    def size(self) -> int:
+        return self.pick([3, 2, 3, 4, 1])
+
+    def shape(self, rank: int | None = None) -> Shape:
+        return tuple(self.size() for _ in range(self.pick([2, 2, 1, 3, 0]) if rank is None else rank))
+
+    def shuffled(self, items: Sequence[Any]) -> list[Any]:
+        return self.draw(st.permutations(items))
+
+    def _dtype(self, traced: Type) -> np.dtype:
+        return self.dtype if traced.dtype == F64 else traced.dtype
+
+    def _free(self) -> None:
+        """For a left side in plain NumPy: arrays of one shape, or of sizes that often agree."""
+        common, sizes = self.shape(), self.shape(2)
+        for name, rank in self.ranks.items():
+            shape = common if rank is None else tuple(self.pick(sizes) for _ in range(rank))
+            self.types[name] = Type(self.dtypes[name], shape)
+        for position, term in enumerate(self.terms):
+            if term.name == "constant":
+                self._term(position, ())
+
+    def _operand(self, operand: int | str, shape: Shape) -> None:
+        if isinstance(operand, int):
+            return self._term(operand, shape)
+        type = Type(self.dtypes[operand], shape)
+        assume(self.types.setdefault(operand, type) == type)
+        assume(self.ranks[operand] in (None, len(shape)))
+
+    def _is_scalar(self, operand: int | str) -> bool:
+        if isinstance(operand, str):
+            return self.ranks[operand] == 0
+        return self.terms[operand].name == "constant" and not self.terms[operand].type.shape
+
+    def _term(self, position: int, shape: Shape) -> None:
+        term = self.terms[position]
+        holes = {key: x.parameter for key, x in term.attrs.items() if isinstance(x, Hole)}
+        if term.function:
+            self.bound[term.function] = self._function(term)
+        reused = [name for name in holes.values() if name in self.bound]
+        if reused and (reused[0], shape) in self.sources:
+            shapes = self.sources[reused[0], shape]
+        elif reused and term.name in ("view", "update"):
+            # The same map is stored through and read through.
+            (shapes,) = (x for (name, _), x in self.sources.items() if name == reused[0])
+            shapes = [shapes[0], self.bound[reused[0]].shape][: len(term.operands)]
+        else:
+            attrs, shapes = getattr(self, f"_{term.name}", self._elementwise)(term, shape)
+            self.bound |= {name: attrs[key] for key, name in holes.items()}
+            self.sources |= {(name, shape): shapes for name in holes.values()}
+        for operand, source in zip(term.operands, shapes, strict=True):
+            self._operand(operand, source)
+
+    def _function(self, term: Term) -> Function:
+        if term.name != ANY:
+            return Function(term.name)
+        counts = any(isinstance(x, int) and self.terms[x].name == "iota" for x in term.operands)
+        self.dtype = np.dtype(np.int64) if counts else self.dtype
+        name = self.pick(COMPARISONS if counts else FUNCTIONS[len(term.operands)])
+        return Function(name, Attrs(), len(term.operands) == 2 and self.pick([False, True]))
+
+    def _elementwise(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        scalars = [self._is_scalar(x) for x in term.operands]
+        if len(set(term.operands)) > 1 and not any(scalars) and self.pick(range(8)) == 7:
+            scalars[self.pick(range(len(scalars)))] = True
+        return {"dtype": self.pick(DTYPE_POOL)}, [() if x else shape for x in scalars]
+
+    def _constant(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        dtype = self._dtype(term.type)
+        if not term.type.shape:
+            extremes = _extremes(dtype) if self.pick(range(8)) == 7 else []
+            return {"value": _converted(self.pick(extremes or CONSTANTS), dtype)[()]}, []
+        shape = self.pick([shape, (3, 3), (2, 2)])
+        uniform = np.full(shape, _converted(self.pick(CONSTANTS), dtype))
+        array = self.pick([uniform, uniform, np.eye(3, dtype=dtype), np.zeros(shape, dtype)]).copy()
+        for _ in range(self.pick([0, 0, 1, 2])):
+            array.flat[self.pick(range(array.size))] = _converted(self.pick(CONSTANTS), dtype)
+        return {"value": array}, []
+
+    def _empty(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        return {"type": Type(self.dtype, shape)}, []
+
+    def _iota(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        taken = [x.index[0] for x in self.bound.values() if isinstance(x, IndexMap)]
+        along = self.pick([x for x in axes(shape) if x not in taken] * 4 + [*axes(shape), 0])
+        index = along * self.pick([1] * 7 + [2]) + self.pick([0] * 8 + [1, -1, 3, -4])
+        return {"map": IndexMap(shape, (index,))}, []
+
+    def _view(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        if self._is_scalar(term.operands[0]):
+            return {"map": IndexMap(shape, ())}, [()]
+        kind = self.pick(["broadcast", "broadcast", "slice", "transpose", "reshape", "mixed"])
+        at, parts = axes(shape), []
+        for i in range(len(shape)) if self.pick([0, 1]) else self.shuffled(range(len(shape))):
+            n = shape[i]
+            forms = {
+                "broadcast": [[], [(at[i], n)]],
+                "transpose": [[(at[i], n)]],
+                "slice": [[(at[i], n)], [(at[i] + 1, n + 2)], [(n - 1 - at[i], n)], [(2 * at[i], 2 * n)]],
+                "reshape": [[(at[i] // 2, (n + 1) // 2), (at[i] % 2, 2)], [(at[i], n)]],
+            }
+            others = [[(at[i], n)] * 2, [(at[i] + at[0], n + shape[0])], [(at[i], n), (1, 2)]]
+            parts += self.pick(forms.get(kind) or [*others, *forms["slice"], []])
+        return {"map": IndexMap(shape, tuple(i for i, _ in parts))}, [tuple(n for _, n in parts)]
+
+    def _pad(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        index = tuple(i + self.pick([-1, 0, 1, -4, 3]) for i in axes(shape))
+        return {"map": IndexMap(shape, index)}, [self.shape(len(shape)), ()]
+
+    def _update(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        lengths = [self.pick(range(n, -1, -1)) for n in shape]  # 0 drops the axis
+        order = self.shuffled([i for i, n in enumerate(lengths) if n])
+        piece = tuple(lengths[i] for i in order)
+        index = []
+        for i, (n, length) in enumerate(zip(shape, lengths, strict=True)):
+            along = axes(piece)[order.index(i)] if length else 0
+            start = along + self.pick(range(n - max(length, 1) + 1))
+            index.append(self.pick([start, start, start, n - 1 - start]))
+        return {"map": IndexMap(piece, tuple(index))}, [shape, piece]
+
+    def _reduce(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        source = [(n, False) for n in shape]
+        for n in self.shape(self.pick([1, 1, 2])):
+            source.insert(self.pick(range(len(source) + 1)), (self.pick([n, n, 1]), True))
+        over = tuple(i for i, (_, reduced) in enumerate(source) if reduced)
+        combine = self.pick([*list(COMBINERS)[:4] * 3, *COMBINERS])
+        return {"axes": over, "combine": combine}, [tuple(n for n, _ in source)]
+
+    def _contract(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        summed = self.shape(self.pick([1, 1, 1, 2, 0]))
+        sizes = dict(zip(LABELS, shape + summed, strict=False))
+        out = LABELS[: len(shape)]
+        sides = {k: self.pick(["l", "r", "l", "r", "lr"]) if k in out else "lr" for k in sizes}
+        left, right = ("".join(self.shuffled([k for k in sizes if s in sides[k]])) for s in "lr")
+        shapes = [tuple(sizes[k] for k in labels) for labels in (left, right)]
+        return {"spec": f"{left},{right}->{out}"}, shapes
+
+    def arguments(self) -> dict[str, Any]:
+        """By name, arrays first."""
+        found: dict[str, Any] = {name: Facts(self.types[name]) for name in self.ranks} | self.bound
+        for name in self.ranks:
+            if self.rule.kinds[name] == "Spread":
+                found[name] = Spread(found[name], found.pop(f"{name}.map", None))
+        return found
+
+    def data(self) -> list[np.ndarray]:
+        return [self._array(self.types[name]) for name in self.ranks]
+
+    def _array(self, type: Type) -> np.ndarray:
+        """Numbers that suit the rule's class; sums of small integers are exact in any order."""
+        sums = any(term.name in ("reduce", "contract") for term in self.terms)
+        numerics = self.rule.numerics
+        pool: list[Any] = [1, 2, -1, 3, -2, 0, 4, -3]
+        if numerics == Numerics.REAL:
+            pool = [1, 2, 3, 0.5, 1.25, 0.3, -1, -2, -0.7]
+        elif numerics == Numerics.REORDERS and not self.rule.only_summed:
+            pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
+        elif sums:
+            pool += self.pick([[], [], SPECIAL])
+        else:
+            pool += [*SPECIAL, *_extremes(type.dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
+        size = math.prod(type.shape)  # type: ignore[arg-type]
+        parts = 2 if type.dtype.kind == "c" else 1
+        # One draw for each element would be slow, and bytes shrink as well.
+        picks = self.draw(st.binary(min_size=size * parts, max_size=size * parts))
+        values = np.array(pool, float)[np.frombuffer(picks, np.uint8) % len(pool)]
+        return _converted(values.view(complex) if parts == 2 else values, type.dtype).reshape(type.shape)  # type: ignore[arg-type]
+
+
+def _is_open(term: Term) -> bool:
+    """Whether the shapes of an op's operands can be drawn from that of its result."""
+    holes = any(isinstance(x, Hole) for x in term.attrs.values())
+    return holes or term.name in (ANY, "constant") or DEFINITIONS[term.name].elementwise
+
+
+def _extremes(dtype: np.dtype) -> list[float]:
+    if dtype.kind in "iu":
+        return [float(np.iinfo(dtype).min), float(min(np.iinfo(dtype).max, 2**62))]
+    if dtype.kind == "b":
+        return []
+    info = np.finfo(dtype)
+    return [float(x) for x in (info.max, -info.max, info.tiny, info.smallest_subnormal, info.eps)]
+
+
+def _converted(x: Any, dtype: np.dtype) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        if dtype.kind in "iu":
+            return np.nan_to_num(x, posinf=7, neginf=-7).astype(np.int64).astype(dtype)
+        return np.asarray(x).astype(dtype)

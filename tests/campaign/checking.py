@@ -1,0 +1,103 @@
+"""Holds the interpreter and compiled code against NumPy on one generated program."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+import saturate
+from tests.campaign.cases import Unusable
+
+
+def _compare(case, who, got, arguments, expected):
+    (*wanted,), wanted_arguments = expected
+    magnitude = wanted.pop() if case.rounding else None
+    assert len(got) == len(wanted), f"{who}: {len(got)} results, not {len(wanted)}"
+    for at, (a, b) in enumerate(zip([*got, *arguments], wanted + wanted_arguments, strict=True)):
+        where = f"{who}, " + (f"result {at}" if at < len(got) else f"x{at - len(got)} afterwards")
+        a, b = np.asarray(a), np.asarray(b)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape), (
+            f"{where}: {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
+        )
+        if case.rounding and at == len(got) - 1:
+            ulps = case.rounding[3 if case.numerics == "fast" else 2]
+            with np.errstate(all="ignore"):
+                allowed = ulps * float(np.finfo(b.dtype).eps) * np.asarray(magnitude, np.float64)
+                a = np.where(np.isfinite(b) & (abs(a.astype(np.float64) - b) <= allowed), b, a)
+        np.testing.assert_array_equal(a, b, err_msg=where)
+
+
+def _interpret(case, function, expected):
+    arguments = case.arguments(0)
+    if any(text.startswith("x0") for text in case.inputs):
+        return  # the inputs of a Program do not overlap
+    inputs = [x for x in arguments if type(x) is not bool]  # a flag is part of the signature
+    got = saturate.trace(function, *arguments).run(*inputs)
+    got = () if got is None else got if isinstance(got, tuple) else (got,)
+    _compare(case, "the interpreter", got, arguments, expected)
+
+
+def check(case):
+    """Raises AssertionError on a wrong result, and lets saturate's own exceptions through."""
+    function = case.function(*case.rounding[:1])
+    dynamic = {
+        i: {axis: f"s{i}_{axis}" for axis in range(x.ndim)}
+        for i, x in enumerate(case.arguments(0))
+        if isinstance(x, np.ndarray)
+    }
+    fast = saturate.optimize(
+        function,
+        numerics=case.numerics,
+        threads=case.threads,
+        dynamic=dynamic if case.symbolic else False,
+        fallback=False,
+        cache=False,
+    )
+    for call in range(len(case.sizes)):
+        try:
+            expected = case.expected(call, *case.rounding[:2])
+        except (Unusable, ArithmeticError, IndexError, ValueError, TypeError):
+            continue
+        if call == 0:
+            with np.errstate(all="ignore"):
+                _interpret(case, function, expected)
+        arguments = case.arguments(call)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* is specialized on sizes")
+            got = fast(*arguments)
+        _compare(case, f"compiled call {call}", got, arguments, expected)
+        kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
+        assert kinds[0] == kinds[1], f"compiled call {call}: types {kinds[0]}, not {kinds[1]}"
+
+
+def failure(case):
+    try:
+        check(case)
+    except Exception as error:
+        return error
+    return None
+
+
+def _smaller(case):
+    if case.rounding:
+        yield replace(case, rounding=())
+    for field in "results", "statements":
+        items = getattr(case, field)
+        for at in reversed(range(len(items))):
+            yield replace(case, **{field: items[:at] + items[at + 1 :]})
+
+
+def _defined(case):
+    try:
+        case.expected(0, *case.rounding[:2])
+    except Exception:
+        return False
+    return True
+
+
+def shrunk(case, error):
+    """The case without the statements and results that its failure does not need."""
+    for smaller in filter(_defined, _smaller(case)):
+        if type(found := failure(smaller)) is type(error):
+            return shrunk(smaller, found)
+    return case, error

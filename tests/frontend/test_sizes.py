@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+import saturate
+from saturate.ir.expr import hint
+from tests.frontend.plain import Traced, agree, random
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def mlp(x, w=random(4, 4)):  # noqa: B008
+    return x + np.tanh(x @ w) @ w
+
+
+def arithmetic(x):
+    n, d = x.shape
+    both = np.concatenate([x, x[::-1]]).reshape(n, 2 * d)
+    return both[: n // 2].sum(0) / n, np.zeros(len(x) + 1), x.mean(0), np.arange(n) * 0.5, x.size
+
+
+def compares(x):
+    return x * 2 if x.shape[0] == 5 else x[:3] if len(x) > 6 else x.squeeze()
+
+
+def walks(x):
+    for i in range(1, len(x)):
+        x[i] += x[i - 1]
+    return x[1:], x.T
+
+
+@pytest.mark.parametrize("fn", [softmax, mlp])
+def test_a_size_that_changes_is_traced_once_more_and_planned_as_large(fn):
+    traced = Traced(fn)
+    for n in 3, 7, 1, 4, 2, 900:
+        agree(traced, random(n, 4))
+    assert len(traced.calls) == 2
+    assert hint(traced.calls[-1].program.inputs[0].type.shape[0]) >= 256
+
+
+@pytest.mark.parametrize("fn", [arithmetic, compares, walks])
+@pytest.mark.parametrize("order", "CF")
+def test_what_a_program_assumes_is_checked_on_each_call(fn, order):
+    traced = Traced(fn)
+    for n in 20, 9, 5, 1, 0, 2, 3, 4, 6, 7, 30:
+        agree(traced, random(n, 4).copy(order))
+    assert len(traced.calls) <= 7
+
+
+def test_sizes_that_were_equal_may_part_or_broadcast():
+    traced = Traced(lambda a, b: a + b)
+    for m, n in (3, 3), (5, 5), (1, 4), (6, 1), (2, 2):
+        agree(traced, random(m), random(n))
+    with pytest.raises(ValueError, match="broadcast"):
+        traced(random(3), random(4))
+
+
+def test_strided_arguments_of_many_sizes_share_a_program():
+    def bump(x):
+        x += x.sum()
+
+    traced = Traced(bump)
+    for n in range(3, 9):
+        agree(traced, make=lambda: [random(4, 10)[:, :n]])  # noqa: B023
+    assert len(traced.calls) == 2
+
+
+def test_a_chain_of_products_is_planned_again_far_from_its_sizes():
+    traced, w = Traced(lambda x, a, b: x @ a @ b), random(4, 4)
+    for n in range(1, 257):
+        traced(random(n, 4), w, w)
+    assert 2 < len(traced.calls) <= 4
+
+
+def test_named_sizes_are_symbolic_from_the_first_call():
+    def add(x, y):
+        return x + y
+
+    traced = Traced(add, {0: {0: "batch"}, "y": {-2: "batch"}})
+    for n in 1, 5, 9:
+        agree(traced, random(n, 2), random(n, 2))
+    assert len(traced.calls) == 1
+    with pytest.raises(ValueError, match="batch is 2 in one place and 3"):
+        traced(random(2, 2), random(3, 2))
+
+
+def test_a_named_size_that_python_needs_is_specialized_with_a_warning():
+    with pytest.warns(RuntimeWarning, match="specialized"):
+        agree(Traced(lambda x: [row * 2 for row in x], {0: {0: "n"}}), random(3, 2))
+
+
+def test_dynamic_false_always_specializes():
+    traced = Traced(softmax, False)
+    for n in 2, 3, 4:
+        agree(traced, random(n, 4))
+    assert len(traced.calls) == 3
+
+
+def test_trace_takes_types_arrays_and_numbers():
+    program = saturate.trace(lambda x, w, s: mlp(x) @ w * s, "f64[batch,4]", random(4), 0.5)
+    assert [str(var.type) for var in program.inputs] == ["f64[batch,4]", "f64[4]", "f64[]"]
+    x, w = random(7, 4), random(4, seed=3)
+    np.testing.assert_allclose(saturate.parse(str(program)).run(x, w, 2.0), mlp(x) @ w * 2)
+
+
+def test_a_traced_program_refuses_other_values_of_what_python_needed():
+    program = saturate.trace(lambda x, axis: x.sum(axis), random(2, 2), 0)
+    np.testing.assert_allclose(program.run(np.eye(2), 0), [1, 1])
+    with pytest.raises(ValueError, match="axis = 0"):
+        program.run(np.eye(2), 1)
