@@ -55,14 +55,18 @@ def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, g
     scale = np.fmax(_on_magnitudes(left, arrays), abs(want))
     if rule.numerics == Numerics.REAL:
         scale = np.fmax(scale, 1)
-    return bool(np.all((abs(want - got) <= EPSILONS * info.eps * scale) | ~np.isfinite(scale + want)))
+    return bool(
+        np.all((abs(want - got) <= EPSILONS * info.eps * scale) | ~np.isfinite(scale + want))
+    )
 
 
 def _described(arguments: dict[str, Any], arrays: Sequence[np.ndarray]) -> str:
     data, lines = iter(arrays), []
     for name, x in arguments.items():
         text = repr(next(data)) if isinstance(x, Facts | Spread) else repr(x)
-        lines.append(f"  {name} = {text}" + (f" at {x.map}" if isinstance(x, Spread) and x.map else ""))
+        lines.append(
+            f"  {name} = {text}" + (f" at {x.map}" if isinstance(x, Spread) and x.map else "")
+        )
     return "\n".join(lines)
 
 
@@ -76,7 +80,9 @@ def _sides(
         return None
     names = [op.name for op, _ in flattened(written.ops, written.outputs[0])]
     wanted = [term.name for term in pattern.terms]
-    if len(names) != len(wanted) or any(b not in (a, ANY) for a, b in zip(names, wanted, strict=True)):
+    if len(names) != len(wanted) or any(
+        b not in (a, ANY) for a, b in zip(names, wanted, strict=True)
+    ):
         return None
     token = THRIFTY.set(False)
     try:

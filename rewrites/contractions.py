@@ -31,7 +31,11 @@ from saturate.rewrites.rule import require, rule, worthwhile
 SHRINK = 8
 
 
-@rule("reorders", lambda a, b, c, inner, outer: contract(contract(a, b, inner), c, outer), ignores_sizes=True)
+@rule(
+    "reorders",
+    lambda a, b, c, inner, outer: contract(contract(a, b, inner), c, outer),
+    ignores_sizes=True,
+)
 def reassociate(a: Value, b: Value, c: Value, inner: Spec, outer: Spec) -> Value:
     """(A @ B) @ C = A @ (B @ C)"""
     middle, right, out = contraction_labels(outer)

@@ -32,9 +32,7 @@ def kind_of(op: Op) -> Kind:
         return Kind.PRODUCT if is_matrix_product(op) else Kind.REDUCTION
     if op.name in ("view", "pad", "iota"):
         return Kind.INDEXING
-    return {"scan": Kind.SCAN, "update": Kind.WRITE, "put": Kind.WRITE}.get(
-        op.name, Kind.OPAQUE
-    )
+    return {"scan": Kind.SCAN, "update": Kind.WRITE, "put": Kind.WRITE}.get(op.name, Kind.OPAQUE)
 
 
 TRIVIAL = (Kind.INDEXING, Kind.ELEMENTWISE, Kind.WRITE, Kind.SCAN)

@@ -22,11 +22,34 @@ from saturate.rewrites.patterns import ANY, Function, Hole, Pattern, Spread, Ter
 from saturate.rewrites.rule import Numerics, Rule
 
 Shape = tuple[int, ...]
-DTYPE_POOL = [DTYPES[x] for x in ["f64", "f32"] * 4 + ["i32", "i8", "u8", "i64", "bool", "f16", "c128"]]
-FUNCTIONS = {1: ["negative", "absolute", "floor"], 2: ["subtract", "maximum", "multiply"], 3: ["fma"]}
+DTYPE_POOL = [
+    DTYPES[x] for x in ["f64", "f32"] * 4 + ["i32", "i8", "u8", "i64", "bool", "f16", "c128"]
+]
+FUNCTIONS = {
+    1: ["negative", "absolute", "floor"],
+    2: ["subtract", "maximum", "multiply"],
+    3: ["fma"],
+}
 COMPARISONS = ["less", "less_equal", "equal", "not_equal"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
-CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3, 49, 100]
+CONSTANTS = [
+    *SPECIAL[:3] * 3,
+    *SPECIAL,
+    2,
+    2,
+    3,
+    4,
+    -2,
+    -3,
+    0.5,
+    -0.5,
+    1.5,
+    -1.5,
+    2.5,
+    0.3,
+    49,
+    100,
+]
 RANKS = {"Matrix": 2, "Vector": 1, "Scalar": 0}
 
 
@@ -54,7 +77,9 @@ class Instance:
         return self.pick([3, 2, 3, 4, 1])
 
     def shape(self, rank: int | None = None) -> Shape:
-        return tuple(self.size() for _ in range(self.pick([2, 2, 1, 3, 0]) if rank is None else rank))
+        return tuple(
+            self.size() for _ in range(self.pick([2, 2, 1, 3, 0]) if rank is None else rank)
+        )
 
     def shuffled(self, items: Sequence[Any]) -> list[Any]:
         return self.draw(st.permutations(items))
@@ -148,7 +173,12 @@ class Instance:
             forms = {
                 "broadcast": [[], [(at[i], n)]],
                 "transpose": [[(at[i], n)]],
-                "slice": [[(at[i], n)], [(at[i] + 1, n + 2)], [(n - 1 - at[i], n)], [(2 * at[i], 2 * n)]],
+                "slice": [
+                    [(at[i], n)],
+                    [(at[i] + 1, n + 2)],
+                    [(n - 1 - at[i], n)],
+                    [(2 * at[i], 2 * n)],
+                ],
                 "reshape": [[(at[i] // 2, (n + 1) // 2), (at[i] % 2, 2)], [(at[i], n)]],
             }
             others = [[(at[i], n)] * 2, [(at[i] + at[0], n + shape[0])], [(at[i], n), (1, 2)]]
@@ -216,7 +246,9 @@ class Instance:
         # One draw for each element would be slow, and bytes shrink as well.
         picks = self.draw(st.binary(min_size=size * parts, max_size=size * parts))
         values = np.array(pool, float)[np.frombuffer(picks, np.uint8) % len(pool)]
-        return _converted(values.view(complex) if parts == 2 else values, type.dtype).reshape(type.shape)  # type: ignore[arg-type]
+        return _converted(values.view(complex) if parts == 2 else values, type.dtype).reshape(
+            type.shape
+        )  # type: ignore[arg-type]
 
 
 def _is_open(term: Term) -> bool:

@@ -1,9 +1,12 @@
 import os
+import tempfile
 
 from hypothesis import HealthCheck, settings
 
-# Plans must not depend on whether `saturate calibrate` was run on this machine.
-os.environ["XDG_CONFIG_HOME"] = os.path.join(os.path.dirname(__file__), "no-configuration")
+# Tests see neither the user's compile cache nor what `saturate calibrate` measured.
+HOME = tempfile.TemporaryDirectory(prefix="saturate-tests-")
+os.environ["XDG_CONFIG_HOME"] = os.path.join(HOME.name, "config")
+os.environ["SATURATE_CACHE_DIR"] = os.path.join(HOME.name, "cache")
 
 settings.register_profile(
     "quick",

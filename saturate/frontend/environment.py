@@ -260,7 +260,9 @@ class Environment:
         args = tuple(x.concrete() if is_traced(x) else self.original(x) for x in args)
         if kwargs:
             raise refusal("passing keywords to a cached function is not supported")
-        return self.adopt(contextvars.Context().run(trace.read, "apply", 0, (function, *map(trace.hold, args)))[0])
+        return self.adopt(
+            contextvars.Context().run(trace.read, "apply", 0, (function, *map(trace.hold, args)))[0]
+        )
 
     def library_attribute(self, owner: Any, name: str) -> Any:
         """An attribute of a library's module or function, which is taken never to change."""

@@ -24,11 +24,63 @@ NUMERIC = ("numpy", "scipy")
 
 # Modules whose functions neither act on the world nor depend on it.
 _PURE = set(
-    ["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools", "math", "numbers", "operator", "re", "statistics", "string", "struct", "textwrap", "types", "typing"]
+    [
+        "abc",
+        "bisect",
+        "builtins",
+        "cmath",
+        "collections",
+        "contextlib",
+        "copy",
+        "dataclasses",
+        "decimal",
+        "enum",
+        "fractions",
+        "functools",
+        "heapq",
+        "itertools",
+        "math",
+        "numbers",
+        "operator",
+        "re",
+        "statistics",
+        "string",
+        "struct",
+        "textwrap",
+        "types",
+        "typing",
+    ]
 )
-_IMPURE_BUILTINS = ["breakpoint", "eval", "exec", "globals", "id", "input", "memoryview", "open", "print"]
+_IMPURE_BUILTINS = [
+    "breakpoint",
+    "eval",
+    "exec",
+    "globals",
+    "id",
+    "input",
+    "memoryview",
+    "open",
+    "print",
+]
 _IMPURE_NUMPY = set(
-    ["fromfile", "fromregex", "genfromtxt", "geterr", "load", "loadtxt", "memmap", "nditer", "save", "savetxt", "savez", "savez_compressed", "set_printoptions", "setbufsize", "seterr", "seterrcall"]
+    [
+        "fromfile",
+        "fromregex",
+        "genfromtxt",
+        "geterr",
+        "load",
+        "loadtxt",
+        "memmap",
+        "nditer",
+        "save",
+        "savetxt",
+        "savez",
+        "savez_compressed",
+        "set_printoptions",
+        "setbufsize",
+        "seterr",
+        "seterrcall",
+    ]
 )
 _STANDARD = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen")
 

@@ -103,7 +103,11 @@ def _wrapping(op: Any, a: Any, b: Any) -> Scalar | None:
     """
     masks = [n for n in (a, b) if type(n) is int and n >= 0]
     modulo = op is operator.mod and type(b) is int and b > 0 and b & (b - 1) == 0
-    if op not in _RING and not modulo or (op is operator.lshift and is_traced(b) and b.fits is not None):
+    if (
+        op not in _RING
+        and not modulo
+        or (op is operator.lshift and is_traced(b) and b.fits is not None)
+    ):
         return None
     x, y = (as_value(n.source if is_traced(n) else n, I64) for n in (a, b))
     value = x & (b - 1) if modulo else op(x, y)

@@ -12,12 +12,48 @@ from saturate.frontend.guards import MISSING, Is
 from saturate.frontend.recording import recording, refusal
 
 # Python looks these up on the type, so a proxy's type has those that its object's type has.
-_OPERATORS = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+_OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
 _SPECIAL = [
     *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")),
-    *(f"__{name}__" for name in ["call", "getitem", "setitem", "delitem", "iter", "next", "len", "contains"]),
-    *(f"__{name}__" for name in ["bool", "int", "float", "complex", "index", "neg", "pos", "abs", "invert"]),
-    *(f"__{name}__" for name in ["lt", "le", "gt", "ge", "eq", "ne", "hash", "enter", "exit", "reversed", "repr", "str"]),
+    *(
+        f"__{name}__"
+        for name in ["call", "getitem", "setitem", "delitem", "iter", "next", "len", "contains"]
+    ),
+    *(
+        f"__{name}__"
+        for name in ["bool", "int", "float", "complex", "index", "neg", "pos", "abs", "invert"]
+    ),
+    *(
+        f"__{name}__"
+        for name in [
+            "lt",
+            "le",
+            "gt",
+            "ge",
+            "eq",
+            "ne",
+            "hash",
+            "enter",
+            "exit",
+            "reversed",
+            "repr",
+            "str",
+        ]
+    ),
     *(f"__{name}__" for name in ["format", "array", "array_ufunc", "array_function"]),
 ]
 _FIELDS = (types.MemberDescriptorType, type(NamedTuple("Pair", [("first", int)]).first))  # type: ignore[misc]

@@ -57,7 +57,7 @@ def _extended(random, case, variables):
     kind = random.choice(STATEMENTS)
     for attempt in range(ATTEMPTS):
         if attempt % 4 == 0:
-            template = _spelt(random, kind, "a b c v".split())
+            template = _spelt(random, kind, ["a", "b", "c", "v"])
         longer = replace(case, statements=(*case.statements, _bound(random, template, variables)))
         if _runs(longer) is not None:
             return longer, [*variables, *[f"v{len(variables)}"] * ("$v" in template)]

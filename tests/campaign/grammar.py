@@ -31,10 +31,36 @@ WORDS = {
     "any_op": ["$op", "$op", "$op", "//", "%", "&", "|", "^"],
     "compare": ["<", "<=", ">", ">=", "==", "!="],
     "mask": ["$a $compare $x", "$a $compare $number", "($a > 0) & ($b < 2)", "~np.isnan($a)"],
-    "test": ["$a.sum() > $number", "($mask).any()", "$b.flat[0] > 0", "len($a) > 4", "$c.max() < 3"],
-    "unary": [f"np.{f}" for f in "abs negative square sign floor rint isfinite conj real".split()],
-    "binary": [f"np.{f}" for f in "maximum minimum fmax add subtract multiply logical_or".split()],
-    "fold": [f"np.{f}" for f in "sum sum sum max min any all argmax argmin count_nonzero".split()]
+    "test": [
+        "$a.sum() > $number",
+        "($mask).any()",
+        "$b.flat[0] > 0",
+        "len($a) > 4",
+        "$c.max() < 3",
+    ],
+    "unary": [
+        f"np.{f}"
+        for f in ["abs", "negative", "square", "sign", "floor", "rint", "isfinite", "conj", "real"]
+    ],
+    "binary": [
+        f"np.{f}"
+        for f in ["maximum", "minimum", "fmax", "add", "subtract", "multiply", "logical_or"]
+    ],
+    "fold": [
+        f"np.{f}"
+        for f in [
+            "sum",
+            "sum",
+            "sum",
+            "max",
+            "min",
+            "any",
+            "all",
+            "argmax",
+            "argmin",
+            "count_nonzero",
+        ]
+    ]
     + ["np.nansum", "np.ptp", "np.prod"],
     "scan": ["np.cumsum", "np.cumsum", "np.maximum.accumulate", "np.add.accumulate"],
     "mode": ["'constant'", "'edge'", "'wrap'", "'reflect'", "'symmetric'"],
