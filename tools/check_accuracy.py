@@ -1,12 +1,13 @@
 """Measure the worst error of each compiled math function, in ULP.
 
-float32 is checked on every `--stride`-th bit pattern against NumPy or SciPy in float64. float64
-and the functions of two operands are sampled. Where a sample looks worst against the float64
-library, or against extended precision if there is one, mpmath gives the verdict.
+A float32 function of one operand is checked on every bit pattern, by one fused program that
+compares it with our float64 function. float64 and the functions of two operands are sampled. Where
+a sample looks worst against the float64 library, or against extended precision if there is one,
+mpmath gives the verdict.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import mpmath as mp
@@ -16,11 +17,15 @@ from scipy import special
 import saturate.ops  # noqa: F401 (registers the functions)
 from saturate.compiler import executable
 from saturate.ir.builder import build
+from saturate.ir.scalar import bitcast
 from saturate.ir.types import Type
+from saturate.ir.value import Value
+from saturate.ops.math.floats import at_least, at_most, bits, bits_of
 from saturate.plan.options import Options
 
 mp.mp.prec = 160
 BATCH = 1 << 16
+STRICT = Options(numerics="strict", threads=1)
 
 
 def _erfcinv(y: Any) -> Any:
@@ -63,6 +68,18 @@ EXACT: dict[Any, Callable[..., Any]] = {
     special.gamma: mp.gamma,
     special.gammaln: lambda x: mp.loggamma(x).real,
 }
+
+# The exact f(-x) from x >= 0 and f(x), for the functions that are slowest to compute twice.
+MIRRORED: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys([np.sin, np.tan, np.sinh], lambda x, y: -y),
+    **dict.fromkeys([np.cos, np.cosh], lambda x, y: y),
+    **dict.fromkeys(
+        [np.log, np.log2, np.log10],
+        lambda x, y: np.where(x == 0, y, np.nan),
+    ),
+}
+# In float32 these are the float64 function, rounded, so comparing the two would show nothing.
+WIDENED = special.erfinv, special.erfcinv, special.ndtri, special.gamma, special.gammaln
 
 
 def sample(rng: np.random.Generator, dtype: Any, count: int) -> np.ndarray:
@@ -109,7 +126,7 @@ def exact_error(function: Any, args: list[Any], got: Any) -> float:
 
 
 def worst(
-    function: Any, run: Callable[..., np.ndarray], batches: Iterator[list[np.ndarray]], judged: int
+    function: Any, run: Callable[..., np.ndarray], batches: Iterable[list[np.ndarray]], judged: int
 ) -> tuple[float, list[float]]:
     """The largest error and its operands.
 
@@ -129,22 +146,46 @@ def worst(
     return found
 
 
-def every_float32(stride: int) -> Iterator[list[np.ndarray]]:
-    steps = np.arange(BATCH, dtype=np.uint32) * np.uint32(stride)
-    for start in range(0, 2**32, BATCH * stride):
-        yield [(steps + np.uint32(start)).view(np.float32)]
+def float32_errors(got: Value, want: Value) -> Value:
+    """`rough_errors` as array code of our own, given the float64 result."""
+    info = np.finfo(np.float32)
+    binade = bitcast(bits(want) & bits_of(np.inf, want), want.dtype)
+    ulp = at_most(at_least(binade, float(info.tiny)), 2.0 ** (info.maxexp - 1)) * float(info.eps)
+    errors, same = abs(got - want) / ulp, bits(got) == bits(want.astype(got.dtype))
+    wrong = np.isnan(errors) | ((got == 0) & (want == 0) & ~same)
+    right = (same & np.isinf(got)) | (np.isnan(got) & np.isnan(want))
+    return np.where(right, 0, np.where(wrong, np.inf, errors))
+
+
+def suspect_float32s(function: Any, stride: int = 1, count: int = 4) -> list[list[np.ndarray]]:
+    """The batches of consecutive floats with the worst errors, among each `stride`-th."""
+
+    def largest_error(steps: Value, start: Value) -> Value:
+        x = bitcast(steps + start, np.float32)
+        wide = x.astype(np.float64)
+        want = function(wide)
+        mirrored = MIRRORED[function](wide, want) if function in MIRRORED else function(-wide)
+        errors = float32_errors(function(x), want), float32_errors(function(-x), mirrored)
+        return np.maximum(*errors).max()
+
+    steps = np.arange(BATCH, dtype=np.uint32)
+    starts = np.arange(0, 2**31, BATCH * stride).astype(np.uint32)
+    types = Type(steps.dtype, steps.shape), Type(steps.dtype, ())
+    run = executable(build(largest_error, *types), STRICT)
+    errors = [run(steps, np.asarray(start))[0] for start in starts]
+    found = [(steps + start).view(np.float32) for start in starts[np.argsort(errors)[-count:]]]
+    return [[x] for positive in found for x in (positive, -positive)]
 
 
 def compiled(function: Any, dtype: Any) -> Callable[..., np.ndarray]:
-    program = build(function, *[Type(np.dtype(dtype), (BATCH,))] * function.nin)
-    run = executable(program, Options(numerics="strict"))
+    run = executable(build(function, *[Type(np.dtype(dtype), (BATCH,))] * function.nin), STRICT)
     return lambda *args: run(*args)[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="functions to check; by default all")
-    parser.add_argument("--stride", type=int, default=1, help="1 checks all 2^32 float32 inputs")
+    parser.add_argument("--stride", type=int, default=1, help="of the float32 batches")
     parser.add_argument("--batches", type=int, default=16, help=f"of {BATCH} samples each")
     parser.add_argument("--judged", type=int, default=8, help="samples a batch sent to mpmath")
     options = parser.parse_args()
@@ -154,12 +195,12 @@ def main() -> None:
             continue
         row = [f"`{function.__name__}`"]
         for dtype in (np.float32, np.float64):
-            rng, judged = np.random.default_rng(0), options.judged
-            batches: Any = (operands(function, rng, dtype, BATCH) for _ in range(options.batches))
-            if dtype is np.float32 and function.nin == 1:
-                batches, judged = every_float32(options.stride), 0
+            rng = np.random.default_rng(0)
             with np.errstate(all="ignore"):
-                error, point = worst(function, compiled(function, dtype), batches, judged)
+                batches = [operands(function, rng, dtype, BATCH) for _ in range(options.batches)]
+                if dtype is np.float32 and function.nin == 1 and function not in WIDENED:
+                    batches += suspect_float32s(function, options.stride)
+                error, point = worst(function, compiled(function, dtype), batches, options.judged)
             row += [f"{error:.2f}", ", ".join(str(dtype(x)) for x in point)]
         print(f"| {' | '.join(row)} |", flush=True)
 

@@ -78,7 +78,7 @@ def _inverse(y: Value, rest: Value) -> Value:
 
     A guess is improved by one of Halley's steps.
     """
-    root = sqrt(1 - np.log(rest * (1 + y)))
+    root = sqrt(1 - np.log(select(rest > 0, rest * (1 + y), 1)))
     x = y * root * polynomial(1 / root - 0.5, ERFINV[64])
     central = (y - erf(x)) * np.exp(x * x)
     outer = _erfcx(x) - exp_of_pair(*two_product(x, x), -LIFT, rest * 2.0**LIFT)
