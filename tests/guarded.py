@@ -1,12 +1,14 @@
 """Runs a Binary with an unreadable page against each array, so that a stray access is a crash.
 
-    outputs = run_guarded(binary, *arrays)
+    outputs = run_guarded(binary, *arrays)      # in a child process
+    with guard_pages(at_end): ...               # in this one
 
 Inputs, constants, outputs and scratch slots are guarded: once at their ends, once at their starts.
 Scratch is aligned to 64 bytes, so an overrun of a slot shows only past the next multiple of 64.
 Outputs and scratch start as 0xFF bytes, which are NaN, so a read of unwritten memory shows too.
 """
 
+import contextlib
 import ctypes
 import dataclasses
 import faulthandler
@@ -24,22 +26,36 @@ from saturate.lower.runtime.executable import Executable
 from saturate.lower.runtime.native import Object, Word, address_of, c_function, runtime
 from saturate.plan.host import host_machine
 
-# Nothing is ever freed: each run has a process of its own.
+PAGE = mmap.PAGESIZE
+
+# A block is a page that holds its size, a guard, the data's pages and a guard.
 ALLOCATOR = f"""
 @at_end = global i64 0
 @name = constant [12 x i8] c"mem_handler\\00"
 @handler = global {{ [127 x i8], i8, [5 x ptr] }} {{ [127 x i8] zeroinitializer, i8 1,
-  [5 x ptr] [ptr null, ptr @allocate, ptr @zeroed, ptr @grow, ptr @keep] }}
+  [5 x ptr] [ptr null, ptr @allocate, ptr @zeroed, ptr @resize, ptr @release] }}
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
 declare i32 @mprotect(ptr, i64, i32)
+declare i32 @munmap(ptr, i64)
 
+define i64 @whole_pages(i64 %bytes) {{
+  %padded = add i64 %bytes, {PAGE - 1}
+  %pages = and i64 %padded, {-PAGE}
+  ret i64 %pages
+}}
+define ptr @block(ptr %data) {{
+  %first = call ptr @llvm.ptrmask.p0.i64(ptr %data, i64 {-PAGE})
+  %base = getelementptr i8, ptr %first, i64 {-2 * PAGE}
+  ret ptr %base
+}}
 define ptr @allocate(ptr %context, i64 %bytes) {{
-  %padded = add i64 %bytes, {mmap.PAGESIZE - 1}
-  %pages = and i64 %padded, {-mmap.PAGESIZE}
-  %total = add i64 %pages, {2 * mmap.PAGESIZE}
+  %pages = call i64 @whole_pages(i64 %bytes)
+  %total = add i64 %pages, {3 * PAGE}
   %base = call ptr @mmap(
     ptr null, i64 %total, i32 0, i32 {mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}, i32 -1, i64 0)
-  %first = getelementptr i8, ptr %base, i64 {mmap.PAGESIZE}
+  call i32 @mprotect(ptr %base, i64 {PAGE}, i32 {mmap.PROT_READ | mmap.PROT_WRITE})
+  store i64 %bytes, ptr %base
+  %first = getelementptr i8, ptr %base, i64 {2 * PAGE}
   call i32 @mprotect(ptr %first, i64 %pages, i32 {mmap.PROT_READ | mmap.PROT_WRITE})
   call void @llvm.memset.p0.i64(ptr %first, i8 -1, i64 %pages, i1 false)
   %slack = sub i64 %pages, %bytes
@@ -54,21 +70,63 @@ define ptr @zeroed(ptr %context, i64 %count, i64 %size) {{
   call void @llvm.memset.p0.i64(ptr %data, i8 0, i64 %bytes, i1 false)
   ret ptr %data
 }}
-define ptr @grow(ptr %context, ptr %data, i64 %bytes) {{ ret ptr null }}
-define void @keep(ptr %context, ptr %data, i64 %bytes) {{ ret void }}
-define ptr @scratch(ptr %call, i64 %slot, i64 %bytes) {{
-  %padded = add i64 %bytes, 63
-  %lines = and i64 %padded, -64
-  %data = call ptr @allocate(ptr null, i64 %lines)
-  ret ptr %data
+define ptr @resize(ptr %context, ptr %old, i64 %bytes) {{
+  %new = call ptr @allocate(ptr null, i64 %bytes)
+  %base = call ptr @block(ptr %old)
+  %had = load i64, ptr %base
+  %common = call i64 @llvm.umin.i64(i64 %had, i64 %bytes)
+  call void @llvm.memmove.p0.p0.i64(ptr %new, ptr %old, i64 %common, i1 false)
+  call void @release(ptr null, ptr %old, i64 %had)
+  ret ptr %new
+}}
+define void @release(ptr %context, ptr %data, i64 %unreliable) {{
+  %none = icmp eq ptr %data, null
+  br i1 %none, label %done, label %unmap
+unmap:
+  %base = call ptr @block(ptr %data)
+  %bytes = load i64, ptr %base
+  %pages = call i64 @whole_pages(i64 %bytes)
+  %total = add i64 %pages, {3 * PAGE}
+  call i32 @munmap(ptr %base, i64 %total)
+  br label %done
+done:
+  ret void
 }}
 """
+
+_slots = {}
+
+
+@ctypes.CFUNCTYPE(Word, Word, ctypes.c_int64, ctypes.c_int64)
+def _scratch(call, slot, nbytes):
+    _slots[call, slot] = np.empty(-(-max(nbytes, 1) // 64) * 64, np.uint8)
+    return _slots[call, slot].ctypes.data
 
 
 @functools.cache
 def allocator():
+    """Its code and its capsule. Arrays may outlive this module, so the code is never unloaded."""
     code = jit.object_code(ALLOCATOR, host_machine())
-    return jit.Library(code, ["at_end", "name", "handler", "scratch"], {})
+    library = jit.Library(code, ["at_end", "name", "handler"], {})
+    c_function("Py_IncRef", None, Object)(library)
+    capsule = c_function("PyCapsule_New", Object, Word, Word, Word)
+    return library, capsule(library["handler"], library["name"], None)
+
+
+@contextlib.contextmanager
+def guard_pages(at_end):
+    """Guards new arrays, and the scratch of code loaded here, which must only run in such a block."""
+    services, (library, capsule) = runtime().services, allocator()
+    ctypes.c_int64.from_address(library["at_end"]).value = at_end
+    set_handler = ctypes.PYFUNCTYPE(Object, Object)(address_of("PyDataMem_SetHandler"))
+    handler, scratch = set_handler(capsule), services["saturate_scratch"]
+    services["saturate_scratch"] = ctypes.cast(_scratch, Word).value
+    try:
+        yield
+    finally:
+        services["saturate_scratch"] = scratch
+        set_handler(handler)
+        _slots.clear()
 
 
 def run_guarded(binary, *arrays):
@@ -82,15 +140,10 @@ def run_guarded(binary, *arrays):
 
 
 def _run(binary, arrays, at_end):
-    library = allocator()
-    ctypes.c_int64.from_address(library["at_end"]).value = at_end
-    capsule = c_function("PyCapsule_New", Object, Word, Word, Word)
-    set_handler = ctypes.PYFUNCTYPE(Object, Object)(address_of("PyDataMem_SetHandler"))
-    set_handler(capsule(library["handler"], library["name"], None))
-    runtime().services["saturate_scratch"] = library["scratch"]
-    constants = tuple(Tensor(tensor.array.copy()) for tensor in binary.constants)
-    copies = [np.array(array, order="C") for array in arrays]
-    outputs = Executable(dataclasses.replace(binary, constants=constants))(*copies)
+    with guard_pages(at_end):
+        constants = tuple(Tensor(tensor.array.copy()) for tensor in binary.constants)
+        copies = [np.array(array, order="C") for array in arrays]
+        outputs = Executable(dataclasses.replace(binary, constants=constants))(*copies)
     for i in set(range(len(arrays))) - binary.written:
         assert copies[i].tobytes() == np.asarray(arrays[i]).tobytes(), f"input {i} was written"
     return outputs, copies

@@ -7,6 +7,7 @@ import numpy as np
 
 import saturate
 from tests.campaign.cases import Unusable
+from tests.guarded import guard_pages
 
 
 def _compare(case, who, got, arguments, expected):
@@ -24,7 +25,8 @@ def _compare(case, who, got, arguments, expected):
             with np.errstate(all="ignore"):
                 allowed = ulps * float(np.finfo(b.dtype).eps) * np.asarray(magnitude, np.float64)
                 a = np.where(np.isfinite(b) & (abs(a.astype(np.float64) - b) <= allowed), b, a)
-        np.testing.assert_array_equal(a, b, err_msg=where)
+        if a.tobytes() != b.tobytes():
+            np.testing.assert_array_equal(a, b, err_msg=where)
 
 
 def _interpret(case, function, expected):
@@ -61,13 +63,16 @@ def check(case):
         if call == 0:
             with np.errstate(all="ignore"):
                 _interpret(case, function, expected)
-        arguments = case.arguments(call)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* is specialized on sizes")
-            got = fast(*arguments)
-        _compare(case, f"compiled call {call}", got, arguments, expected)
-        kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
-        assert kinds[0] == kinds[1], f"compiled call {call}: types {kinds[0]}, not {kinds[1]}"
+        # The first call compiles and takes Python's path, and the second takes the native one.
+        for at_end in True, False:
+            who = f"compiled call {call}"
+            with warnings.catch_warnings(), guard_pages(at_end):
+                warnings.filterwarnings("ignore", ".* is specialized on sizes")
+                arguments = case.arguments(call)
+                got = fast(*arguments)
+            _compare(case, who, got, arguments, expected)
+            kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
+            assert kinds[0] == kinds[1], f"{who}: types {kinds[0]}, not {kinds[1]}"
 
 
 def failure(case):

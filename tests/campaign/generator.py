@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 from hypothesis import strategies as st
@@ -75,7 +76,7 @@ def _rounded(random, case, variables):
     return case
 
 
-def generate(random):
+def _drawn(random):
     numerics = random.choice(["strict", "safe", "safe", "fast"])
     special = numerics != "fast" and random.random() < 0.3  # fast is true of real numbers only
     dtype, symbolic = random.choice(DTYPES), random.random() < 0.35
@@ -96,6 +97,13 @@ def generate(random):
     return _rounded(random, case, variables) if random.random() < 0.4 else case
 
 
+def generate(seed):
+    random = Random(seed)
+    while not (case := _drawn(random)).statements:
+        pass
+    return case
+
+
 # Hypothesis picks the seed. Its own shrinking would compile thousands of programs for each failure,
 # where deleting statements (`checking.shrunk`) takes a few dozen.
-CASES = st.randoms(use_true_random=True).map(generate).filter(lambda case: case.statements)
+CASES = st.integers(0, 2**63).map(generate)
