@@ -5,9 +5,11 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from saturate.ir.program import Program
+from saturate.ir.types import Tensor
 from saturate.lower.binary import Binary
 from saturate.plan.forking import COMPILING
 from saturate.plan.host import host_machine
@@ -63,7 +65,10 @@ def compile_program(program: Program, options: Options = DEFAULTS) -> Binary:
     return search(program, options).binary()
 
 
-def executable(program: Program, options: Options = DEFAULTS, cache: bool = False) -> Executable:
+def executable(
+    program: Program, options: Options = DEFAULTS, cache: bool = False, held: Iterable[Tensor] = ()
+) -> Executable:
+    """Constants that equal one of those already `held` are read from there."""
     with COMPILING:
         from saturate.lower.runtime.executable import Executable
 
@@ -73,6 +78,9 @@ def executable(program: Program, options: Options = DEFAULTS, cache: bool = Fals
             binary = cached_binary(program, options, compile_program)
         else:
             binary = compile_program(program, options)
+    shared = {tensor: tensor for tensor in held}
+    constants = tuple(shared.get(tensor, tensor) for tensor in binary.constants)
+    binary = dataclasses.replace(binary, constants=constants)
 
     def as_written(region: Program) -> Any:
         return executable(region, dataclasses.replace(options, numerics="strict"), cache)

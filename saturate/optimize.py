@@ -93,8 +93,10 @@ class Optimized:
     def __init__(
         self, program: Any, options: Options, fallback: bool, cache: bool, dynamic: Any
     ) -> None:
-        self._arguments = program, options, fallback, cache, dynamic
         self._function = _function(program)
+        if isinstance(self._function, ReadyModel) and not isinstance(program, str | os.PathLike):
+            program = self._function  # a ModelProto would be one more copy of the weights
+        self._arguments = program, options, fallback, cache, dynamic
         if not isinstance(self._function, Ready):
             functools.update_wrapper(self, program, updated=())
         self.options, self._fallback, self._cache, self._dynamic = options, fallback, cache, dynamic
@@ -224,10 +226,13 @@ class Optimized:
         return entry
 
     def _executable(self, program: Program) -> Any:
-        """Calls that differ only in how they are spelt share one."""
+        """Calls that differ only in how they are spelt share one, and all share their constants."""
         executable = self._executables.get(program)
         if executable is None:
-            executable = compiler.executable(program, self.options, self._cache)
+            held = [t for other in self._executables.values() for t in other.binary.constants]
+            executable = compiler.executable(program, self.options, self._cache, held)
+            if isinstance(self._function, Ready):
+                self._function.release()
             self._executables[program] = executable
             self.compilations += 1
         return executable

@@ -94,6 +94,9 @@ class Ready:
     def call_for(self, arrays: Sequence[np.ndarray], history: History, dynamic: Any) -> TracedCall:
         raise NotImplementedError
 
+    def release(self) -> None:
+        """Give up the memory that only compiling needs."""
+
     def _program_for(self, types: Sequence[Type]) -> Program:
         raise NotImplementedError
 
@@ -163,6 +166,9 @@ class ReadyModel(Ready):
 
     def arguments(self, /, *args: Any, **kwargs: Any) -> Sequence[np.ndarray]:
         return self.model.arguments(*args, **kwargs)
+
+    def release(self) -> None:
+        self.model.weights.release()
 
     def _program_for(self, types: Sequence[Type]) -> Program:
         return self.model.program(types)[0]

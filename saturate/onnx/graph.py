@@ -148,6 +148,7 @@ class Scope:
             for a in node.attribute
         }
         attributes = {name: a for name, a in given.items() if a is not None}
+        results: Sequence[Any]
         if function := self.functions.get(function_key(node)):
             results = self._call(function, inputs, attributes, None)
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections import ChainMap
 from collections.abc import Sequence
@@ -20,7 +19,8 @@ from saturate.ir.value import Value
 from saturate.onnx.folding import Folder
 from saturate.onnx.graph import Scope, domain_of, opsets_of
 from saturate.onnx.survey import survey
-from saturate.onnx.tensors import ModelError, array_of, dtype_of, initializers
+from saturate.onnx.tensors import ModelError, dtype_of, initializers
+from saturate.onnx.weights import Weights
 
 Dimensions = tuple[int | str | None, ...]
 
@@ -101,7 +101,7 @@ class Model:
                 if value.type.WhichOneof("value") not in ("tensor_type", None):
                     raise UnsupportedError(f"{value.name!r} is not a tensor")
             self.dtypes = tuple(dtype_of(value.type.tensor_type.elem_type) for value in inputs)
-            self._weights = {name: array_of(tensor) for name, tensor in stored.items()}
+            self.weights = Weights(stored)
         except UnsupportedError as error:
             raise UnsupportedError(error.cause, Source(name, 0)) from None
         except (onnx.checker.ValidationError, IndexError, ValueError) as error:
@@ -170,7 +170,7 @@ class Model:
         folder = Folder(inputs, arrays)
         scope = Scope(ChainMap(), opsets_of(self._proto), self._functions)
         with builder.active(), folder.active():
-            outputs = scope.run(self._proto.graph, *inputs, *self._weights.values())
+            outputs = scope.run(self._proto.graph, *inputs, *self.weights.arrays.values())
         for value, output, code in zip(
             self._proto.graph.output, outputs, self._output_types, strict=True
         ):
@@ -181,14 +181,6 @@ class Model:
                     f"output {value.name!r} is declared as {dtype_of(code)}, but is {output.dtype}"
                 )
         return builder.finish(outputs).pruned(), folder.fixed
-
-    def fingerprint(self) -> str:
-        """A digest of the graph and its weights."""
-        digest = hashlib.sha256(self._proto.SerializeToString(deterministic=True))
-        for array in self._weights.values():
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array))
-        return digest.hexdigest()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self.arguments(*args, **kwargs)

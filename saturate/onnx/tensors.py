@@ -10,7 +10,7 @@ from saturate.ir.errors import Error, UnsupportedError
 from saturate.ir.types import DTYPES
 
 ELEMENT_TYPES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
-_DTYPES = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
+_DTYPES: dict[int, np.dtype] = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
 
 
 class ModelError(Error, ValueError):

@@ -114,7 +114,7 @@ def tensor_scatter(
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (count,) = sizes(depth.astype(I64))
     indices = np.expand_dims(indices.astype(I64), axis)
-    shape = [1] * indices.ndim
+    shape: list[Size] = [1] * indices.ndim
     shape[axis] = count
     hot = np.where(indices < 0, indices + count, indices) == primitives.arange(count).reshape(shape)
     return np.where(hot, values[1], values[0])

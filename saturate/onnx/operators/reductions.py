@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
+from saturate.ir.program import Op
 from saturate.ir.value import Value
 from saturate.onnx.folding import integer, ints
 from saturate.onnx.registry import operator
@@ -78,7 +79,8 @@ for _name, _reduction in _REDUCTIONS.items():
 @operator("Log")
 def log(x: Value) -> Value:
     """The logarithm of a sum of exponentials is taken without rounding the sum first."""
-    chain, value = [], x
+    chain: list[Op] = []
+    value = x
     while (op := producer(value)) and op.name in ("view", "cast", "reduce") and len(chain) < 4:
         chain.append(op)
         value = Value(op.operands[0], value.builder)

@@ -113,7 +113,7 @@ def deform_conv(
     kernel, (batch, channels, *lengths) = kernel_of(weight, kernel_shape), x.shape
     rank = len(kernel)
     windows = sliding(kernel, strides, pairs_of(pads, rank), dilations)
-    counts = [w.count(n) for w, n in zip(windows, lengths, strict=True)]
+    counts = [w.positions(n) for w, n in zip(windows, lengths, strict=True)]
     image = np.moveaxis(x.reshape((batch, offset_group, channels // offset_group, *lengths)), 2, -1)
 
     def by_tap(values: Value, last: int) -> Value:

@@ -171,7 +171,8 @@ def average_pool(
     if all(flags) and pads is None and auto_pad == "NOTSET":  # what overhangs is the only padding
         pairs = zip(sliding(kernel_shape, strides, 0, dilations), x.shape[2:], strict=True)
         padding = [
-            (0, expr.maximum((w.count(n, True) - 1) * w.stride + w.span - n, 0)) for w, n in pairs
+            (0, expr.maximum((w.positions(n, True) - 1) * w.stride + w.span - n, 0))
+            for w, n in pairs
         ]
     return narrowed(
         spatial.avg_pool(widened(x), kernel_shape, strides, padding, dilations, *flags), x
@@ -247,7 +248,7 @@ def col2im(
 ) -> Value:
     lengths, block = sizes(image_shape), ints(block_shape)
     windows = sliding(block, strides, pairs_of(pads, len(block)), dilations)
-    counts = [w.count(n) for w, n in zip(windows, lengths, strict=True)]
+    counts = [w.positions(n) for w, n in zip(windows, lengths, strict=True)]
     columns = x.reshape((x.shape[0], x.shape[1] // expr.product(block), *block, *counts))
     rank = len(block)
     order = (0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)

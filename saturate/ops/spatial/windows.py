@@ -28,7 +28,7 @@ class Window(NamedTuple):
     def span(self) -> Size:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, length: Size, ceil_mode: bool = False) -> Size:
+    def positions(self, length: Size, ceil_mode: bool = False) -> Size:
         """How many positions it takes. With `ceil_mode`, the last may overhang the padding."""
         room = length + self.before + self.after - self.span
         if ceil_mode:  # but none starts in the padding at the end
@@ -71,7 +71,7 @@ def patches(x: Value, windows: Sequence[Window], fill: Any = 0, ceil_mode: bool 
     batch, *lengths, channels = x.shape
     if len(lengths) != len(windows):
         raise ValueError(f"a window of {len(windows)} axes cannot slide over {len(lengths)}")
-    counts = [w.count(n, ceil_mode) for w, n in zip(windows, lengths, strict=True)]
+    counts = [w.positions(n, ceil_mode) for w, n in zip(windows, lengths, strict=True)]
     reach = [
         expr.maximum((count - 1) * w.stride + w.span, 0)
         for w, count in zip(windows, counts, strict=True)
