@@ -115,7 +115,7 @@ def allocator():
 
 @contextlib.contextmanager
 def guard_pages(at_end):
-    """Guards new arrays, and the scratch of code loaded here, which must only run in such a block."""
+    """Guards new arrays, and the scratch of code that is loaded meanwhile."""
     services, (library, capsule) = runtime().services, allocator()
     ctypes.c_int64.from_address(library["at_end"]).value = at_end
     set_handler = ctypes.PYFUNCTYPE(Object, Object)(address_of("PyDataMem_SetHandler"))

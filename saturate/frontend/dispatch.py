@@ -38,7 +38,10 @@ _CREATING = {
 }
 _LIKE = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 _ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.angle}
-_ZERO_RANK_ARRAYS = _CREATING | _LIKE | {np.where, np.tensordot, np.select, np.tile, np.roll}
+_ZERO_RANK_ARRAYS = {
+    *(*_CREATING, *_LIKE, np.where, np.tensordot, np.select, np.tile, np.roll),
+    *(np.block, np.cov, np.isin, np.pad, np.resize),
+}
 # Even for row-major arguments, NumPy's results may have another order.
 _REORDERING = {
     *(np.linspace, np.logspace, np.geomspace, np.delete, np.insert, np.compress),

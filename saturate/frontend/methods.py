@@ -254,7 +254,9 @@ _SHARED: dict[str, Any] = {
     "imag": _part(np.imag),
     "astype": views.astype,
     "view": views.reinterpret,
-    "reshape": lambda self, *shape, **kwargs: views.reshape(self, _one_or_many(shape), **kwargs),
+    "reshape": lambda self, *shape, **kwargs: views.reshape_any(
+        self, _one_or_many(shape), **kwargs
+    ),
     "transpose": lambda self, *axes: function_call(
         np.transpose, self, _one_or_many(axes) if axes else None
     ),

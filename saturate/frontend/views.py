@@ -35,6 +35,12 @@ VIEWS = READ_ONLY | {
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.trim_zeros),
     *(np.flip, np.flipud, np.fliplr, np.linalg.matrix_transpose, np.einsum),
 }
+# These call their argument's own method, which for a NumPy scalar gives a scalar.
+_KEEP_SCALARS = {np.squeeze, np.transpose, np.moveaxis, np.trim_zeros}
+
+
+def _is_numpy_scalar(x: Any) -> bool:
+    return type(x) is Scalar and not x.weak
 
 
 def _map_from(producers: dict[Var, Op], var: Var, source: Var) -> IndexMap | None:
@@ -72,10 +78,11 @@ def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     def shared(value: Any, candidates: list[Any]) -> Any:
         for array in candidates:
             if type(array) is Array and type(value) is Value and (found := _map_of(value, array)):
-                if function is np.unstack and not found.shape:
+                if function in (np.unstack, np.flip) and not found.shape:
                     break
                 return array.through(found, function not in READ_ONLY)
-        return convert.result(value, function in (np.einsum, np.unstack, np.flip), False)
+        kept = function in _KEEP_SCALARS and _is_numpy_scalar(next(leaves((args, kwargs))))
+        return convert.result(value, kept or function in (np.einsum, np.unstack, np.flip), False)
 
     results = compute(function, args, kwargs)
     if several and len(args) > 1:
@@ -194,6 +201,12 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     return Array.new(value, rows)
 
 
+def reshape_any(a: Any, *args: Any, **kwargs: Any) -> Any:
+    """`reshape`, which keeps a NumPy scalar that gains no axes."""
+    found = reshape(a, *args, **kwargs)
+    return a if _is_numpy_scalar(a) and not found.type.shape else found
+
+
 def ravel(a: Any, order: Any = "C") -> Array:
     array = as_array(a)
     array = _transposed(array, _known_order(array, order or "C"))
@@ -266,7 +279,7 @@ def reinterpret(a: Any, dtype: Any = None, *kind: Any, **named: Any) -> Any:
     if kind or named or (isinstance(dtype, type) and issubclass(convert.real(dtype), np.ndarray)):
         raise refusal("a view as another array type is not supported")
     if dtype is None or np.dtype(dtype) == source.type.dtype:
-        return source.through(IndexMap.identity(source.type.shape))
+        return a if type(a) is Scalar else source.through(IndexMap.identity(source.type.shape))
     kinds = {np.dtype(dtype).kind, source.type.dtype.kind}
     if (
         np.dtype(dtype).itemsize != source.type.dtype.itemsize
@@ -293,7 +306,7 @@ def _part(function: Any) -> Callable[[Any], Any]:
 
 
 SHARING: dict[Any, Callable[..., Any]] = {
-    np.reshape: reshape,
+    np.reshape: reshape_any,
     np.ravel: ravel,
     np.array: array,
     np.asarray: asarray,

@@ -6,7 +6,9 @@ evaluation, and no tolerance hides a fault. Only a program's last value may roun
 """
 
 import dataclasses
+import functools
 import linecache
+import re
 import sys
 import textwrap
 import warnings
@@ -44,9 +46,41 @@ def _require_exact(x):
             raise Unusable
         x = np.stack([x.real, x.imag])
     if x.dtype.kind == "f":
-        finite = x[np.isfinite(x)].astype(np.float64)
-        if (finite * 16 % 1).any() or (abs(finite) >= (32 if x.itemsize == 2 else 4096)).any():
+        units = x[np.isfinite(x)] * np.float64(16)
+        limit = 16 * (32 if x.itemsize == 2 else 4096)
+        if (units != np.rint(units)).any() or abs(units).max(initial=0) >= limit:
             raise Unusable
+
+
+@functools.lru_cache(maxsize=64)
+def _data(text, sizes, seed):
+    """What `filled` gives for an argument's source, and the view of it that is passed."""
+    call, _, view = text.partition(")")
+    scope = {"filled": filled, "rng": np.random.default_rng(seed)}
+    return eval(call + ")", scope | dict(zip("nmk", sizes, strict=True))), view
+
+
+def _traced(function, arguments, on_line):
+    def watch(frame, event, _):
+        if frame.f_code is not function.__code__:
+            return None
+        on_line(frame)
+        return watch
+
+    before = sys.gettrace()
+    sys.settrace(watch)
+    try:
+        return function(*arguments)
+    finally:
+        sys.settrace(before)
+
+
+def _epsilon(*values):
+    return float(max(np.finfo(np.result_type(x)).eps for x in values))
+
+
+def _types(frame):
+    return {name: (np.result_type(x), np.shape(x)) for name, x in frame.f_locals.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +94,14 @@ class Case:
     symbolic: bool = False
     threads: int = 1
 
+    @property
+    def measures(self):
+        """The last value, its magnitude, and the epsilon of its coarsest rounded part."""
+        if not self.rounding:
+            return ()
+        formula, magnitude, part = self.rounding[:3]
+        return formula, magnitude, f"epsilon({formula}, {part})"
+
     def source(self, *last):
         names = ", ".join(f"x{i}" for i in range(len(self.inputs)))
         returned = "".join(f"{x}, " for x in (*self.results, *last))
@@ -69,7 +111,7 @@ class Case:
     def function(self, *last):
         """Its source is registered, as a notebook's is, so that loops are not unrolled."""
         text = self.source(*last)
-        file, scope = f"<generated {hash(text)}>", {"np": np}
+        file, scope = f"<generated {hash(text)}>", {"np": np, "epsilon": _epsilon}
         if len(linecache.cache) > 2000:
             linecache.clearcache()
         linecache.cache[file] = len(text), None, text.splitlines(True), file
@@ -77,9 +119,11 @@ class Case:
         return scope["program"]
 
     def arguments(self, call):
-        scope = {"np": np, "filled": filled, "rng": np.random.default_rng(call)}
-        scope.update(zip("nmk", self.sizes[call], strict=True))
+        scope = {"np": np, **dict(zip("nmk", self.sizes[call], strict=True))}
         for i, text in enumerate(self.inputs):
+            if text.startswith("filled"):
+                data, view = _data(text, self.sizes[call], (call, i))
+                scope["data"], text = data, f"data.copy(){view}"
             scope[f"x{i}"] = eval(text, scope)
         return [scope[f"x{i}"] for i in range(len(self.inputs))]
 
@@ -87,25 +131,52 @@ class Case:
         """NumPy's results, and the arguments afterwards. Raises Unusable, or what NumPy raises."""
         function, arguments = self.function(*last), self.arguments(call)
 
-        def watch(frame, event, _):
-            if frame.f_code is not function.__code__:
-                return None
-            for x in frame.f_locals.values():
-                _require_exact(x)
-            return watch
+        lines, previous = self.source(*last).split("\n"), 0
 
-        before = sys.gettrace()
+        def inspect(frame):
+            nonlocal previous
+            for name in set(re.findall(r"\b[xv]\d+", lines[previous])) & frame.f_locals.keys():
+                _require_exact(frame.f_locals[name])
+            previous = frame.f_lineno - 1
+
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            sys.settrace(watch)
-            try:
-                results = function(*arguments)
-            finally:
-                sys.settrace(before)
+            results = _traced(function, arguments, inspect)
         # Casts of NaN are undefined, and a float that overflows has rounded.
         if any("invalid value" not in str(w.message) or "cast" in str(w.message) for w in caught):
             raise Unusable
         return results, arguments
+
+    def well_typed(self, call, at):
+        """Whether each line of a statement runs in NumPy when its tests are forced to pass or to
+        fail, and both ways leave the same dtypes and shapes. If not, a compiler may refuse it."""
+        earlier, statement = self.statements[:at], self.statements[at]
+        if "\n" not in statement:
+            return True
+        start = 2 + sum(text.count("\n") + 1 for text in earlier)
+        unseen, endings = set(range(start, start + statement.count("\n") + 2)), []
+
+        def inspect(frame):
+            unseen.discard(frame.f_lineno)
+            if frame.f_lineno > start + statement.count("\n"):
+                endings.append(_types(frame))
+
+        for way in True, False:
+            forced = re.sub(
+                r"(^ *if| and) (.*):$", rf"\1 (bool(\2), {way})[1]:", statement, flags=re.M
+            )
+            forced = re.sub(r"= (.*) if (.*) else", rf"= \1 if (bool(\2), {way})[1] else", forced)
+            function = dataclasses.replace(
+                self, statements=(*earlier, forced), results=()
+            ).function()
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    _traced(function, self.arguments(call), inspect)
+            except Exception:
+                return False
+        unseen -= {start + i for i, line in enumerate(statement.split("\n")) if "else:" in line}
+        first, last = endings[0], endings[-1]
+        return not unseen and all(first[name] == last[name] for name in first.keys() & last)
 
     def repro(self):
         fields = "".join(f"    {name}={value!r},\n" for name, value in vars(self).items())

@@ -9,10 +9,17 @@ import saturate
 from tests.campaign.cases import Unusable
 from tests.guarded import guard_pages
 
+# What saturate refuses by design. With `fallback=True` such a call runs as plain NumPy.
+LIMITS = (
+    # Whether two arrays are the same memory would be known only at run time.
+    "may or may not change",
+    "that two names may share",
+)
+
 
 def _compare(case, who, got, arguments, expected):
     (*wanted,), wanted_arguments = expected
-    magnitude = wanted.pop() if case.rounding else None
+    epsilon, magnitude = (wanted.pop(), wanted.pop()) if case.rounding else (None, None)
     assert len(got) == len(wanted), f"{who}: {len(got)} results, not {len(wanted)}"
     for at, (a, b) in enumerate(zip([*got, *arguments], wanted + wanted_arguments, strict=True)):
         where = f"{who}, " + (f"result {at}" if at < len(got) else f"x{at - len(got)} afterwards")
@@ -21,9 +28,9 @@ def _compare(case, who, got, arguments, expected):
             f"{where}: {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
         )
         if case.rounding and at == len(got) - 1:
-            ulps = case.rounding[3 if case.numerics == "fast" else 2]
+            ulps = case.rounding[-1 if case.numerics == "fast" else -2]
             with np.errstate(all="ignore"):
-                allowed = ulps * float(np.finfo(b.dtype).eps) * np.asarray(magnitude, np.float64)
+                allowed = ulps * epsilon * np.asarray(magnitude, np.float64)
                 a = np.where(np.isfinite(b) & (abs(a.astype(np.float64) - b) <= allowed), b, a)
         if a.tobytes() != b.tobytes():
             np.testing.assert_array_equal(a, b, err_msg=where)
@@ -39,15 +46,17 @@ def _interpret(case, function, expected):
     _compare(case, "the interpreter", got, arguments, expected)
 
 
-def check(case):
-    """Raises AssertionError on a wrong result, and lets saturate's own exceptions through."""
-    function = case.function(*case.rounding[:1])
+def _well_typed(case, call):
+    return all(case.well_typed(call, at) for at in range(len(case.statements)))
+
+
+def _compiled(case, function):
     dynamic = {
         i: {axis: f"s{i}_{axis}" for axis in range(x.ndim)}
         for i, x in enumerate(case.arguments(0))
         if isinstance(x, np.ndarray)
     }
-    fast = saturate.optimize(
+    return saturate.optimize(
         function,
         numerics=case.numerics,
         threads=case.threads,
@@ -55,24 +64,40 @@ def check(case):
         fallback=False,
         cache=False,
     )
+
+
+def _call(case, fast, call, expected):
+    who = f"compiled call {call}"
+    # The first run compiles and takes Python's path, and the second takes the native one.
+    for at_end in True, False:
+        with warnings.catch_warnings(), guard_pages(at_end):
+            warnings.filterwarnings("ignore", ".* is specialized on sizes")
+            arguments = case.arguments(call)
+            got = fast(*arguments)
+        _compare(case, who, got, arguments, expected)
+        kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
+        assert kinds[0] == kinds[1], f"{who}: types {kinds[0]}, not {kinds[1]}"
+
+
+def check(case):
+    """Whether every call compiled. Raises on a wrong result, and on a refusal without excuse."""
+    function = case.function(*case.rounding[:1])
+    fast = _compiled(case, function)
     for call in range(len(case.sizes)):
         try:
-            expected = case.expected(call, *case.rounding[:2])
+            expected = case.expected(call, *case.measures)
         except (Unusable, ArithmeticError, IndexError, ValueError, TypeError):
-            continue
-        if call == 0:
-            with np.errstate(all="ignore"):
-                _interpret(case, function, expected)
-        # The first call compiles and takes Python's path, and the second takes the native one.
-        for at_end in True, False:
-            who = f"compiled call {call}"
-            with warnings.catch_warnings(), guard_pages(at_end):
-                warnings.filterwarnings("ignore", ".* is specialized on sizes")
-                arguments = case.arguments(call)
-                got = fast(*arguments)
-            _compare(case, who, got, arguments, expected)
-            kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
-            assert kinds[0] == kinds[1], f"{who}: types {kinds[0]}, not {kinds[1]}"
+            continue  # the generator has tried only the first call's sizes
+        try:
+            _call(case, fast, call, expected)
+            if call == 0:
+                with np.errstate(all="ignore"):
+                    _interpret(case, function, expected)
+        except saturate.UnsupportedError as error:
+            if any(cause in str(error) for cause in LIMITS) or not _well_typed(case, call):
+                return False
+            raise
+    return True
 
 
 def failure(case):
@@ -94,10 +119,10 @@ def _smaller(case):
 
 def _defined(case):
     try:
-        case.expected(0, *case.rounding[:2])
+        case.expected(0, *case.measures)
     except Exception:
         return False
-    return True
+    return _well_typed(case, 0)
 
 
 def shrunk(case, error):

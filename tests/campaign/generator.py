@@ -60,19 +60,21 @@ def _extended(random, case, variables):
         if attempt % 4 == 0:
             template = _spelt(random, kind, ["a", "b", "c", "v"])
         longer = replace(case, statements=(*case.statements, _bound(random, template, variables)))
-        if _runs(longer) is not None:
+        if _runs(longer) is not None and longer.well_typed(0, len(case.statements)):
             return longer, [*variables, *[f"v{len(variables)}"] * ("$v" in template)]
     return case, variables
 
 
 def _rounded(random, case, variables):
-    formula, magnitude, *ulps = random.choice(ROUNDING)
+    *formulas, ulps, fast_ulps = random.choice(ROUNDING)
     for _ in range(4):
-        axes = random.choice(WORDS["axes"])
-        both = _bound(random, f"{formula};{magnitude}".replace("$axes", axes), variables).split(";")
-        found = _runs(case, *both)
-        if found and np.asarray(found[-1]).dtype.kind == np.asarray(found[-2]).dtype.kind == "f":
-            return replace(case, rounding=(*both, *ulps))
+        text = ";".join(formulas).replace("$axes", random.choice(WORDS["axes"]))
+        longer = replace(
+            case, rounding=(*_bound(random, text, variables).split(";"), ulps, fast_ulps)
+        )
+        found = _runs(longer, *longer.measures)
+        if found and np.result_type(found[-3]).kind == np.result_type(found[-2]).kind == "f":
+            return longer
     return case
 
 
@@ -81,10 +83,10 @@ def _drawn(random):
     special = numerics != "fast" and random.random() < 0.3  # fast is true of real numbers only
     dtype, symbolic = random.choice(DTYPES), random.random() < 0.35
     inputs = tuple(_argument(random, i, dtype, special) for i in range(random.randint(2, 4)))
-    sizes = [tuple(random.choices(SIZES, k=2)) + (random.choice(SIZES[:12]),) for _ in range(3)]
+    sizes = [tuple(random.choices(SIZES, k=2)) + (random.choice(SIZES[:12]),) for _ in range(2)]
     case = Case(
         inputs,
-        tuple(sizes if symbolic else sizes[:1] * 2),
+        tuple(sizes if symbolic else sizes[:1]),
         numerics=numerics,
         symbolic=symbolic,
         threads=random.choice([1, 3]),

@@ -102,7 +102,7 @@ WRITING = """
 $a[$key] = $x | $a[$key] = $b[$key] | $a[$key] $op= $x | $a $any_op= $x | $a[$mask] = $number
 $a[1:] = $a[:-1] | $a[:-1] += $a[1:] | $a[...] = $a[::-1] | $a[$mask] $op= 2 | $a += $a.T
 $binary($b, $x, out=$a) | $binary($a, $b, out=$a, where=$mask) | np.add.at($a, $positions, 1)
-$a[$positions] = $number | $a[$positions] += 1 | np.fill_diagonal($a, $number) | $a.fill($number)
+$a[$positions] = $number | $a[$positions] += 1 | np.fill_diagonal($a, $number) | $a[...].fill($number)
 $a[0], $a[-1] = $a[-1], $a[0] | $a[1:-1] = $a[2:] - $a[:-2] | np.copyto($a, $b) | $a, $b = $b, $a
 np.matmul($b, $c, out=$a) | np.cumsum($a, 0, out=$a) | $a.sort() | $a[...] = $a @ $b
 """
@@ -146,19 +146,25 @@ CONTROL = [
 STATEMENTS = [*["$v = $value"] * 5, *["$write"] * 2, "$control"]
 WORDS["control"] = CONTROL
 
-# A program may end with a value that rounds: (formula, the formula on absolute values, ULPs of that
-# in strict and safe, ULPs in fast). A math function has 4 ULP, and NumPy's own has as many.
+# A program may end with a value that rounds: (formula, the formula on absolute values, the parts
+# that may round in a narrower dtype, ULPs of the magnitude in strict and safe, ULPs in fast).
+# A math function has 4 ULP, and NumPy's own has as many.
 ROUNDING = [
-    ("$a / 3 + $b * 0.1", "abs($a / 3) + abs($b * 0.1)", 0, 4),
-    ("($a * 0.1 - $b) / (abs($c) + 0.7)", "(abs($a * 0.1) + abs($b)) / (abs($c) + 0.7)", 0, 4),
-    ("np.sqrt(abs($a * 1.1)) * $b", "abs(np.sqrt(abs($a * 1.1)) * $b)", 0, 4),
-    ("np.exp(np.minimum($a, 4))", "np.exp(np.minimum($a, 4))", 8, 8),
-    ("np.log(abs($a) + 2.0)", "np.log(abs($a) + 2.0)", 8, 8),
-    ("np.sin($a) * $b", "abs(np.sin($a) * $b)", 9, 9),
-    ("1 + np.tanh($a)", "1 + abs(np.tanh($a))", 9, 9),
-    ("np.mean($a, $axes)", "np.mean(abs($a * 1.0), $axes)", 4, 4),
-    ("np.var($a, $axes)", "np.mean(abs($a * 1.0) ** 2, $axes)", 16, 16),
-    ("($a * 0.1 * $b).sum($axes)", "abs($a * 0.1 * $b).sum($axes)", 16, 16),
-    ("($a / 3) @ $b @ $c", "abs($a / 3) @ abs($b * 1.0) @ abs($c * 1.0)", 16, 16),
-    ("np.tanh($a) @ $b", "abs(np.tanh($a)) @ abs($b * 1.0)", 24, 24),
+    ("$a / 3 + $b * 0.1", "abs($a / 3) + abs($b * 0.1)", "$a / 3, $b * 0.1", 0, 4),
+    (
+        "($a * 0.1 - $b) / (abs($c) + 0.7)",
+        "(abs($a * 0.1) + abs($b * 1.0)) / abs(abs($c) + 0.7)",
+        "$a * 0.1, $c + 0.7",
+        *(0, 4),
+    ),
+    ("np.sqrt(abs($a * 1.1)) * $b", "abs(np.sqrt(abs($a * 1.1)) * $b)", "$a * 1.1", 0, 4),
+    ("np.exp(np.minimum($a, 4))", "np.exp(np.minimum($a, 4))", "", 8, 8),
+    ("np.log(abs($a) + 2.0)", "np.log(abs($a) + 2.0)", "", 8, 8),
+    ("np.sin($a) * $b", "abs(np.sin($a) * $b)", "np.sin($a)", 9, 9),
+    ("1 + np.tanh($a)", "1 + abs(np.tanh($a))", "", 9, 9),
+    ("np.mean($a, $axes)", "np.mean(abs($a * 1.0), $axes)", "", 4, 4),
+    ("np.var($a, $axes)", "np.mean(abs($a * 1.0) ** 2, $axes)", "", 16, 16),
+    ("($a * 0.1 * $b).sum($axes)", "abs($a * 0.1 * $b).sum($axes)", "$a * 0.1", 16, 16),
+    ("($a / 3) @ $b @ $c", "abs($a / 3) @ abs($b * 1.0) @ abs($c * 1.0)", "$a / 3", 16, 16),
+    ("np.tanh($a) @ $b", "abs(np.tanh($a)) @ abs($b * 1.0)", "np.tanh($a)", 24, 24),
 ]

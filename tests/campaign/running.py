@@ -10,7 +10,7 @@ import time
 import traceback
 from typing import NamedTuple
 
-from tests.campaign.checking import failure, shrunk
+from tests.campaign.checking import check, shrunk
 from tests.campaign.generator import generate
 
 PATIENCE = 120  # CPU-seconds, after which SIGPROF ends a worker
@@ -18,8 +18,9 @@ PATIENCE = 120  # CPU-seconds, after which SIGPROF ends a worker
 
 class Outcome(NamedTuple):
     seed: int
-    report: str  # empty if all agreed
-    seconds: float
+    verdict: str  # "agreed", "refused" for a cause that checking.py allows, or "failed"
+    report: str = ""
+    seconds: float = 0.0
 
 
 def _report(case, problem):
@@ -27,15 +28,17 @@ def _report(case, problem):
 
 
 def examine(seed):
-    """What is wrong with the program of this seed, if anything."""
     case = generate(seed)
-    if not (error := failure(case)):
-        return ""
+    try:
+        return Outcome(seed, "agreed" if check(case) else "refused")
+    except Exception as found:
+        error = found
     case, error = shrunk(case, error)
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     where = "".join(f"{f.filename}:{f.lineno}\n" for f in frames)
     problem = f"{type(error).__name__}: {error}"[:600]
-    return _report(case, problem if isinstance(error, AssertionError) else where + problem)
+    where = "" if isinstance(error, AssertionError) else where
+    return Outcome(seed, "failed", _report(case, where + problem))
 
 
 def _work(examine, seeds, pipe):
@@ -43,7 +46,7 @@ def _work(examine, seeds, pipe):
     for count, seed in enumerate(seeds):
         signal.setitimer(signal.ITIMER_PROF, PATIENCE)
         start = time.process_time()
-        pipe.send(Outcome(seed, examine(seed), time.process_time() - start))
+        pipe.send(examine(seed)._replace(seconds=time.process_time() - start))
         if count == 2:
             gc.freeze()  # the compiler's modules are loaded by now, and need not be scanned again
 
@@ -75,5 +78,5 @@ def campaign(seeds, jobs=1, examine=examine):
                     code = process.exitcode
                     how = signal.Signals(-code).name if code < 0 else f"status {code}"
                     problem = f"The worker ended with {how}."
-                    yield Outcome(left[0], _report(generate(left[0]), problem), 0.0)
+                    yield Outcome(left[0], "failed", _report(generate(left[0]), problem))
                     start(left[1:])
