@@ -2,24 +2,46 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from saturate.ir.errors import Error
+from saturate.ir.expr import hint
 from saturate.ir.program import Program
 from saturate.rewrites.facts import Facts
+from saturate.rewrites.instances import Instance
 from saturate.rewrites.patterns import ANY, Pattern, Spread, flattened
-from saturate.rewrites.rule import THRIFTY, Numerics, Rule
+from saturate.rewrites.rule import THRIFTY, Declined, Numerics, Rule
 
 ULPS = 8  # "a few", for `rounds`; NumPy's own functions are not exact either
 EPSILONS = 64  # "a small multiple", for the other inexact classes
-ATTEMPTS = 30  # draws for each example, since most do not satisfy a narrow guard
+ATTEMPTS = 10  # draws for each instance, since many do not satisfy the guard
+PATIENCE = 3000  # draws before a left side is given up as never satisfying it
+CHOICES = 48  # more than most instances take
+FILLINGS = 4  # sets of data for each instance
+PICKS = 251  # bytes of data; a prime, so that no two rows of an array repeat them alike
 
 
 class UnsoundRule(Error):
     """A rule's sides differ, or nothing satisfies its guard."""
+
+
+class _Case(NamedTuple):
+    """An instance that satisfies the guard."""
+
+    instance: Instance
+    left: Program
+    right: Program
+
+    @property
+    def size(self) -> tuple[int, int]:
+        shapes = [v.type.shape for v in (*self.left.inputs, *self.left.outputs)]
+        return sum(math.prod(map(hint, shape)) for shape in shapes), sum(map(len, shapes))
 
 
 def _largest_term(left: Program, arrays: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray:
@@ -33,7 +55,7 @@ def _largest_term(left: Program, arrays: Sequence[np.ndarray], result: np.ndarra
 def _on_magnitudes(left: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     """The written formula on absolute values."""
     ops = (op.replace(name="add") if op.name == "subtract" else op for op in left.ops)
-    return abs(left.replace(ops=tuple(ops)).run(*map(abs, arrays)))
+    return abs(left.replace(ops=tuple(ops)).run(*(np.asarray(abs(x), x.dtype) for x in arrays)))
 
 
 def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, got: Any) -> bool:
@@ -70,6 +92,12 @@ def _described(arguments: dict[str, Any], arrays: Sequence[np.ndarray]) -> str:
     return "\n".join(lines)
 
 
+def _brief(x: Any) -> str:
+    if isinstance(x, Spread):
+        return f"{_brief(x.array)} at {x.map}"
+    return str(x.type) if isinstance(x, Facts) else repr(x)
+
+
 def _sides(
     rule: Rule, left: Callable[..., Any], pattern: Pattern, arguments: dict[str, Any]
 ) -> tuple[Program, Program] | None:
@@ -77,6 +105,8 @@ def _sides(
     try:
         written = rule.left_side(left, arguments)
     except (Error, TypeError, ValueError, IndexError):
+        return None
+    if len(written.ops) > len(pattern.terms):  # as a tree, it could be exponentially large
         return None
     names = [op.name for op, _ in flattened(written.ops, written.outputs[0])]
     wanted = [term.name for term in pattern.terms]
@@ -87,35 +117,88 @@ def _sides(
     token = THRIFTY.set(False)
     try:
         rewritten = rule.right_side(arguments, written.outputs[0].type)
+    except Exception as error:
+        given = ", ".join(f"{name} = {_brief(x)}" for name, x in arguments.items())
+        raise UnsoundRule(f"rule {rule.name} failed on {given}: {error!r}") from error
     finally:
         THRIFTY.reset(token)
     return None if rewritten is None else (written, rewritten)
 
 
-def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
-    """Test a rule on about this many instances that satisfy its guard, and return their number.
+def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
+    """Up to `wanted` different instances of one left side.
 
-    The instances vary in shape, dtype and attributes, and are the same on every run. An unsound
-    rule raises `saturate.Error` with the smallest counterexample found.
+    Half of the draws vary an earlier success, which gets through narrow guards and probes their
+    edges.
+    """
+    patterns = [pattern for source, pattern in rule.forms if source is left]
+    chance, seen = random.Random(0), set()
+    cases: list[_Case] = []
+    successes: list[list[float]] = []
+    for attempt in itertools.count():
+        if len(cases) == wanted or attempt >= max(ATTEMPTS * wanted, 0 if cases else PATIENCE):
+            break
+        choices = [chance.random() for _ in range(CHOICES)]
+        if successes and attempt % 2:
+            pairs = zip(chance.choice(successes), choices, strict=True)
+            choices = [new if chance.random() < 0.2 else old for old, new in pairs]
+        pattern = patterns[int(choices[-1] * len(patterns))]
+        try:
+            instance = Instance(itertools.cycle(choices), rule, pattern)
+        except Declined:
+            continue
+        arguments = instance.arguments()
+        if (text := " ".join(map(_brief, arguments.values()))) not in seen:
+            seen.add(text)
+            if sides := _sides(rule, left, pattern, arguments):
+                cases.append(_Case(instance, *sides))
+                successes.append(choices)
+    if not cases:
+        raise UnsoundRule(f"rule {rule.name} was not tested: nothing satisfied its guard")
+    return cases
+
+
+def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> None:
+    arrays = case.instance.data(picks)
+    with np.errstate(all="ignore"):
+        want = case.left.run(*arrays)
+        try:
+            got = case.right.run(*arrays)
+        except (Error, ArithmeticError, IndexError, TypeError, ValueError) as error:
+            got = error
+        else:
+            same = (want.dtype, want.shape) == (got.dtype, got.shape)
+            if same and _agree(rule, case.left, arrays, want, got):
+                return
+    raise UnsoundRule(
+        f"rule {rule.name} ({rule.equation}) breaks its class, {rule.numerics}: with\n"
+        f"{_described(case.instance.arguments(), arrays)}\n"
+        f"the left side is {want!r}\nand the right side is {got!r}"
+    )
+
+
+def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
+    """Test each left side on up to this many instances that satisfy the guard. Returns how many.
+
+    The instances vary in shape, dtype and attributes, Hypothesis fills their arrays, and both are
+    the same on every run. An unsound rule raises `saturate.Error` with a counterexample: the
+    smallest instance that failed, with its data shrunk.
     """
     try:
         import hypothesis
     except ImportError:
         raise Error("checking a rule needs Hypothesis: pip install 'saturate[check]'") from None
-    from saturate.rewrites.instances import Instance
-
     if not isinstance(rule, Rule):
         raise Error(f"{rule!r} is not a rule: declare it with saturate.rule")
-    forms, satisfied = rule.forms, 0
+    if not isinstance(examples, int) or examples < 1:
+        raise Error(f"a rule is checked on at least one example, not {examples!r}")
+    with np.errstate(all="ignore"):
+        cases = [case for left in rule.lefts for case in _cases(rule, left, examples)]
+    suspects = list(enumerate(sorted(cases, key=lambda case: case.size)))
 
-    class Enough(BaseException):
-        """Ends the run, which Hypothesis does not take for a failure."""
-
-    failed = False
-
+    @hypothesis.seed(0)
     @hypothesis.settings(
-        max_examples=examples * ATTEMPTS,
-        derandomize=True,
+        max_examples=1 + max(FILLINGS, FILLINGS * examples // len(cases)),  # the first is all ones
         database=None,
         deadline=None,
         report_multiple_bugs=False,
@@ -123,38 +206,14 @@ def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
         suppress_health_check=list(hypothesis.HealthCheck),
         phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrink],
     )
-    @hypothesis.given(hypothesis.strategies.data())
-    def sides_agree(data: Any) -> None:
-        nonlocal satisfied, failed
-        if satisfied >= examples and not failed:
-            raise Enough
-        left, pattern = data.draw(hypothesis.strategies.sampled_from(forms))
-        instance = Instance(data.draw, rule, pattern)
-        arguments = instance.arguments()
-        was, failed = failed, True
-        if (sides := _sides(rule, left, pattern, arguments)) is not None:
-            satisfied += 1
-            arrays = instance.data()
-            with np.errstate(all="ignore"):
-                want, got = (side.run(*arrays) for side in sides)
-                same = (want.dtype, want.shape) == (got.dtype, got.shape)
-                if not (same and _agree(rule, sides[0], arrays, want, got)):
-                    raise UnsoundRule(
-                        f"rule {rule.name} ({rule.equation}) is not {rule.numerics}: with\n"
-                        f"{_described(arguments, arrays)}\n"
-                        f"the left side is {want!r}\nand the right side is {got!r}"
-                    )
-        failed = was
+    @hypothesis.given(hypothesis.strategies.binary(min_size=PICKS, max_size=PICKS))
+    def sides_agree(picks: bytes) -> None:
+        for offset, case in suspects:
+            try:
+                _compare(rule, case, np.roll(np.frombuffer(picks, np.uint8), 7 * offset))
+            except UnsoundRule:
+                suspects[:] = [(offset, case)]  # shrinking need not run the others
+                raise
 
-    try:
-        sides_agree()
-    except Enough:
-        pass
-    except UnsoundRule:
-        raise
-    except Exception as error:
-        if not isinstance(error, hypothesis.errors.Unsatisfiable):
-            raise UnsoundRule(f"rule {rule.name} failed: {error!r}") from error
-    if not satisfied:
-        raise UnsoundRule(f"rule {rule.name} was not tested: nothing satisfied its guard")
-    return satisfied
+    sides_agree()
+    return len(cases)

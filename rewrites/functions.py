@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from saturate.ir.builder import emit
 from saturate.ir.value import Value
 from saturate.ops import expit
 from saturate.rewrites.arithmetic import is_float
@@ -22,7 +23,8 @@ def _repeated(x: Value, n: int) -> Value:
     return half * half * x if n % 2 else half * half
 
 
-@rule("exact", lambda x, n: x**n)
+# The tracer expands the exponents that it knows. These are the ones that folding finds.
+@rule("exact", lambda x, n: emit("power", x, n))
 def power_of_integers(x: Value, n: Constant) -> Value | int:
     """k ** 3 = k * k * k"""
     require(x.dtype.kind in "iu" and n >= 0)

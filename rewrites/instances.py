@@ -1,4 +1,4 @@
-"""Hypothesis strategies for the arguments of a rule, derived from the pattern of its left side.
+"""Random arguments for a rule, derived from the pattern of its left side.
 
 A result type is drawn first, and then each op's attributes and operands, from the root down.
 """
@@ -6,20 +6,19 @@ A result type is drawn first, and then each op's attributes and operands, from t
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from hypothesis import assume
-from hypothesis import strategies as st
 
+from saturate.ir.expr import hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import COMBINERS, LABELS
 from saturate.ir.program import DEFINITIONS, Attrs
 from saturate.ir.types import DTYPES, F64, Type
 from saturate.rewrites.facts import Facts
 from saturate.rewrites.patterns import ANY, Function, Hole, Pattern, Spread, Term
-from saturate.rewrites.rule import Numerics, Rule
+from saturate.rewrites.rule import Numerics, Rule, require
 
 Shape = tuple[int, ...]
 DTYPE_POOL = [
@@ -32,38 +31,26 @@ FUNCTIONS = {
 }
 COMPARISONS = ["less", "less_equal", "equal", "not_equal"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
-CONSTANTS = [
-    *SPECIAL[:3] * 3,
-    *SPECIAL,
-    2,
-    2,
-    3,
-    4,
-    -2,
-    -3,
-    0.5,
-    -0.5,
-    1.5,
-    -1.5,
-    2.5,
-    0.3,
-    49,
-    100,
-]
+CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 8, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3]
+CONSTANTS += [49, 100, 100.5]
 RANKS = {"Matrix": 2, "Vector": 1, "Scalar": 0}
 
 
 class Instance:
-    """Arguments for one pattern of a rule, and data for the arrays among them."""
+    """Arguments for one pattern of a rule, and data for the arrays among them.
 
-    def __init__(self, draw: Callable[..., Any], rule: Rule, pattern: Pattern) -> None:
-        self.draw, self.rule, self.terms = draw, rule, pattern.terms
+    `choices` are fractions, each of which picks one of some options. `Declined` is raised if they
+    lead to shapes that do not fit together.
+    """
+
+    def __init__(self, choices: Iterator[float], rule: Rule, pattern: Pattern) -> None:
+        self.choices, self.rule, self.terms = choices, rule, pattern.terms
         self.dtype = self.pick(DTYPE_POOL)
         self.bound: dict[str, Any] = {}
         self.types: dict[str, Type] = {}
         self.ranks = {name: RANKS.get(rule.kinds[name]) for name in pattern.leaves}
         self.ranks |= {name: 0 for name, type in pattern.leaves.items() if not type.shape}
-        self.sources: dict[tuple[str, Shape], list[Shape]] = {}
+        self.sources: dict[str, list[Shape]] = {}  # the operands of the op that bound each hole
         self.dtypes = {name: self._dtype(type) for name, type in pattern.leaves.items()}
         if all(map(_is_open, self.terms)):
             self._term(0, self.shape())
@@ -71,7 +58,7 @@ class Instance:
             self._free()
 
     def pick(self, options: Sequence[Any]) -> Any:
-        return options[self.draw(st.integers(0, len(options) - 1))]
+        return options[int(next(self.choices) * len(options))]
 
     def size(self) -> int:
         return self.pick([3, 2, 3, 4, 1])
@@ -82,7 +69,7 @@ class Instance:
         )
 
     def shuffled(self, items: Sequence[Any]) -> list[Any]:
-        return self.draw(st.permutations(items))
+        return sorted(items, key=lambda _: next(self.choices))
 
     def _dtype(self, traced: Type) -> np.dtype:
         return self.dtype if traced.dtype == F64 else traced.dtype
@@ -101,8 +88,8 @@ class Instance:
         if isinstance(operand, int):
             return self._term(operand, shape)
         type = Type(self.dtypes[operand], shape)
-        assume(self.types.setdefault(operand, type) == type)
-        assume(self.ranks[operand] in (None, len(shape)))
+        require(self.types.setdefault(operand, type) == type)
+        require(self.ranks[operand] in (None, len(shape)))
 
     def _is_scalar(self, operand: int | str) -> bool:
         if isinstance(operand, str):
@@ -115,16 +102,14 @@ class Instance:
         if term.function:
             self.bound[term.function] = self._function(term)
         reused = [name for name in holes.values() if name in self.bound]
-        if reused and (reused[0], shape) in self.sources:
-            shapes = self.sources[reused[0], shape]
-        elif reused and term.name in ("view", "update"):
-            # The same map is stored through and read through.
-            (shapes,) = (x for (name, _), x in self.sources.items() if name == reused[0])
-            shapes = [shapes[0], self.bound[reused[0]].shape][: len(term.operands)]
+        if reused and term.name in ("view", "update"):
+            shapes = [self.sources[reused[0]][0], self.bound[reused[0]].shape][: len(term.operands)]
+        elif reused and len(reused) == len(holes):
+            shapes = self.sources[reused[0]]
         else:
             attrs, shapes = getattr(self, f"_{term.name}", self._elementwise)(term, shape)
-            self.bound |= {name: attrs[key] for key, name in holes.items()}
-            self.sources |= {(name, shape): shapes for name in holes.values()}
+            self.bound = {name: attrs[key] for key, name in holes.items()} | self.bound
+            self.sources |= dict.fromkeys(holes.values(), shapes)
         for operand, source in zip(term.operands, shapes, strict=True):
             self._operand(operand, source)
 
@@ -134,6 +119,7 @@ class Instance:
         counts = any(isinstance(x, int) and self.terms[x].name == "iota" for x in term.operands)
         self.dtype = np.dtype(np.int64) if counts else self.dtype
         name = self.pick(COMPARISONS if counts else FUNCTIONS[len(term.operands)])
+        require(name != "fma" or self.dtype.kind == "f")
         return Function(name, Attrs(), len(term.operands) == 2 and self.pick([False, True]))
 
     def _elementwise(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
@@ -158,7 +144,7 @@ class Instance:
         return {"type": Type(self.dtype, shape)}, []
 
     def _iota(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
-        taken = [x.index[0] for x in self.bound.values() if isinstance(x, IndexMap)]
+        taken = [e for x in self.bound.values() if isinstance(x, IndexMap) for e in x.index]
         along = self.pick([x for x in axes(shape) if x not in taken] * 4 + [*axes(shape), 0])
         index = along * self.pick([1] * 7 + [2]) + self.pick([0] * 8 + [1, -1, 3, -4])
         return {"map": IndexMap(shape, (index,))}, []
@@ -167,6 +153,8 @@ class Instance:
         if self._is_scalar(term.operands[0]):
             return {"map": IndexMap(shape, ())}, [()]
         kind = self.pick(["broadcast", "broadcast", "slice", "transpose", "reshape", "mixed"])
+        if any(x.name == "update" and x.attrs == term.attrs for x in self.terms):
+            kind = "slice"  # what is stored through must be one to one
         at, parts = axes(shape), []
         for i in range(len(shape)) if self.pick([0, 1]) else self.shuffled(range(len(shape))):
             n = shape[i]
@@ -225,10 +213,20 @@ class Instance:
                 found[name] = Spread(found[name], found.pop(f"{name}.map", None))
         return found
 
-    def data(self) -> list[np.ndarray]:
-        return [self._array(self.types[name]) for name in self.ranks]
+    def data(self, picks: np.ndarray) -> list[np.ndarray]:
+        """The arrays, whose elements are chosen by the bytes `picks`, which are used in a cycle."""
+        arrays = []
+        for name in self.ranks:
+            type = self.types[name]
+            count = math.prod(map(hint, type.shape)) * (2 if type.dtype.kind == "c" else 1)
+            pool = np.array(self._pool(type.dtype, bool(picks[-1] % 2)), float)
+            values = pool[np.resize(picks, count) % len(pool)]
+            values = values.view(complex) if type.dtype.kind == "c" else values
+            arrays.append(_converted(values, type.dtype).reshape(tuple(map(hint, type.shape))))
+            picks = np.roll(picks, -count)
+        return arrays
 
-    def _array(self, type: Type) -> np.ndarray:
+    def _pool(self, dtype: np.dtype, wild: bool) -> list[float]:
         """Numbers that suit the rule's class; sums of small integers are exact in any order."""
         sums = any(term.name in ("reduce", "contract") for term in self.terms)
         numerics = self.rule.numerics
@@ -238,17 +236,10 @@ class Instance:
         elif numerics == Numerics.REORDERS and not self.rule.only_summed:
             pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
         elif sums:
-            pool += self.pick([[], [], SPECIAL])
+            pool += SPECIAL * wild
         else:
-            pool += [*SPECIAL, *_extremes(type.dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
-        size = math.prod(type.shape)  # type: ignore[arg-type]
-        parts = 2 if type.dtype.kind == "c" else 1
-        # One draw for each element would be slow, and bytes shrink as well.
-        picks = self.draw(st.binary(min_size=size * parts, max_size=size * parts))
-        values = np.array(pool, float)[np.frombuffer(picks, np.uint8) % len(pool)]
-        return _converted(values.view(complex) if parts == 2 else values, type.dtype).reshape(
-            type.shape
-        )  # type: ignore[arg-type]
+            pool += [*SPECIAL, *_extremes(dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
+        return pool
 
 
 def _is_open(term: Term) -> bool:

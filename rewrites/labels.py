@@ -86,6 +86,7 @@ def unbroadcast(x: Spread, labels: str) -> Labelled:
     """A view with these labels, without the axes along which it only repeats."""
     if x.map is None:
         return Labelled(x.array, "")
+    require(len(x.map.shape) in (0, len(labels)))  # the labels may be those of a scalar operand
     kept = moving(x.map.index)
     array = primitives.view(x.array, restricted(x.map, kept))
     return Labelled(array, "".join(labels[i] for i in kept))

@@ -55,10 +55,11 @@ def transpose_through_map(
 
 
 @rule("exact", lambda x, fill, f, g: view(pad(x, f, fill), g))
-def transpose_through_pad(x: Value, fill: Scalar, f: IndexMap, g: IndexMap) -> Value:
+def transpose_through_pad(x: Value, fill: Scalar, f: IndexMap, g: IndexMap) -> Value | None:
     """pad(x).T = pad(x.T)"""
     order = permutation(g, f.shape)
-    require(order is not None and len(order) == x.ndim)
+    if order is None or len(order) != x.ndim:
+        return None
     worthwhile(_undoes(IndexMap.transpose(x.shape, order), x))
     index = g.through(f).index
     return primitives.pad(
@@ -67,10 +68,11 @@ def transpose_through_pad(x: Value, fill: Scalar, f: IndexMap, g: IndexMap) -> V
 
 
 @rule("exact", lambda base, x, f, g: view(update(base, x, f), g))
-def transpose_through_update(base: Value, x: Value, f: IndexMap, g: IndexMap) -> Value:
+def transpose_through_update(base: Value, x: Value, f: IndexMap, g: IndexMap) -> Value | None:
     """(a[i, j] = x).T = (a.T[j, i] = x.T)"""
     order = permutation(g, base.shape)
-    require(order is not None and len(order) == x.ndim)
+    if order is None or len(order) != x.ndim:
+        return None
     turn = IndexMap.transpose(x.shape, order)
     worthwhile(_undoes(turn, x) or _undoes(g, base))
     index = turn.through(f).index

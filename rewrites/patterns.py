@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -19,19 +19,19 @@ from saturate.ir.program import Attrs, Op, Var
 from saturate.ir.types import BOOL, F64, I64, Type
 from saturate.ir.value import Value
 
-Matrix: TypeAlias = Value
-Vector: TypeAlias = Value
-Scalar: TypeAlias = Value
-Mask: TypeAlias = Value
-Integers: TypeAlias = Value
-Constant: TypeAlias = Any  # a scalar that is known at compile time, as a NumPy scalar
-Truth: TypeAlias = np.bool_  # likewise, a boolean
-Data: TypeAlias = np.ndarray  # an array that is known at compile time
-Spec: TypeAlias = str
-Combiner: TypeAlias = str
-Axes: TypeAlias = tuple[int, ...]
-DType: TypeAlias = np.dtype
-Blank: TypeAlias = Type
+Matrix = Annotated[Value, "Matrix"]
+Vector = Annotated[Value, "Vector"]
+Scalar = Annotated[Value, "Scalar"]
+Mask = Annotated[Value, "Mask"]
+Integers = Annotated[Value, "Integers"]
+Constant = Annotated[Any, "Constant"]  # a NumPy scalar that is known at compile time
+Truth = Annotated[np.bool_, "Truth"]  # likewise, a boolean
+Data = Annotated[np.ndarray, "Data"]  # an array that is known at compile time
+Spec = Annotated[str, "Spec"]
+Combiner = Annotated[str, "Combiner"]
+Axes = Annotated[tuple[int, ...], "Axes"]
+DType = Annotated[np.dtype, "DType"]
+Blank = Annotated[Type, "Blank"]
 
 
 class Function(NamedTuple):
@@ -45,8 +45,8 @@ class Function(NamedTuple):
         return emit(self.name, *(operands[::-1] if self.flipped else operands), **self.attrs)
 
 
-Scaling: TypeAlias = Function  # multiply or divide
-Addition: TypeAlias = Function  # add or subtract
+Scaling = Annotated[Function, "Scaling"]  # multiply or divide
+Addition = Annotated[Function, "Addition"]  # add or subtract
 
 
 class Spread(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -78,9 +79,7 @@ class Rule:
         """What each parameter stands for, by its annotation."""
         code, notes = self.right.__code__, self.right.__annotations__
         names = code.co_varnames[: code.co_argcount]
-        written = {name: notes.get(name, "Value") for name in names}
-        spelled = {name: getattr(x, "__name__", str(x)) for name, x in written.items()}
-        kinds = {name: x.removesuffix(" | None").split(".")[-1] for name, x in spelled.items()}
+        kinds = {name: _kind(notes.get(name, "Value")) for name in names}
         for name, kind in kinds.items():
             if kind not in KINDS:
                 raise Error(f"rule {self.name}: {name} is {kind}, not one of {', '.join(KINDS)}")
@@ -133,6 +132,16 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"<rule {self.name} ({self.numerics}): {self.equation}>"
+
+
+def _kind(note: Any) -> str:
+    """The name in an annotation, which may be text or evaluated, and may allow None."""
+    if type(None) in typing.get_args(note):
+        return _kind(typing.get_args(note)[0])
+    if typing.get_origin(note) is typing.Annotated:
+        return str(note.__metadata__[0])
+    name = getattr(note, "__name__", str(note)).removesuffix(" | None").split(".")[-1]
+    return "Value" if name == "ndarray" else name
 
 
 def _parameters(fn: Callable[..., Any]) -> Sequence[str]:

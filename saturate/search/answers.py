@@ -66,6 +66,8 @@ def _is_instance(form: Form, arguments: dict[str, Any], heads: Sequence[Head]) -
         program = form.rule.left_side(form.left, arguments)
     except (Error, TypeError, ValueError, IndexError):
         return False
+    if len(program.ops) > len(heads):  # as a tree, it could be exponentially large
+        return False
     ops = [op for op, _ in flattened(program.ops, program.outputs[0])]
     traced = [(op.name, op.attrs, tuple(v.type for v in op.results)) for op in ops]
     return traced == [(h.name, h.attrs, h.results) for h in heads]

@@ -106,7 +106,8 @@ class Checks:
 
     def check(self, slot: int, computed: Container[int]) -> Check:
         """The check of a marked slot, which may read the slots that are `computed` by then."""
-        operands, written, level = set(), {slot}, [slot]
+        operands: set[int] = set()
+        written, level = {slot}, [slot]
         limit, depth = self.nodes[slot].head.size, 0
         while level:
             depth += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from saturate.ir.errors import Source
@@ -17,11 +17,15 @@ class Saving(NamedTuple):
     seconds: float
 
 
+def _rewrites(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in names if not name.startswith("decompose_"))
+
+
 def _removals(choices: Choices, chosen: Mapping[int, Option], counted: set[int]) -> list[Saving]:
     """Written values that turned out to be earlier ones, and so are not computed at all."""
     found, written, slot = [], set(choices.loaded.written), choices.slot
     for left, right, rule, _ in choices.loaded.terms.derivations:
-        if rule and left in written and right < left and slot[left] == slot[right] in chosen:
+        if rule and left in written and left > slot[left] == slot[right] in chosen:
             written.remove(left)
             saved, stack = 0.0, [left]
             while stack:
@@ -31,7 +35,9 @@ def _removals(choices: Choices, chosen: Mapping[int, Option], counted: set[int])
                 stack += dropped
             if saved > 1:
                 seconds = saved / choices.prices.machine.hertz
-                found.append(Saving((rule.name,), choices.nodes[left].origin.source, seconds))
+                earlier = choices.nodes[right].origin.rules if right > left else ()
+                names = _rewrites(dict.fromkeys((*earlier, rule.name)))
+                found.append(Saving(names, choices.nodes[left].origin.source, seconds))
     return found
 
 
@@ -62,7 +68,7 @@ def savings(choices: Choices, chosen: Mapping[int, Option]) -> list[Saving]:
                     if x not in counted and x not in (chosen if before else written):
                         counted.add(x)
                         stack.append(x)
-        names = tuple(name for name in rules if not name.startswith("decompose_"))
+        names = _rewrites(rules)
         if names and saved > 1:
             seconds = saved / choices.prices.machine.hertz
             found.append(Saving(names, nodes[slot].origin.source, seconds))
