@@ -290,6 +290,7 @@ _SCALARS: dict[str, Any] = {
     "__ceil__": lambda self: numbers.rounded(np.ceil, self),
     "__trunc__": lambda self: numbers.rounded(np.trunc, self),
     "__iter__": None,
+    "flat": _numpy_only(lambda self: _Flat(views.as_array(self))),
     "is_integer": lambda self: self % 1 == 0,
     "bit_length": lambda self: self.concrete().bit_length(),
 }

@@ -7,6 +7,7 @@ evaluation, and no tolerance hides a fault. Only a program's last value may roun
 
 import dataclasses
 import functools
+import itertools
 import linecache
 import re
 import sys
@@ -15,7 +16,7 @@ import warnings
 
 import numpy as np
 
-MAX_ELEMENTS = 200_000
+MAX_ELEMENTS, MAX_LINES_RUN = 200_000, 600
 
 
 class Unusable(Exception):
@@ -61,9 +62,13 @@ def _data(text, sizes, seed):
 
 
 def _traced(function, arguments, on_line):
+    counter = itertools.count()
+
     def watch(frame, event, _):
         if frame.f_code is not function.__code__:
             return None
+        if next(counter) > MAX_LINES_RUN:
+            raise Unusable
         on_line(frame)
         return watch
 
@@ -77,6 +82,11 @@ def _traced(function, arguments, on_line):
 
 def _epsilon(*values):
     return float(max(np.finfo(np.result_type(x)).eps for x in values))
+
+
+def _alike(typings):
+    pairs = itertools.pairwise(typings)
+    return all(a[name] == b[name] for a, b in pairs for name in a.keys() & b)
 
 
 def _types(frame):
@@ -147,36 +157,43 @@ class Case:
             raise Unusable
         return results, arguments
 
-    def well_typed(self, call, at):
-        """Whether each line of a statement runs in NumPy when its tests are forced to pass or to
-        fail, and both ways leave the same dtypes and shapes. If not, a compiler may refuse it."""
-        earlier, statement = self.statements[:at], self.statements[at]
-        if "\n" not in statement:
+    def well_typed(self, call, at, settling=0):
+        """Whether a statement has one type on all paths. If not, a compiler may refuse it.
+
+        With its tests forced to pass and to fail, each line must run in NumPy. Both ways must leave
+        the same dtypes and shapes, as must each trip of a loop after the first `settling`.
+        """
+        earlier, lines = self.statements[:at], self.statements[at].split("\n")
+        if len(lines) == 1:
             return True
         start = 2 + sum(text.count("\n") + 1 for text in earlier)
-        unseen, endings = set(range(start, start + statement.count("\n") + 2)), []
+        unseen = {i for i, line in enumerate(lines) if "else:" not in line}
+        heads, endings = [], []
 
         def inspect(frame):
-            unseen.discard(frame.f_lineno)
-            if frame.f_lineno > start + statement.count("\n"):
+            unseen.discard(i := frame.f_lineno - start)
+            if i == len(lines):
                 endings.append(_types(frame))
+            elif i >= 0 and lines[i].startswith(("for", "while")):
+                heads.append(_types(frame))
 
         for way in True, False:
             forced = re.sub(
-                r"(^ *if| and) (.*):$", rf"\1 (bool(\2), {way})[1]:", statement, flags=re.M
+                r"(?<=if |nd )(.*?)(?=:$| else )",
+                rf"(bool(\1), {way})[1]",
+                self.statements[at],
+                flags=re.MULTILINE,
             )
-            forced = re.sub(r"= (.*) if (.*) else", rf"= \1 if (bool(\2), {way})[1] else", forced)
-            function = dataclasses.replace(
-                self, statements=(*earlier, forced), results=()
-            ).function()
+            variant = dataclasses.replace(self, statements=(*earlier, forced), results=())
+            heads.clear()
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    _traced(function, self.arguments(call), inspect)
+                    _traced(variant.function(), self.arguments(call), inspect)
             except Exception:
                 return False
-        unseen -= {start + i for i, line in enumerate(statement.split("\n")) if "else:" in line}
-        first, last = endings[0], endings[-1]
-        return not unseen and all(first[name] == last[name] for name in first.keys() & last)
+            if not _alike(heads[settling:]):
+                return False
+        return not unseen and _alike(endings)
 
     def repro(self):
         fields = "".join(f"    {name}={value!r},\n" for name, value in vars(self).items())

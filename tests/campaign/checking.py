@@ -1,5 +1,6 @@
 """Holds the interpreter and compiled code against NumPy on one generated program."""
 
+import re
 import warnings
 from dataclasses import replace
 
@@ -9,11 +10,13 @@ import saturate
 from tests.campaign.cases import Unusable
 from tests.guarded import guard_pages
 
-# What saturate refuses by design. With `fallback=True` such a call runs as plain NumPy.
+# What saturate refuses by design.
 LIMITS = (
     # Whether two arrays are the same memory would be known only at run time.
     "may or may not change",
     "that two names may share",
+    # A size that is known only at run time does not broadcast.
+    r"could not broadcast an array of shape \([^)]*n\d",
 )
 
 
@@ -93,8 +96,10 @@ def check(case):
             if call == 0:
                 with np.errstate(all="ignore"):
                     _interpret(case, function, expected)
-        except saturate.UnsupportedError as error:
-            if any(cause in str(error) for cause in LIMITS) or not _well_typed(case, call):
+        except (saturate.UnsupportedError, ValueError) as error:
+            if re.search("|".join(LIMITS), str(error)):
+                return False
+            if isinstance(error, saturate.UnsupportedError) and not _well_typed(case, call):
                 return False
             raise
     return True

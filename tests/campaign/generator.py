@@ -60,7 +60,7 @@ def _extended(random, case, variables):
         if attempt % 4 == 0:
             template = _spelt(random, kind, ["a", "b", "c", "v"])
         longer = replace(case, statements=(*case.statements, _bound(random, template, variables)))
-        if _runs(longer) is not None and longer.well_typed(0, len(case.statements)):
+        if _runs(longer) is not None and longer.well_typed(0, len(case.statements), 1):
             return longer, [*variables, *[f"v{len(variables)}"] * ("$v" in template)]
     return case, variables
 

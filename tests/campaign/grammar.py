@@ -68,23 +68,26 @@ WORDS = {
 }
 
 ELEMENTWISE = """
-$a $any_op $x | $x $op $a | $a * $b + $c | ($a - $b) * ($a + $b) | $a * $c + $b * $c | $a / 4 | $a ** 2
-$a ** 3 | $unary($a) | $binary($a, $x) | $mask | np.where($mask, $b, $x) | np.clip($a, -1, 2) | -$a
-$a.astype($dtype) | $a[:, None] $op $b | $a[1:] $op $a[:-1] | $a[2:] + $a[1:-1] + $a[:-2] | $a + $a.T
-$a >> 1 | $a << 3 | np.select([$a > 1, $a < 0], [$b, $c], 1) | np.nan_to_num($a, posinf=2, neginf=-2)
+$a $any_op $x | $x $op $a | $a * $b + $c | ($a - $b) * ($a + $b) | $a * $c + $b * $c | $a / 4
+$a ** 2 | $a ** 3 | $unary($a) | $binary($a, $x) | $mask | np.where($mask, $b, $x)
+np.clip($a, -1, 2) | -$a | $a.astype($dtype) | $a[:, None] $op $b | $a[1:] $op $a[:-1]
+$a[2:] + $a[1:-1] + $a[:-2] | $a + $a.T | $a >> 1 | $a << 3
+np.select([$a > 1, $a < 0], [$b, $c], 1) | np.nan_to_num($a, posinf=2, neginf=-2)
 """
 VIEWS = """
 $a[$key] | $a[$key] | $a[$key] | $a.T | $a.ravel() | $a.reshape(-1, 1) | $a.reshape($b.shape) | $a
-$a.reshape(-1, 2) | $a.reshape($a.shape[::-1]) | np.swapaxes($a, 0, -1) | np.flip($a, $axis) | $a.real
-np.diagonal($a) | np.broadcast_to($a, (2, *$a.shape)) | np.asarray($a, $dtype) | np.squeeze($a)
-np.lib.stride_tricks.sliding_window_view($a, 3, $axis) | np.ascontiguousarray($a) | $a.copy($order)
+$a.reshape(-1, 2) | $a.reshape($a.shape[::-1]) | np.swapaxes($a, 0, -1) | np.flip($a, $axis)
+$a.real | np.diagonal($a) | np.broadcast_to($a, (2, *$a.shape)) | np.asarray($a, $dtype)
+np.squeeze($a) | np.lib.stride_tricks.sliding_window_view($a, 3, $axis) | np.ascontiguousarray($a)
+$a.copy($order)
 """
 ARRANGING = """
-np.concatenate([$a, $b], $axis) | np.stack([$a, $b], $axis) | np.roll($a, $index, $axis) | np.triu($a)
-np.pad($a, (1, 2), $mode) | np.tile($a, 2) | np.repeat($a, 2, $axis) | np.diff($a, axis=$axis)
-np.zeros_like($a) | np.ones($a.shape, $dtype) | np.arange(len($a)) | np.eye(len($a)) | np.diag($a)
-$a[$positions] | $a[$mask] | np.take($a, $positions, 0) | np.sort($a, $axis) | np.nonzero($a)[0]
-np.array([$a.sum(), $b.max()]) | np.tril($a, -1) | np.bincount(($a.ravel() > 0) * 2, minlength=2)
+np.concatenate([$a, $b], $axis) | np.stack([$a, $b], $axis) | np.roll($a, $index, $axis)
+np.triu($a) | np.pad($a, (1, 2), $mode) | np.tile($a, 2) | np.repeat($a, 2, $axis)
+np.diff($a, axis=$axis) | np.zeros_like($a) | np.ones($a.shape, $dtype) | np.arange(len($a))
+np.eye(len($a)) | np.diag($a) | $a[$positions] | $a[$mask] | np.take($a, $positions, 0)
+np.sort($a, $axis) | np.nonzero($a)[0] | np.array([$a.sum(), $b.max()]) | np.tril($a, -1)
+np.bincount(($a.ravel() > 0) * 2, minlength=2)
 """
 REDUCING = """
 $fold($a, axis=$axes) | $fold($a, axis=$axes) | $fold($a $op $b, axis=$axes) | $scan($a, $axis)
@@ -102,9 +105,10 @@ WRITING = """
 $a[$key] = $x | $a[$key] = $b[$key] | $a[$key] $op= $x | $a $any_op= $x | $a[$mask] = $number
 $a[1:] = $a[:-1] | $a[:-1] += $a[1:] | $a[...] = $a[::-1] | $a[$mask] $op= 2 | $a += $a.T
 $binary($b, $x, out=$a) | $binary($a, $b, out=$a, where=$mask) | np.add.at($a, $positions, 1)
-$a[$positions] = $number | $a[$positions] += 1 | np.fill_diagonal($a, $number) | $a[...].fill($number)
-$a[0], $a[-1] = $a[-1], $a[0] | $a[1:-1] = $a[2:] - $a[:-2] | np.copyto($a, $b) | $a, $b = $b, $a
-np.matmul($b, $c, out=$a) | np.cumsum($a, 0, out=$a) | $a.sort() | $a[...] = $a @ $b
+$a[$positions] = $number | $a[$positions] += 1 | np.fill_diagonal($a, $number)
+$a[...].fill($number) | $a[0], $a[-1] = $a[-1], $a[0] | $a[1:-1] = $a[2:] - $a[:-2]
+np.copyto($a, $b) | $a, $b = $b, $a | np.matmul($b, $c, out=$a) | np.cumsum($a, 0, out=$a)
+$a.sort() | $a[...] = $a @ $b
 """
 
 
@@ -121,8 +125,8 @@ WORDS["step"] = [
 WORDS["indexed"] = [
     *["$a[i] = $b[i] $op $x", "$a[i] $op= $a[i - 1]", "$a[i] = $b[:i].sum()", "$a[:i] += 1"],
     *["$a[i] = i % 3", "$a[i:] = np.maximum($a[i:], $b[i])", "$a[i], $a[0] = $a[0], $a[i]"],
-    *["$a[i] -= $b[i, :i] @ $c[:i]", "$c = $c + $a[i]", "$a[i] = max($a[i], $b[-i])", "$step"],
-    *["$a[i] = $b[i : i + 3].max()", "$a[..., i] = $b[i]", "$a[i] = $b[i] if $b[i] > 0 else 1"],
+    *["$a[i] -= $b[i, :i] @ $c[:i]", "$c = $c + $a[i]", "$a[i] = max($a[i], $a[-i])", "$step"],
+    *["$a[i] = $b[i : i + 3].max()", "$a[..., i] = $b[i]", "$a[i] = $b[i].max() if $test else 1"],
 ]
 WORDS["range"] = ["len($a)", "1, len($a)", "len($a) - 1, -1, -1", "0, len($a), 2", "$count"]
 WORDS["jump"] = ["break", "continue"]

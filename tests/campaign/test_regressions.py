@@ -1,0 +1,30 @@
+"""The smallest programs that showed each fault that the campaign has found."""
+
+import pytest
+
+from tests.campaign.cases import Case
+from tests.campaign.checking import check
+
+VECTOR = "filled(rng, [n], 'float32')"
+
+
+def case(inputs, *statements, sizes=(5, 3, 2), **options):
+    """The last statement's variable, `v`, is the result."""
+    return Case(tuple(inputs), (sizes,), statements, ("v",), **options)
+
+
+def agree(case):
+    case.expected(0)  # which raises if NumPy's answer is no reference
+    assert check(case)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *["x0[0].reshape(())", "np.squeeze(x0[0])", "x0[0].transpose()", "x0[0].view()"],
+        *["np.pad(x0[0], 1, 'edge')", "np.flip(x0[0, ...])", "np.isin(x0[0], [1])"],
+        *["np.resize(x0, ())", "x0[0].flat[0]"],
+    ],
+)
+def test_a_result_without_axes_is_a_scalar_or_an_array_as_in_numpy(value):
+    agree(case([VECTOR], f"v = {value}"))
