@@ -246,7 +246,8 @@ def tree_text(tree: LoopTree, pattern: Pattern, names: Mapping[Var, str], machin
     ]
     lines = [_anchor(pattern, names)]
     if tree.threads > 1:
-        lines.append(f"{tree.tasks} tasks on {tree.threads} threads")
+        tasks = tree.tasks if isinstance(tree.tasks, int) else f"up to {tree.most_tasks}"
+        lines.append(f"{tasks} tasks on {tree.threads} threads")
     if tree.init:
         lines += _nested(["init, in each task:"], stages(tree.init))
     lines += _nested(loops, stages(tree.stages))

@@ -189,6 +189,14 @@ FITS = {
         lambda t: (t + 0.5) ** (-4 / 3),  # Halley's step leaves x^4 times the cube of the error
         (None, 2**34),
     ),
+    "GAMMALN1P": Fit(
+        "gammaln(1 + t) = t P(t)",
+        lambda t: mp.loggamma(1 + t) / t,
+        -0.5,
+        0.5,
+        lambda t: t / mp.loggamma(1 + t),
+        (None, 0.5),
+    ),
     "GAMMALN": Fit(
         "gammaln(2 + t) = t P(t)",
         lambda t: mp.loggamma(2 + t) / t,
@@ -267,6 +275,18 @@ def declaration(name: str, fit: Fit) -> str:
     return "\n".join([*lines, "}  # fmt: skip"])
 
 
+def reciprocal_gamma() -> str:
+    """A Taylor series that is exact to 2^-110 up to |t| = 1/2, from that of its logarithm."""
+    with mp.workprec(300):
+        series = [mp.mpf(1)]
+        slopes = [mp.euler, *((-1) ** k * mp.zeta(k + 1) for k in range(1, 34))]
+        for n in range(1, len(slopes) + 1):
+            series.append(mp.fdot(slopes[:n], series[::-1]) / n)
+        rows = [f"    ({float(c)!r}, {float(c - float(c))!r})," for c in series]
+    formula = "# 1 / gamma(1 + t) = P(t), with each coefficient as the sum of two floats"
+    return "\n".join([formula, "RECIPROCAL_GAMMA = (", *rows, ")  # fmt: skip"])
+
+
 def main(names: list[str]) -> None:
     """Refit the polynomials that are named, or all of them."""
     old = TARGET.read_text().strip().split("\n\n")[1:] if names else []
@@ -278,7 +298,7 @@ def main(names: list[str]) -> None:
     header = (
         '"""Coefficients by float width, constant first. Written by tools/fit_polynomials.py."""'
     )
-    TARGET.write_text("\n\n".join([header, *blocks]) + "\n")
+    TARGET.write_text("\n\n".join([header, *blocks, reciprocal_gamma()]) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
-"""The gamma function, its logarithm and that logarithm's derivative, computed in float64."""
+"""The gamma function, its logarithm and that logarithm's derivatives, computed in float64."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from saturate.ir.builder import build
 from saturate.ir.elementwise import Elementwise, elementwise
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.scalar import fma, lookup, rint, select
 from saturate.ir.types import F64, Tensor, Type
-from saturate.ir.value import Value
-from saturate.ops.math.coefficients import GAMMALN
+from saturate.ir.value import Value, as_value
+from saturate.ops.math.coefficients import GAMMALN, GAMMALN1P, RECIPROCAL_GAMMA
 from saturate.ops.math.error_function import special
 from saturate.ops.math.exponential import exp_of_pair
 from saturate.ops.math.floats import (
@@ -19,8 +21,11 @@ from saturate.ops.math.floats import (
     at_most,
     bits,
     choose,
+    flip_sign,
+    ordered_sum,
     polynomial,
     rounder,
+    slow_path,
     two_product,
     two_sum,
 )
@@ -30,23 +35,28 @@ from saturate.ops.math.trigonometric import sine_of_reduced
 ASYMPTOTIC = 10  # from here, Stirling's series with these Bernoulli numbers reaches 2^-56
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 LARGEST_FACTORIAL = 170
+HIGHEST_ORDER = 16  # of polygamma, whose code grows with the square of it
+CANCELLING = 48  # down to minus this, the terms of the reflection formula cancel near some pole
 
 
-def _sin_pi(x: Value) -> Value:
-    """sin(pi x), where the float `x` is not whole."""
-    odd = bits(abs(x) + 2 * rounder(x) / 3) << 63
-    return sine_of_reduced((x - rint(x)) * math.pi, odd)
+def _odd(x: Value) -> Value:
+    """A sign bit that is set if the whole number nearest to `x` is odd."""
+    return bits(abs(x) + 2 * rounder(x) / 3) << 63
 
 
-def _near_two(x: Value) -> tuple[Value, Value, Value]:
-    """gamma(x) = exp(logarithm) above / below, for `x` from -1/2 up to the asymptotic range."""
+def _times(pair: Pair, factor: Value) -> Pair:
+    product, lost = two_product(pair[0], factor)
+    return ordered_sum(product, fma(pair[1], factor, lost))
+
+
+def _small(x: Value) -> tuple[Value, Pair]:
+    """gamma(x) = exp(logarithm) product from 1/2 up to the asymptotic range; below, over `x`."""
     whole = rint(x)
     t = x - whole
-    above = select(whole > 2, t + 2, 1)
+    product = select(whole > 2, t + 2, 1), as_value(0, F64)
     for k in range(3, ASYMPTOTIC):
-        above = select(whole > k, above * (t + k), above)
-    below = select(whole < 1, fma(x, x, x), select(whole < 2, x, 1))
-    return t * polynomial(t, GAMMALN[64]), above, select(x == 0, x, below)
+        product = _times(product, select(whole > k, t + k, 1))
+    return t * select(whole < 2, polynomial(t, GAMMALN1P[64]), polynomial(t, GAMMALN[64])), product
 
 
 def _stirling(x: Value) -> Pair:
@@ -77,12 +87,19 @@ def gamma(x: Value) -> Value:
     x = x.astype(F64)
     reflected = x < -0.5
     size = at_most(select(reflected, -x, x), 4 * LARGEST_FACTORIAL)
-    logarithm, above, below = _near_two(size)
+    logarithm, product = _small(size)
     small, (high, low) = size < ASYMPTOTIC, _stirling(size)
     high, low = select(small, logarithm, high), select(small, 0, low)
-    factor = select(small, above / below, 1)
-    factor = select(reflected, math.pi / (size * _sin_pi(x) * factor), factor)
-    result = exp_of_pair(select(reflected, -high, high), select(reflected, -low, low)) * factor
+    product = select(small, product[0], 1), select(small, product[1], 0)
+    # The reflection formula, with pi t / sin(pi t) as gamma(1 + t) gamma(1 - t).
+    t = x - rint(x)
+    mirror = 2 * (t * t) * polynomial(t * t, GAMMALN1P[64][1::2])
+    high, lost = two_sum(select(reflected, -high, high), select(reflected, mirror, 0))
+    factor, rest = _times(_times(product, select(reflected, size, 1)), select(reflected, t, 1))
+    low = low + rest / factor
+    factor = select(reflected, flip_sign(1 / factor, _odd(x)), factor)
+    result = exp_of_pair(high, lost + select(reflected, -low, low), factor=factor)
+    result = select(abs(x) <= 0.5, result / x, result)
     factorials = [float(math.factorial(n)) for n in range(LARGEST_FACTORIAL + 1)]
     exact = lookup(size.astype(np.int32) - 1, table=Tensor([*factorials, math.inf]))
     return select((rint(x) == x) & (x != 0), select(x < 0, np.nan, exact), result)
@@ -95,20 +112,40 @@ def _gammaln(x: float) -> float:
         return math.inf
 
 
+@slow_path(np.vectorize(_gammaln, "d"), "negative_gammaln")
+def _negative_gammaln(x: Value) -> Value:
+    """1 / gamma(x) = t (t - 1) ... x / gamma(1 + t), in pairs, since near a zero it is almost 1."""
+    whole = rint(x)
+    t = x - whole
+    high, low = as_value(0, F64), as_value(0, F64)
+    for leading, trailing in reversed(RECIPROCAL_GAMMA):
+        high, low = _times((high, low), t)
+        high, lost = two_sum(high, as_value(leading, F64))
+        high, low = ordered_sum(high, lost + (low + trailing))
+    for k in range(CANCELLING + 1):
+        high, low = _times((high, low), select(whole > -k, 1, t - k))
+    logarithm, rest = log_as_pair(abs(high))
+    excess = low / high
+    return -(logarithm + (rest + fma(-0.5 * excess, excess, excess)))
+
+
 @special(_gammaln, "gammaln", lambda y, x: digamma(x))
 def gammaln(x: Value) -> Value:
     """The logarithm of the absolute value of `gamma`."""
-    x = x.astype(F64)
+    is_double, x = x.dtype == F64, x.astype(F64)
     reflected = x < -0.5
     size = select(reflected, -x, x)
-    logarithm, above, below = _near_two(size)
-    shift = np.log(select(size < 2, abs(below), above))
+    logarithm, (product, rest) = _small(size)
+    shift = np.log(select(size <= 0.5, abs(size), product)) + rest / product
     high, low = _stirling(size)
     far = select(high < np.inf, high + low, np.inf)
-    result = select(size < ASYMPTOTIC, logarithm + select(size < 2, -shift, shift), far)
-    mirror = np.log(select(reflected, math.pi / abs(x * _sin_pi(x)), 1))
-    result = select(_is_pole(x), np.inf, select(reflected, mirror - result, result))
-    return select(np.isfinite(x), result, x)
+    result = select(size < ASYMPTOTIC, logarithm + select(size <= 0.5, -shift, shift), far)
+    sine = sine_of_reduced((x - rint(x)) * math.pi, _odd(x))
+    mirror = np.log(select(reflected, math.pi / abs(x * sine), 1))
+    result = select(reflected, mirror - result, result)
+    if is_double:
+        result = _negative_gammaln(reflected & (size < CANCELLING), result, x)
+    return select(np.isfinite(x), select(_is_pole(x), np.inf, result), x)
 
 
 def _digamma(x: Value) -> Value:
@@ -124,9 +161,41 @@ def _digamma(x: Value) -> Value:
     return select(_is_pole(x) & (x != 0), np.nan, result)
 
 
-def _interpreted_digamma(x: np.ndarray) -> np.ndarray:
-    """Python's library has no digamma, so the formula is its own reference."""
-    return build(_digamma, Type(x.dtype, x.shape)).run(x)
+def _polygamma(x: Value, order: int) -> Value:
+    """The `order`-th derivative of digamma: (-1)^(order + 1) order! times a sum of powers."""
+    if not 1 <= order <= HIGHEST_ORDER:
+        raise UnsupportedError(f"digamma has derivatives 1 to {HIGHEST_ORDER}, not {order}")
+    x, power = x.astype(F64), order + 1
+    shifted, total = select(x < 0, 1 - x, x), as_value(0, F64)
+    for _ in range(ASYMPTOTIC + 2 * order):  # the series starts later for higher orders
+        total, shifted = total + math.prod([1 / shifted] * power), shifted + 1
+    inverse = 1 / shifted
+    series = [b * math.comb(2 * k + order - 1, 2 * k) for k, b in enumerate((1, *BERNOULLI))]
+    tail = fma(inverse, 0.5, polynomial(inverse * inverse, series) / order)
+    total = fma(math.prod([inverse] * order), tail, total) * math.factorial(order)
+    # The derivatives of the reflection formula's cot(u) are polynomials in it.
+    slope = np.polynomial.Polynomial([0, 1])
+    for _ in range(order):
+        slope = slope.deriv() * [-1, 0, -1]
+    cotangent = 1 / np.tan(math.pi * (x - rint(x)))
+    mirror = math.pi**power * polynomial(cotangent, slope.coef.tolist())
+    result = select(x < 0, -total - mirror, total if order % 2 else -total)
+    return select(_is_pole(x) & (x != 0), np.inf if order % 2 else np.nan, result)
 
 
-digamma: Elementwise = elementwise(_interpreted_digamma, "digamma", like=np.cbrt)(_digamma)
+def _interpreted(formula: Callable[..., Value]) -> Callable[..., np.ndarray]:
+    """Python's library lacks these functions, so each formula is its own reference."""
+    return lambda x, **attrs: build(lambda x: formula(x, **attrs), Type(x.dtype, x.shape)).run(x)
+
+
+digamma: Elementwise = elementwise(
+    _interpreted(_digamma),
+    "digamma",
+    like=np.cbrt,
+    derivative=lambda y, x: (polygamma(x, order=1),),
+)(_digamma)
+polygamma: Elementwise = elementwise(
+    _interpreted(_polygamma),
+    "polygamma",
+    derivative=lambda y, x, order: (polygamma(x, order=order + 1),),
+)(_polygamma)

@@ -3,6 +3,7 @@
 import functools
 import math
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
@@ -23,13 +24,40 @@ def worst(function, dtype, run):
 @pytest.mark.parametrize("function", check_accuracy.EXACT, ids=lambda f: f.__name__)
 def test_error_is_within_the_bound(function, dtype):
     error, point = worst(function, dtype, functools.partial(run_expanded, function))
-    assert error <= (8 if function is special.gamma else 4), point
+    assert error <= 4, point
 
 
 @FLOATS
 def test_the_measure_sees_a_small_error(dtype):
     error, _ = worst(np.tanh, dtype, lambda x: np.tanh(x) * (1 + 8 * np.finfo(dtype).eps))
     assert 4 < error < 32
+
+
+def test_the_exhaustive_search_finds_one_bad_input(monkeypatch):
+    def spoiled(x):
+        return np.where(x == -2, x * (1 + 8 * float(np.finfo(x.dtype).eps)), x)
+
+    monkeypatch.setitem(check_accuracy.MIRRORED, spoiled, lambda x, y: -y)
+    assert any(-2 in x for (x,) in check_accuracy.suspect_float32s(spoiled, 256, count=1))
+
+
+def test_gammaln_keeps_its_digits_around_its_negative_zeros():
+    def gap(x):
+        return abs(mpmath.rgamma(x)) - 1
+
+    sides = [(-n, -n + side) for n in range(2, 16) for side in (0.39, -0.6 if n == 2 else -0.39)]
+    zeros = np.array([mpmath.findroot(gap, ends, "anderson") for ends in sides[1:]], float)
+    steps = np.array([0, 1, -1, 2, -2, 1e3, -1e6, 1e9, -1e12])[:, None]
+    x = np.append(zeros + steps * np.spacing(zeros), [-2.4908610479062103, -47.5, -48 - 1e-14])
+    for point, got in zip(x, run_expanded(special.gammaln, x), strict=True):
+        assert check_accuracy.exact_error(special.gammaln, [point], got) <= 4, point
+
+
+@pytest.mark.parametrize("function", [special.gamma, special.gammaln], ids=["gamma", "gammaln"])
+def test_the_hardest_known_arguments_of_gamma(function):
+    x = np.array([-71.81475391170635, -9.408525607837245, 1.4289936625550572, -175.00000001, 0.5])
+    for point, got in zip(x, run_expanded(function, x), strict=True):
+        assert check_accuracy.exact_error(function, [point], got) <= 4, point
 
 
 def test_the_double_closest_to_a_multiple_of_half_pi():

@@ -1,12 +1,15 @@
+import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
-import saturate.ops  # noqa: F401
+import saturate
 from saturate.ir.elementwise import ELEMENTWISE
+from saturate.ops.math.gamma import polygamma
 from tests.ops.math.expanded import traced
 
 BINARY = {"float_fmod"}
-OPS = [op for op in ELEMENTWISE.values() if op.derivative and not op.native]
+OPS = [op for op in ELEMENTWISE.values() if op.derivative and not op.native and op is not polygamma]
 
 
 def slopes(op, *arrays):
@@ -52,3 +55,13 @@ def test_derivatives_match_finite_differences(op):
 def test_derivatives_where_a_plain_formula_fails(name, operands, want):
     arrays = [np.array([x], float) for x in operands]
     assert tuple(slopes(ELEMENTWISE[name], *arrays).ravel()) == want
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(np.float32, 1e-6), (np.float64, 1e-13)])
+def test_digamma_has_derivatives_of_higher_orders(dtype, tolerance):
+    x, fn = np.array([-17.3, -2.75, -0.4, 0.01, 0.9, 3.5, 9.9, 400], dtype), special.digamma
+    for order in 1, 2, 3, 4:
+        fn = saturate.grad(lambda x, fn=fn: fn(x).sum())
+        want = np.array([mpmath.psi(order, float(point)) for point in x], dtype)
+        np.testing.assert_allclose(fn(x), want, tolerance, strict=True)
+    np.testing.assert_allclose(saturate.optimize(fn, fallback=False)(x), want, tolerance)
