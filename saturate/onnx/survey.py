@@ -14,6 +14,7 @@ from saturate.onnx.tensors import ModelError
 
 MAX_NODES = 1_000_000  # after the model's own functions are expanded
 MAX_NESTING = 32  # of subgraphs and function calls
+_RANDOM = {"Bernoulli"}  # operators whose standard bodies draw random numbers
 
 
 def _gaps(node: NodeProto, opsets: Mapping[str, int]) -> list[str]:
@@ -30,7 +31,8 @@ def _gaps(node: NodeProto, opsets: Mapping[str, int]) -> list[str]:
     if operator := OPERATORS.get((domain, node.op_type)):
         unknown = [a.name for a in node.attribute if a.name not in operator.parameters]
         return [f"{name} with the attribute {attribute}" for attribute in unknown]
-    return [] if schema.all_function_opset_versions else [name]  # type: ignore[attr-defined]
+    has_body = schema.all_function_opset_versions  # type: ignore[attr-defined]
+    return [] if has_body and name not in _RANDOM else [name]
 
 
 def survey(model: onnx.ModelProto, functions: Functions, name: str) -> None:

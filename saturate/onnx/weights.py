@@ -1,4 +1,4 @@
-"""A model's stored tensors, kept where they take no memory once a plan has its own packed copies."""
+"""A model's stored tensors, kept where they take no memory once a plan has packed its own."""
 
 from __future__ import annotations
 

@@ -23,10 +23,12 @@ _ROUNDINGS = {
 }
 
 
-def _places(transform: str, length: int, count: int, width: float, crop: Any) -> np.ndarray:
+def _places(
+    transform: str, length: int, count: int, width: float, crop: Any, precision: Any
+) -> np.ndarray:
     """Where each of `count` results lies in the input. `width` is `count` before rounding."""
     steps, last = np.arange(count), length - 1
-    centres = (steps + 0.5) * length / width - 0.5
+    centres = precision((steps + 0.5) * length / width) - 0.5
     start, end = crop
     spread = steps * last / (count - 1) if count > 1 else np.zeros(count)
     places = {
@@ -34,7 +36,7 @@ def _places(transform: str, length: int, count: int, width: float, crop: Any) ->
         "half_pixel_symmetric": centres + length / 2 * (1 - count / width),
         "pytorch_half_pixel": centres * (count > 1),
         "tf_half_pixel_for_nn": centres + 0.5,
-        "asymmetric": steps * length / width,
+        "asymmetric": precision(steps * length / width),
         "align_corners": spread,
         "tf_crop_and_resize": start * last
         + (end - start) * (spread if count > 1 else spread + last / 2),
@@ -105,7 +107,9 @@ def resize(
             continue
         if not length or not width:
             raise ValueError(f"cannot resize an axis of {length} to {count}")
-        places = _places(transform, length, count, width, crops.get(axis, (0, 1)))
+        # A scale is a float32. Its own error must not move 3 / 0.6 to the element before the fifth.
+        precision = np.float32 if mode == "nearest" and length < 1 << 20 else np.float64
+        places = _places(transform, length, count, width, crops.get(axis, (0, 1)), precision)
         if axis in crops:
             beyond = (places < 0) | (places > length - 1)
             outside = outside | beyond.reshape(-1, *[1] * (x.ndim - axis - 1))

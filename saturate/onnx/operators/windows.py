@@ -168,7 +168,9 @@ def average_pool(
 ) -> Value:
     padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
     flags = bool(ceil_mode) and auto_pad != "VALID", bool(count_include_pad)
-    if all(flags) and pads is None and auto_pad == "NOTSET":  # what overhangs is the only padding
+    # Without pads, the specification's cases count an overhang as padding. PyTorch, whose exports
+    # always have pads, does not.
+    if all(flags) and pads is None and auto_pad == "NOTSET":
         pairs = zip(sliding(kernel_shape, strides, 0, dilations), x.shape[2:], strict=True)
         padding = [
             (0, expr.maximum((w.positions(n, True) - 1) * w.stride + w.span - n, 0))

@@ -1,0 +1,158 @@
+"""Forms of operators that the conformance cases leave out: old opsets, and mixed attributes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from saturate.onnx import as_function
+from tests.onnx.models import assert_compiles, assert_interprets, normal, parsed, single
+
+X, IMAGE = normal(2, 3, 4), normal(2, 4, 5, 6)
+SCALES = np.float32([1, 1, 2, 1.5])
+CHANNEL = np.float32([1, 2, 3, 4])
+OLD = [
+    ("Softmax", 11, X, [], {}),
+    ("Softmax", 7, X, [], {"axis": 0}),
+    ("LogSoftmax", 11, X, [], {"axis": -2}),
+    ("Hardmax", 11, X, [], {}),
+    ("Squeeze", 11, normal(1, 3, 1), [], {"axes": [-1]}),
+    ("Squeeze", 11, normal(1, 3, 1), [], {}),
+    ("Unsqueeze", 11, X, [], {"axes": [4, 0]}),
+    ("ReduceSum", 11, X, [], {"axes": [0, 2], "keepdims": 0}),
+    ("ReduceMean", 13, X, [], {"axes": [-1]}),
+    ("ReduceLogSumExp", 13, X, [], {}),
+    ("Split", 11, X, [], {"axis": 2, "split": [1, 3], "outputs": 2}),
+    ("Split", 13, X, [], {"axis": 2, "outputs": 2}),
+    ("Slice", 9, X, [], {"starts": [1, -3], "ends": [1000, -1], "axes": [1, 2]}),
+    ("Pad", 10, X, [], {"pads": [0, 1, 2, 0, -1, 1], "value": 1.5}),
+    ("Pad", 10, X, [], {"pads": [0, 1, 2, 0, 2, 1], "mode": "reflect"}),
+    ("Clip", 10, X, [], {"min": -0.5}),
+    ("Clip", 11, X, [None, np.float32(0.25)], {}),
+    ("TopK", 9, X, [], {"k": 2, "axis": 1, "outputs": 2}),
+    ("Dropout", 7, X, [], {"ratio": 0.3}),
+    ("Upsample", 7, IMAGE, [], {"scales": [1.0, 1.0, 2.0, 3.0]}),
+    ("Upsample", 9, IMAGE, [SCALES], {"mode": "linear"}),
+    ("Resize", 10, IMAGE, [SCALES], {}),
+    ("Resize", 10, IMAGE, [np.float32([1, 1, 0.6, 0.5])], {}),
+    ("Resize", 11, IMAGE, [np.float32([]), np.float32([]), [2, 4, 7, 3]], {"mode": "cubic"}),
+    ("Scatter", 9, normal(2, 3), [[[1, 0, 1]], normal(1, 3)], {}),
+    ("BatchNormalization", 7, IMAGE, [CHANNEL] * 4, {"epsilon": 0.1}),
+    ("BatchNormalization", 7, X, [abs(normal(3, 4))] * 4, {"spatial": 0}),
+    ("GroupNormalization", 18, IMAGE, [CHANNEL[:2]] * 2, {"num_groups": 2}),
+    ("DepthToSpace", 7, IMAGE, [], {"blocksize": 2}),
+    ("Gemm", 7, normal(3, 2), [normal(4, 3), CHANNEL], {"transA": 1, "transB": 1, "beta": 0.5}),
+    ("PRelu", 7, IMAGE, [normal(4, 1, 1)], {}),
+    ("LRN", 7, IMAGE, [], {"size": 3, "alpha": 0.5}),
+    ("RoiAlign", 10, IMAGE, [np.float32([[0, 1, 4, 3]]), [1]], {"output_height": 2}),
+    ("GridSample", 16, IMAGE, [normal(2, 3, 3, 2)], {"mode": "bicubic"}),
+    ("QuantizeLinear", 10, X, [np.float32(0.1), np.uint8(7)], {}),
+    (
+        "LSTM",
+        7,
+        X,
+        [normal(2, 8, 4), normal(2, 8, 2), normal(2, 16), np.int32([2, 1, 2])],
+        {"hidden_size": 2, "direction": "bidirectional", "outputs": 3},
+    ),
+    (
+        "GRU",
+        7,
+        X,
+        [normal(1, 6, 4), normal(1, 6, 2), normal(1, 12), np.int32([1, 2, 2])],
+        {"hidden_size": 2, "direction": "reverse", "linear_before_reset": 1, "outputs": 2},
+    ),
+]
+
+
+@pytest.mark.parametrize("case", OLD, ids=lambda case: f"{case[0]}-{case[1]}")
+def test_an_old_form_keeps_its_meaning(case):
+    op, opset, x, weights, attributes = case
+    assert_interprets(single(op, opset, x, *weights, **attributes), x)
+
+
+def test_initializers_that_are_listed_as_inputs_are_not_asked_for():
+    model = parsed(
+        "g (float[4] w, float[2,3,4] x) => (float[2,3,4] y) { y = Mul(x, w) }", 7, w=CHANNEL
+    )
+    model.ir_version = 3
+    assert_compiles(model, (X,))
+
+
+def test_a_models_own_functions_take_their_attributes():
+    model = parsed("""
+        g (float[2,3,4] x) => (float[2,3,4] y) {
+            a = local.leak <slope = 0.5> (x)
+            y = local.leak (a)
+        }
+        <domain: "local", opset_import: ["" : 17]>
+        leak <slope: float = 0.25> (x) => (y) { y = LeakyRelu <alpha: float = @slope> (x) }
+    """)
+    assert_compiles(model, (X,))
+
+
+@st.composite
+def windows(draw):
+    """The lengths of an image, and attributes of a window that fits it."""
+    rank = draw(st.integers(1, 3))
+    kernel, strides, dilations = (
+        draw(st.lists(st.integers(1, most), min_size=rank, max_size=rank)) for most in (3, 3, 2)
+    )
+    lengths = [
+        (k - 1) * d + draw(st.integers(2, 5)) for k, d in zip(kernel, dilations, strict=True)
+    ]
+    attributes = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
+    if draw(st.booleans()):
+        attributes["pads"] = [draw(st.integers(0, k - 1)) for k in kernel * 2]
+    return lengths, attributes
+
+
+@settings(max_examples=20)
+@given(windows(), st.sampled_from([(1, 2, 3), (2, 2, 3), (3, 1, 1), (2, 1, 2)]))
+def test_convolutions_agree(window, sizes):
+    (lengths, attributes), (groups, depth, width) = window, sizes
+    x, bias, kernel = (
+        normal(2, groups * depth, *lengths),
+        normal(groups * width),
+        attributes["kernel_shape"],
+    )
+    for op, shape in ("Conv", (groups * width, depth)), ("ConvTranspose", (groups * depth, width)):
+        weight = normal(*shape, *kernel)
+        assert_interprets(single(op, 17, x, weight, bias, group=groups, **attributes), x)
+
+
+@settings(max_examples=20)
+@given(windows(), st.integers(0, 1), st.integers(0, 1))
+def test_pools_agree(window, ceil_mode, flag):
+    lengths, attributes = window
+    x, attributes = (
+        normal(2, 2, *lengths),
+        {"pads": [0, 0] * len(lengths), **attributes, "ceil_mode": ceil_mode},
+    )
+    assert_interprets(single("MaxPool", 22, x, storage_order=flag, outputs=2, **attributes), x)
+    assert_interprets(single("AveragePool", 22, x, count_include_pad=flag, **attributes), x)
+
+
+@pytest.mark.parametrize(("pads", "last"), [({}, 0.5), ({"pads": [0, 0]}, 1)])
+def test_an_overhang_counts_as_padding_only_without_pads(pads, last):
+    x, flags = np.ones((1, 1, 3), np.float32), {"ceil_mode": 1, "count_include_pad": 1}
+    model = single("AveragePool", 22, x, kernel_shape=[2], strides=[2], **flags, **pads)
+    assert as_function(model)(x).tolist() == [[[1, last]]]
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+def test_automatic_padding_agrees(auto_pad):
+    attributes = {"auto_pad": auto_pad, "strides": [2, 2], "kernel_shape": [4, 3]}
+    for op in "Conv", "ConvTranspose":
+        assert_interprets(single(op, 17, IMAGE, normal(4, 4, 4, 3), **attributes), IMAGE)
+    for op in "MaxPool", "AveragePool", "LpPool":
+        assert_interprets(single(op, 19, IMAGE, **attributes), IMAGE)
+
+
+@pytest.mark.parametrize(
+    "transform", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
+)
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resizing_agrees(mode, transform):
+    attributes = {"mode": mode, "coordinate_transformation_mode": transform}
+    for target in [SCALES], [np.float32([1, 1, 0.7, 1.3])], [None, [2, 4, 8, 4]]:
+        assert_interprets(single("Resize", 19, IMAGE, None, *target, **attributes), IMAGE)

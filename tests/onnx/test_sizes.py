@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from saturate.ir.expr import Symbol
+from saturate.ir.types import F32, Type
+from saturate.onnx import as_function
+from tests.onnx.models import assert_compiles, normal, optimized, parsed
+
+# How exporters write x.reshape(x.shape[0], x.shape[1], 2, -1), and then attention by heads.
+ATTENTION = parsed(
+    """g (float[batch,length,8] x) => (float[batch,length,8] y) {
+        shape = Shape(x)
+        batch = Gather(shape, zero)
+        length = Gather(shape, one)
+        b = Unsqueeze(batch, first)
+        n = Unsqueeze(length, first)
+        split = Concat <axis = 0> (b, n, heads)
+        places = Slice(table, first, n)
+        placed = Add(x, places)
+        projected = MatMul(placed, w)
+        parts = Reshape(projected, split)
+        q = Transpose <perm = [0, 2, 1, 3]> (parts)
+        k = Transpose <perm = [0, 2, 3, 1]> (parts)
+        scores = MatMul(q, k)
+        weights = Softmax(scores)
+        mixed = MatMul(weights, q)
+        back = Transpose <perm = [0, 2, 1, 3]> (mixed)
+        y = Reshape(back, shape)
+    }""",
+    zero=0,
+    one=1,
+    first=[0],
+    heads=[2, -1],
+    table=normal(512, 8),
+    w=normal(8, 8) / 4,
+)
+
+
+def test_shape_arithmetic_leaves_no_ops():
+    batch, length = Symbol("batch", 1, None, 2).expr, Symbol("length", 1, None, 5).expr
+    type = Type(F32, (batch, length, 8))
+    program, fixed = as_function(ATTENTION).program([type])
+    assert [var.type for var in program.outputs] == [type]
+    assert {var.type.dtype for op in program.ops for var in op.results} == {F32}
+    assert not fixed
+
+
+def test_a_sweep_over_lengths_compiles_at_most_four_plans():
+    lengths = 1, 2, 3, 16, 17, 64, 136, 137, 255, 256, 1
+    assert assert_compiles(ATTENTION, *[(normal(1, n, 8),) for n in lengths]) <= 4
+
+
+def test_an_image_of_any_size_shares_a_plan():
+    model = parsed(
+        """g (float[1,3,h,w] x) => (float[1,4,p,q] y) {
+            c = Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, weight)
+            y = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (c)
+        }""",
+        weight=normal(4, 3, 3, 3),
+    )
+    calls = [(normal(1, 3, h, w),) for h, w in [(12, 9), (7, 20), (31, 8)]]
+    assert assert_compiles(model, *calls, dynamic={"x": {2: "h", 3: "w"}}) == 1
+
+
+def test_an_input_that_gives_a_shape_is_specialized_on_and_guarded():
+    model = parsed("g (float[12] x, int64[2] to) => (float[a,b] y) { y = Reshape(x, to) }")
+    fast, x, to = optimized(model), normal(12), np.array([3, 4])
+    for shape in (3, 4), (2, 6), (3, 4):
+        to[:] = shape
+        np.testing.assert_array_equal(fast(x, to), x.reshape(shape), strict=True)
+    assert fast.compilations == 2
+
+
+def test_an_input_that_gives_an_axis_is_specialized_on():
+    model = parsed("g (float[3,3] x, int64[1] axes) => (float[a,b] y) { y = ReduceSum(x, axes) }")
+    assert assert_compiles(model, *[(normal(3, 3), np.array([a])) for a in (0, 1, 0)]) == 2
+
+
+def test_indices_are_data_and_are_checked():
+    model = parsed("g (int64[2] at) => (float[2,4] y) { y = Gather(w, at) }", w=normal(5, 4))
+    assert assert_compiles(model, (np.array([0, 4]),), (np.array([-1, 2]),)) == 1
+    with pytest.raises(IndexError, match="5"):
+        optimized(model)(np.array([0, 5]))
+
+
+def test_a_size_that_depends_on_the_data_needs_no_new_plan():
+    model = parsed("""g (float[40] x) => (float[n] y) {
+        positive = Relu(x)
+        at = NonZero(positive)
+        count = Shape <start = 1> (at)
+        found = Gather(x, at)
+        y = Reshape(found, count)
+    }""")
+    assert assert_compiles(model, (normal(40),), (normal(40) + 1,)) == 1
