@@ -108,8 +108,9 @@ def origins(region: Program) -> list[int | None]:
                 None if at is None else op.operands[1 + at] for at in branch_origins(op.regions)
             ]
         origin |= {
-            result: origin.get(source) for result, source in zip(op.results, sources, strict=False)
-        }  # type: ignore[arg-type]
+            result: origin.get(source) if source else None
+            for result, source in zip(op.results, sources, strict=False)
+        }
     return [origin.get(var) for var in region.outputs]
 
 

@@ -152,7 +152,8 @@ class Frame:
         """Place the temporaries, and give the text of `@run`."""
         fn = self.fn
         fn.emit("ret i32 0")
-        self._failed_value.definition = f"{self._failed_value.pointer.text} = getelementptr i64, {self.sizes}, i64 {len(self.symbols)}"
+        after_sizes = f"getelementptr i64, {self.sizes}, i64 {len(self.symbols)}"
+        self._failed_value.definition = f"{self._failed_value.pointer.text} = {after_sizes}"
         blocks = [block for block in self.temporaries if block.temporary]
         offsets, self.arena_bytes = arena_offsets([b for b in blocks if b.static_bytes is not None])
         slots = slot_numbers([b for b in blocks if b.static_bytes is None])

@@ -10,13 +10,14 @@ import contextlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from saturate.ir.expr import Atom, Axis, Floor, Min, Size, Variable, nonnegative, terms_of
 from saturate.plan.machine import Machine
 
+T = TypeVar("T")
 UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 
@@ -93,15 +94,15 @@ class Module:
         self.fuse_products = fuse_products  # whether a product that is summed may skip its rounding
         self.declarations: dict[str, None] = {}
         self._functions: dict[tuple[str, str], str] = {}
-        self._shared: dict[Any, str] = {}
+        self._shared: dict[Any, Any] = {}
 
     def define(self, function: Function, result: str = "void", attributes: str = "") -> str:
         """The name of a function with this body. Equal functions are compiled once."""
         key = result, f"({', '.join(function.parameters)}) nounwind {attributes} {function.body()}"
         return self._functions.setdefault(key, f"@f{len(self._functions)}")
 
-    def shared(self, key: Any, make: Callable[[], str]) -> str:
-        """The name that `make` gives, which is called once for each key."""
+    def shared(self, key: Any, make: Callable[[], T]) -> T:
+        """What `make` gives, which is called once for each key."""
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
@@ -320,6 +321,14 @@ class Function:
         for test in tests[1:]:
             tests[0] = self.binary("and", tests[0], test)
         return self.when(tests[0]) if tests else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def repeated(self, condition: Callable[[], Operand]) -> Iterator[None]:
+        """A while loop. `condition` emits its test."""
+        head, inside, end = self.label(), self.label(), self.label()
+        with self.block([f"br label %{head}", f"{head}:"], [f"br label %{head}", f"{end}:"]):
+            self.emit(f"br {condition()}, label %{inside}, label %{end}\n{inside}:")
+            yield
 
     def loop(self, count: Size) -> Iterator[Size]:
         """`for i in fn.loop(n)` emits its body once, inside a loop, or not at all if `n` is 0."""

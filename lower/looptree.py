@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,7 +31,9 @@ from saturate.plan.cost import DISPATCH
 from saturate.plan.demand import Box, Span, push_demand
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Access, Nest, Reduce, axis_atoms, build_nest
+from saturate.plan.pieces import pieces
 from saturate.plan.plan import Kernel
+from saturate.plan.product import product_of
 from saturate.plan.schedule import LINE, Schedule, dense_address, schedule, stride
 from saturate.plan.tracker import Pattern
 
@@ -55,7 +58,7 @@ class TileLoop(NamedTuple):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Where a value's elements lie: in its own array, a thread's tile or a task's partial result."""
+    """Where a value's elements lie: its own array, a thread's tile or a task's partial result."""
 
     place: str  # "array", "tile" or "partial"
     origin: tuple[Size, ...]
@@ -80,6 +83,7 @@ class Stage:
     buffers: Mapping[Var, Buffer]
     depth: int
     schedule: Schedule | None  # None for a packed product
+    conditions: tuple[Size, ...] = ()  # it is skipped when one is negative
     streamed: frozenset[Var] = frozenset()  # stored past the caches
     prefetched: tuple[tuple[Access, Size], ...] = ()  # reads, each with how far ahead to fetch
 
@@ -116,13 +120,17 @@ def loop_depth(loops: Sequence[TileLoop], sizes: Sequence[Size]) -> int:
 
 
 def build_tree(
-    kernel: Kernel, machine: Machine, streamed: Container[Var] = (), lean: bool = False
+    kernel: Kernel,
+    machine: Machine,
+    streamed: Container[Var] = (),
+    lean: bool = False,
+    looped: bool = False,
 ) -> LoopTree:
     """`streamed` are the roots that nothing will read while they could still be in a cache.
 
-    A `lean` kernel is not unrolled, which compiles faster.
+    A `lean` kernel is not unrolled, which compiles faster. A `looped` one is in a loop's body.
     """
-    tree = _TreeBuilder(kernel, machine, 1 if lean else 8).build()
+    tree = _TreeBuilder(kernel, machine, 1 if lean else 8, looped).build()
     fetched, stages = _prefetches(tree, machine), []
     for at, stage in enumerate(tree.stages):
         roots = frozenset(s.target.var for s in stage.nest.stores if s.target.var in streamed)
@@ -160,7 +168,7 @@ def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access
 
 
 class _TreeBuilder:
-    def __init__(self, kernel: Kernel, machine: Machine, most_copies: int) -> None:
+    def __init__(self, kernel: Kernel, machine: Machine, most_copies: int, looped: bool) -> None:
         self.most_copies = most_copies
         self.pattern: Pattern = kernel.pattern
         self.machine, self.seconds = machine, kernel.seconds
@@ -168,13 +176,25 @@ class _TreeBuilder:
         self.loops = []
         for axis, block in self.pattern.blocks:
             n = self.pattern.space[axis]
-            trips = ceil_div(n, block)
+            trips, step = (
+                (ceil_div(n, block), block) if self.loops or looped else self.shared_out(n, block)
+            )
             counter = Symbol(f"@{axis}", 0, trips - 1, 0)
             self.loops.append(TileLoop(counter, trips, axis, block))
-            start = counter.expr * block
-            self.tile[axis] = Range(start, minimum(block, n - start), block)
+            start = counter.expr * step
+            self.tile[axis] = Range(start, minimum(step, n - start), block)
         self.demand = push_demand(self.pattern.nests, self.pattern.roots, self.pattern.space)
         self.buffers: dict[Var, Buffer] = {}
+
+    def shared_out(self, n: Size, block: int) -> tuple[Size, Size]:
+        """The trips and the step of the outermost loop. Few and costly tiles of a size that
+        varies are made equal at run time, so that no thread is left without one."""
+        threads = self.machine.threads
+        few = threads > 1 and block > 1 and hint(ceil_div(n, block)) <= 4 * threads
+        if isinstance(n, int) or not few or self.seconds * self.machine.hertz < 40 * DISPATCH:
+            return ceil_div(n, block), block
+        step = maximum(ceil_div(n, maximum(ceil_div(n, block * threads), 1) * threads), 1)
+        return ceil_div(n, minimum(step, block)), minimum(step, block)
 
     def range(self, span: Span, n: Size) -> Range:
         if n == 1:
@@ -212,6 +232,20 @@ class _TreeBuilder:
         )
         return dataclasses.replace(stage, schedule=plan)
 
+    def stages(self, nest: Nest) -> list[Stage]:
+        """One for each piece of the nest, over the part of it that lies in the tile."""
+        box, found = self.box(nest), []
+        for piece, at, first, n in pieces(nest):
+            start, extent, capacity = box[at]
+            if piece.domain[at] != n and (start, extent) != (0, n):
+                break  # a short axis was written out, but tiles cut it
+            low, high = maximum(start, first), minimum(start + extent, first + n)
+            part = Range(low - first, maximum(high - low, 0), minimum(capacity, n))
+            stage = self.stage(piece, [*box[:at], part, *box[at + 1 :]], self.buffers)
+            depth = loop_depth(self.loops, [e for r in box for e in r[:2]])
+            found.append(dataclasses.replace(stage, depth=depth, conditions=(high - low - 1,)))
+        return found or [self.stage(nest, box, self.buffers)]
+
     def build(self) -> LoopTree:
         looped = {loop.axis for loop in self.loops}
         tile_bytes: Size = 0
@@ -235,10 +269,10 @@ class _TreeBuilder:
                     partials.append((var, store.value.combine))
                     self.buffers[var] = dense(var.type.shape, "partial", partial_bytes)
                     partial_bytes += padded(var.type.nbytes)
-        stages = [self.stage(nest, self.box(nest), self.buffers) for nest in nests]
+        stages = [stage for nest in nests for stage in self.stages(nest)]
         tiles = max(1, hint(product(loop.trips for loop in self.loops)))
         threads = min(self.machine.threads, tiles)
-        most = self.tasks(tiles, threads, hint(partial_bytes))
+        most = self.tasks(self.runs(stages, threads), threads, hint(partial_bytes))
         tasks = maximum(minimum(most, product(loop.trips for loop in self.loops)), 1)
         return LoopTree(
             tuple(self.loops),
@@ -251,6 +285,21 @@ class _TreeBuilder:
             tile_bytes,
             partial_bytes,
         )
+
+    def runs(self, stages: Sequence[Stage], threads: int) -> int:
+        """How many runs of tiles can be shared out without repeating much hoisted work."""
+        trips = [max(hint(loop.trips), 1) for loop in self.loops]
+        work = [0.0] * (len(trips) + 1)  # of one pass, by depth
+        for stage in stages:
+            if stage.schedule:
+                work[stage.depth] += stage.schedule.cycles
+            else:
+                terms = math.prod(hint(r.capacity) for r in stage.ranges.values())
+                work[stage.depth] += terms / product_of(stage.nest, self.machine).lanes / 2
+        for depth in range(1, len(trips)):
+            if work[depth] > sum(work[depth + 1 :]):  # more than the tile that a thief would save
+                return max(math.prod(trips[:depth]), threads)
+        return math.prod(trips)
 
     def tasks(self, tiles: int, threads: int, partial_bytes: int) -> int:
         """Fixed with the plan, so that partial sums always combine in the same order."""
@@ -308,7 +357,8 @@ class _TreeBuilder:
             # Its loops must visit every element of the maps, in their own order.
             walked = {axis.position for axis in nest.stores[0].value.free}
             whole = walked == {a.position for a in axis_atoms(axes(nest.domain)[: nest.rank])}
-            if not whole or not maps & {read.var for read in nest.reads}:
+            cut = any(map(pieces, (*group, nest)))
+            if cut or not whole or not maps & {read.var for read in nest.reads}:
                 return False
         elif (last.kind, last.rank) != (nest.kind, nest.rank) or maps and nest.kind == "reduce":
             return False

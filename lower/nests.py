@@ -44,6 +44,7 @@ Point = dict[Axis, Size]  # where each axis of a nest stands
 
 # A float sum adds at most about this many terms in a row; longer ones add up blocks of them.
 RUN = 64
+LIGHT = 12  # instructions in a nest that is cheap to emit twice
 
 
 class Evaluator:
@@ -229,7 +230,16 @@ class _Sums:
             self.add([points])
             return
         extent = self.evaluator.extent(loops[0])
-        self.blocks(points, loops, extent, 0, self.terms(loops[:1]))
+        trips, light = self.terms(loops[:1]), self.evaluator.stage.nest.instructions <= LIGHT
+        if isinstance(extent, int) or loops[1:] or not (light and self.rounds and trips > 2 * RUN):
+            self.blocks(points, loops, extent, 0, trips)
+            return
+        # Setting up blocks would take longer than a sum that turns out to be short.
+        most = RUN * self.step(loops[0])
+        with self.fn.provided(most - extent):
+            self.blocks(points, loops, extent, 0, RUN)
+        with self.fn.provided(extent - most - 1):
+            self.blocks(points, loops, extent, 0, trips)
 
     def blocks(
         self, points: list[Point], loops: Sequence[Group], extent: Size, skip: Size, trips: float
@@ -304,7 +314,8 @@ class NestEmitter(Evaluator):
         if 0 in sizes:
             return
         targets = [e for store in nest.stores for e in store.target.guards]
-        with self.fn.provided(*(n - 1 for n in sizes), *targets), self.fn.fenced():
+        needed = [*(n - 1 for n in sizes), *targets, *self.stage.conditions]
+        with self.fn.provided(*needed), self.fn.fenced():
             self.walk(plan.top, plan.top.loops, [self.origin(outer)])
 
     def walk(self, level: Level, loops: Sequence[Group], points: list[Point]) -> None:
@@ -320,8 +331,26 @@ class NestEmitter(Evaluator):
         stores = [s for s in self.stage.nest.stores if s not in self.stage.nest.inner_stores]
         self.sibling_reductions([s.value for s in stores if isinstance(s.value, Reduce)], points)
         values = [self.values(store.value, points) for store in stores]
-        for store, results in zip(stores, values, strict=True):
-            self.store(store, points, results)
+        for var in dict.fromkeys(store.target.var for store in stores):
+            own = [(s, x) for s, x in zip(stores, values, strict=True) if s.target.var is var]
+            if not self.interleaved(own, points):
+                for store, results in own:
+                    self.store(store, points, results)
+
+    def interleaved(self, own: list[tuple[Store, list[Element]]], points: list[Point]) -> bool:
+        """Store vectors that each hold one field of neighbouring records, if these are such."""
+        target = own[0][0].target
+        buffer = self.stage.buffers.get(target.var)
+        if not self.lanes or own[0][0].combine or (buffer and buffer.place == "partial"):
+            return False
+        addresses = [
+            substitute(self.stage.address(store.target), at)
+            for store, _ in own
+            for at in self.resolved(store.target, points)
+        ]
+        values = [x for _, results in own for x in results]
+        base = self.base(target.var)
+        return vectors.store_records(self.fn, base, target.dtype, addresses, self.lanes, values)
 
     def sibling_reductions(self, nodes: list[Reduce], points: list[Point]) -> None:
         assert self.stage.schedule

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -114,7 +113,7 @@ class Region:
             if nest.op.result in pattern.roots:
                 self.place_root(pattern, nest)
         lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
-        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean)
+        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean, self.looped)
         if not self.looped or isinstance(tree.tasks, int):
             short = not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
             self.launch(tree, inline=short and not tree.loops)
@@ -165,9 +164,11 @@ class Region:
                 live.assign(op.result, storage)
                 return
         target = self.new(op.result)
-        if overwritten(op) and (box := fills_a_box(op)):
+        if storage is None or not overwritten(op):
+            return
+        if box := fills_a_box(op):
             self.frame.copy_around(target, storage, op.result.type, box)
-        elif overwritten(op):
+        else:
             self.frame.copy(target, storage)
 
     def _constant(self, op: Op) -> None:
@@ -245,34 +246,40 @@ class Region:
             self.frame.copy(target, source)
 
     def _loop(self, op: Op, body: Plan) -> None:
-        fn, frame, count = self.fn, self.frame, op.attrs["count"]
+        """Runs of trips, with a look for Ctrl-C after each whole one, so the inner loop has none."""
+        fn, count = self.fn, op.attrs["count"]
         carried = _Carried(self, op)
         go, trip = fn.alloca("i1"), fn.alloca("i64")
         fn.put(go, self.scalar(self.live.storage[op.operands[0]], "i1"))
         fn.put(trip, fn.index(0))
-        limit = None if count is None else fn.index(count)
-        head, inside, end = fn.label(), fn.label(), fn.label()
-        with fn.block([f"br label %{head}", f"{head}:"], [f"br label %{head}", f"{end}:"]):
-            i, more = fn.get(trip, "i64"), fn.get(go, "i1")
-            more = fn.binary("and", more, fn.binary("icmp slt", i, limit)) if limit else more
-            fn.emit(f"br {more}, label %{inside}, label %{end}\n{inside}:")
-            fn.atoms[op.attrs["counter"]] = i
-            inputs = carried.enter()
-            captured = self.memories(op.operands[1 + len(inputs) :])
-            region = Region(frame, body, [*inputs, *captured], inputs, looped=True)
-            again, *outputs = region.run()
-            fn.put(go, self.scalar(again, "i1"))
-            carried.advance(region, inputs, outputs)
-            fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
-            period = 1 << max(0, int(math.log2(POLL_SECONDS / max(body.seconds, 1e-9))))
-            if not isinstance(count, int) or count > 8 * period:
-                due = fn.binary(
-                    "icmp eq", fn.binary("and", i, fn.index(period - 1)), fn.index(period - 1)
-                )
-                with fn.when(due, UNLIKELY):
-                    frame.runtime(
-                        "interrupted", "i32", attributes="memory(inaccessiblemem: readwrite)"
-                    )
+        limit = fn.index(1 << 62 if count is None else count)
+        run = max(1, int(POLL_SECONDS / max(body.seconds, 1e-9)))
+
+        def before(end: Operand) -> Operand:
+            return fn.binary(
+                "and", fn.get(go, "i1"), fn.binary("icmp slt", fn.get(trip, "i64"), end)
+            )
+
+        def trips(end: Operand) -> None:
+            with fn.repeated(lambda: before(end)):
+                i = fn.atoms[op.attrs["counter"]] = fn.get(trip, "i64")
+                inputs = carried.enter()
+                captured = self.memories(op.operands[1 + len(inputs) :])
+                region = Region(self.frame, body, [*inputs, *captured], inputs, looped=True)
+                again, *outputs = region.run()
+                fn.put(go, self.scalar(again, "i1"))
+                carried.advance(region, inputs, outputs)
+                fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
+
+        if isinstance(count, int) and count <= 8 * run:
+            trips(limit)
+        else:
+            with fn.repeated(lambda: before(limit)):
+                pause = fn.binary("add nuw nsw", fn.get(trip, "i64"), fn.index(run))
+                trips(pause if count is None else fn.intrinsic("smin", pause, limit))
+                with fn.when(fn.binary("icmp eq", fn.get(trip, "i64"), pause), UNLIKELY):
+                    hidden = "memory(inaccessiblemem: readwrite)"
+                    self.frame.runtime("interrupted", "i32", attributes=hidden)
         carried.leave()
 
 

@@ -6,8 +6,9 @@ No access touches a lane that is not in use, so tails stay inside their arrays.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,10 +34,11 @@ from saturate.lower.llvm import (
     vector_type,
 )
 from saturate.plan.nest import axis_atoms
-from saturate.plan.schedule import LINE, stride
+from saturate.plan.schedule import LINE, stride, widest_record
 
 
-class Lanes(NamedTuple):
+@dataclass(frozen=True)
+class Lanes:
     """`index` is the lane's number. The first `used` lanes count, where that is known."""
 
     index: Size
@@ -52,7 +54,7 @@ def new_lanes(fn: Function, count: int, used: Size) -> Lanes:
         return Lanes(fn.variable(numbers, min(used, count)), count, min(used, count), mask)
     index = fn.variable(numbers, count)
     lanes = Lanes(index, count, None, None)
-    return lanes._replace(mask=guard_mask(fn, [used - 1 - index], lanes))
+    return replace(lanes, mask=guard_mask(fn, [used - 1 - index], lanes))
 
 
 def multiple_of(e: Size, k: int) -> bool:
@@ -118,7 +120,8 @@ def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Ope
     tests = []
     for e in guards:
         step = _lane_stride(fn, e, lanes)
-        if lanes and isinstance(step, int) and 0 < abs(step) < 1 << 20:
+        wide = lanes and 8 * lanes.count > fn.machine.vector_bytes
+        if lanes and wide and isinstance(step, int) and 0 < abs(step) < 1 << 20:
             # Narrow lanes compare faster, and the clamp keeps the sign of every lane.
             first = fn.intrinsic("smin", fn.index(_in_lane(e, lanes, 0)), fn.index(1 << 30))
             first = fn.convert("trunc", fn.intrinsic("smax", first, fn.index(-1 << 30)), "i32")
@@ -181,7 +184,11 @@ def _load(
     assert lanes
     if lanes.used is not None and not varies:
         used = lanes.used
-        if isinstance(step, int) and abs(step) <= 4 and used > 1:
+        if (
+            isinstance(step, int)
+            and abs(step) <= widest_record(lanes.count, fn.machine)
+            and used > 1
+        ):
             span = (used - 1) * abs(step) + 1
             block = plain(_in_lane(address, lanes, 0 if step > 0 else used - 1), span)
             if span == lanes.count and step == 1:
@@ -205,8 +212,9 @@ def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
     ]
     for number in range(lanes.used or 0):
         scalars = {
-            v: fn.variable(fn.extract(fn.atoms[v], number), v.high + 1) for v in sorted(indirect)
-        }  # type: ignore[operator]
+            v: fn.variable(fn.extract(fn.atoms[v], number), v.extent)
+            for v in axis_atoms(v.expr for v in sorted(indirect))
+        }
         yield substitute(_in_lane(address, lanes, number), scalars)
 
 
@@ -245,6 +253,39 @@ def store(
         pointer, name = _masked_pointer(fn, base, scalar, at, lanes, ("store", "scatter"))
         args = [x, pointer, _active(fn, None, lanes)]
         fn.emit(fn.declared("void", f"{name}.{mangled(x)}.{mangled(pointer)}", args))
+
+
+def store_records(
+    fn: Function,
+    base: Operand,
+    dtype: np.dtype,
+    addresses: Sequence[Size],
+    lanes: Lanes,
+    values: Sequence[Element],
+) -> bool:
+    """Store vectors whose lanes are records apart, by shuffling them into whole records.
+
+    False, with nothing emitted, unless together they fill those records.
+    """
+    step = _lane_stride(fn, addresses[0], lanes)
+    if not lanes.used or dtype.kind == "c" or not isinstance(step, int):
+        return False
+    if not 1 < step <= widest_record(lanes.count, fn.machine):
+        return False
+    fields, records = dict(zip(addresses, values, strict=True)), []
+    while fields:
+        first = next(iter(fields))
+        if any(first + i not in fields for i in range(step)):
+            return False
+        records.append((first, [fields.pop(first + i) for i in range(step)]))
+    for first, found in records:
+        rows = [fn.splat(fn.convert("zext", x, memory_type(dtype)), lanes.count) for x in found]
+        while len(rows) > 1:
+            pairs = itertools.zip_longest(rows[::2], rows[1::2])
+            rows = [fn.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        picks = [i * lanes.count + lane for lane in range(lanes.used) for i in range(step)]
+        _put(fn, base, _in_lane(first, lanes, 0), fn.shuffle(rows[0], None, picks))
+    return True
 
 
 def _put(fn: Function, base: Operand, address: Size, x: Operand) -> None:

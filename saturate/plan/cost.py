@@ -14,6 +14,7 @@ from saturate.ir.program import Program, Var
 from saturate.plan.demand import Alignment, Box, Demand, aligned_box, push_demand
 from saturate.plan.machine import Machine
 from saturate.plan.nest import Access, Apply, Nest, Reduce
+from saturate.plan.pieces import pieces
 from saturate.plan.product import in_place, packing_cycles, product_of
 from saturate.plan.schedule import LINE, MISS, STREAMS, Schedule, schedule
 
@@ -285,6 +286,10 @@ def _work(
             0 if known else packing_cycles(p.b, (p.column, p.depth[-1]), p.lanes, machine),
         )
         return gemm, [(p.column.position, p.width)]
+    cut = [piece.nest for piece in pieces(nest)] or [nest]
+    cycles = sum(dense_schedule(piece, machine).cycles for piece in cut)
+    cycles /= math.prod(n for n, _, _ in part.spans)
+    nest = max(cut, key=lambda piece: math.prod(map(hint, piece.domain)))
     plan = dense_schedule(nest, machine)
     steps = [
         (level.loops[-1][-1].position, (plan.lanes if level.vector else 1) * level.copies)
@@ -299,7 +304,6 @@ def _work(
         if any(all(axis.position != at for axis in node.free) for node in inner)
     )
     finish = 0.0 if own is None else 2 / plan.lanes if plan.top.vector else 10.0
-    cycles = plan.cycles / math.prod(n for n, _, _ in part.spans)
     across = own is not None and plan.top.vector and hint(nest.op.result.type.nbytes) > 4 * LINE
     across &= any(hint(read.var.type.nbytes) > machine.l2 for read in nest.reads)
     strided = MISS * nest.op.result.type.dtype.itemsize / LINE if across else 0.0

@@ -282,8 +282,8 @@ class _NestBuilder:
         if op.name == "pad":
             x, fill = op.operands
             at = op.attrs["map"].at(index)
-            ends = [e for i, n in zip(at, x.type.shape, strict=True) for e in (i, n - 1 - i)]
-            return self.guarded(x, at, guards, tuple(ends), self.element(fill, (), ()))
+            ends = tuple(e for i, n in zip(at, x.type.shape, strict=True) for e in (i, n - 1 - i))
+            return self.guarded(x, at, guards, ends, self.element(fill, (), ()))
         if op.name == "gather":
             at, ends = self.indirect_index(op.operands[0], op.operands[1:], index, guards)
             zero = self.add(Constant(Tensor(np.zeros((), dtype))))

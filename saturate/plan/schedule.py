@@ -78,6 +78,11 @@ def lanes_for(nodes: Sequence[Node], machine: Machine) -> int:
     return machine.vector_bytes // max([1, *sizes, *floats])
 
 
+def widest_record(lanes: int, machine: Machine) -> int:
+    """The longest stride at which shuffling whole vectors beats moving each lane alone."""
+    return max(4, min(lanes // 2 + 1, 9)) if machine.vector_bytes == 64 else 4
+
+
 def schedule(
     nest: Nest,
     machine: Machine,
@@ -124,6 +129,7 @@ class _Scheduler:
         self.targets = [store.target for store in nest.stores]
         self.streams = len(nest.reads)
         self.lanes = lanes_for([*nest.nodes, *self.targets], machine)
+        self.record = widest_record(self.lanes, machine)
         self.addresses = {access: address(access) for access in (*nest.reads, *self.targets)}
         indexed = [n for n in (*nest.nodes, *self.targets) if isinstance(n, Indexed)]
         self.expressions = {
@@ -183,10 +189,11 @@ class _Scheduler:
         groups, weight = self.groups(over, serial), max(1, _code_size(body))
         reduces = any(isinstance(node, Reduce) for node in body)
         for vector in [*(g for g in groups[::-1] if g[-1] not in serial), None]:
-            loops, unrolled, grown = [g for g in groups if g != vector], [], weight
+            loops, grown = [g for g in groups if g != vector], weight
+            unrolled: list[Axis] = []
             while loops and len(loops[-1]) == 1 and loops[-1][0] not in serial:
                 n = self.extent(loops[-1][0])
-                limit = 4 if top or vector or jammed > 2 else 32
+                limit = self.record if top and vector else 4 if top or vector or jammed > 2 else 32
                 if not isinstance(n, int) or not 0 < n <= limit:
                     break
                 if grown * n > UNROLLED_INSTRUCTIONS * (4 if n <= 4 else 1):
@@ -282,6 +289,8 @@ class _Scheduler:
         lanes = self.lanes if around.vector else 1
         if isinstance(node, Apply):
             cost = work(node.name, tuple(arg.dtype for arg in node.args), node.attrs)
+            if node.dtype.kind in "iu" and cost.lane_cycles and isinstance(node.args[-1], Constant):
+                return cost.vector_cycles + 3  # dividing by a constant takes two multiplications
             return cost.vector_cycles + cost.lane_cycles * lanes
         if not isinstance(node, Access):
             return 1.0
@@ -292,7 +301,10 @@ class _Scheduler:
             if step is None or any(around.vector in arg.free for arg in node.args):
                 return cycles * lanes + 2.0 * lanes
             if abs(hint(step)) > 1:
-                near = abs(hint(step)) <= 4 and node not in self.targets
+                near = isinstance(step, int) and abs(step) <= self.record
+                if node in self.targets:  # only whole records are shuffled
+                    fields = sum(target.var is node.var for target in self.targets)
+                    near &= step == fields * math.prod(n for _, n in around.unrolled)
                 cycles += 0.75 * abs(hint(step)) if near else lanes * cycles * 1.5
                 if abs(hint(step)) * size >= LINE:
                     cycles += lanes * 0.5
@@ -324,7 +336,8 @@ def _code_size(body: Sequence[Node]) -> int:
 
 
 def reachable(roots: Sequence[Node]) -> list[Node]:
-    found, pending = {}, list(roots)
+    found: dict[Node, None] = {}
+    pending = list(roots)
     while pending:
         node = pending.pop()
         if node not in found:

@@ -134,7 +134,9 @@ def _cannot_lose(state: FusionState, op: Op, uses: list[Use]) -> bool:
 
 
 def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) -> None:
-    forms = [form for form in (Form.INLINED, Form.STAGED) if form in state.legal.get(var, {})]
+    forms: list[Form] = [
+        form for form in (Form.INLINED, Form.STAGED) if form in state.legal.get(var, {})
+    ]
     state.stored_because[var] = _why_not_fusable(state, var, forms, users)
     if state.stored_because[var]:
         return

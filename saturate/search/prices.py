@@ -61,8 +61,8 @@ def price(head: Head, machine: Machine) -> float:
     if name == "view":
         crosses = _crosses_rows(head.attrs["map"], operands[0])
         return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
-    if name in ("update", "put"):
-        return STEP + traffic(operands[1], machine)
+    if name in ("update", "put"):  # it is no part of what reads it, so it is read back too
+        return STEP + 3 * traffic(operands[1], machine)
     if name in ("gather", "empty"):
         return STEP + traffic(head.results[0], machine)
     return 0.0 if name == "constant" else STEP
