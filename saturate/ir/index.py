@@ -51,7 +51,7 @@ class IndexMap(NamedTuple):
     """Element `i` of a domain of `shape` stands at `index(i)` of another array."""
 
     shape: Shape
-    index: tuple[Size, ...]
+    index: tuple[Size, ...]  # type: ignore[assignment]  # hides the tuple's method
 
     @staticmethod
     def identity(shape: Shape) -> IndexMap:

@@ -54,7 +54,8 @@ def concrete(value: Any, sizes: Mapping[Symbol, int]) -> Any:
             for v in value.variables
             if isinstance(v, Axis) and isinstance(v.extent, Expr)
         }
-        return substitute(value, {v: sizes[v] for v in value.variables if v in sizes} | resized)
+        known = {v: sizes[v] for v in value.variables if isinstance(v, Symbol) and v in sizes}
+        return substitute(value, {**known, **resized})
     if isinstance(value, tuple) and sizes:
         items = [concrete(item, sizes) for item in value]
         return tuple(items) if type(value) is tuple else type(value)(*items)

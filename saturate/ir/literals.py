@@ -108,7 +108,8 @@ class Literals(Tokens):
         fields |= {name.lower(): value for name, value in given.items()}
         if token.text in self.symbols or token.key in RESERVED:
             self.fail(f"the name {token.text} is taken", token)
-        kinds = [{str}, {int, Expr, type(None)}, {int, Expr, type(None)}, {int}]
+        bound: set[type] = {int, Expr, type(None)}
+        kinds = [{str}, bound, bound, {int}]
         if len(fields) > 4 or any(
             type(value) not in kind for value, kind in zip(fields.values(), kinds, strict=True)
         ):
@@ -172,7 +173,7 @@ class Literals(Tokens):
     def element_count(self, type: Type) -> int:
         if len(type.shape) > 64 or not all(isinstance(n, int) and n >= 0 for n in type.shape):
             self.fail("data needs a type whose sizes are plain numbers")
-        if math.prod(n or 1 for n in type.shape) >> 56:
+        if math.prod(int(n) or 1 for n in type.shape) >> 56:
             self.fail(f"{type} is too large")
         return int(type.size)
 

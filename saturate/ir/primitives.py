@@ -5,7 +5,6 @@ Elementwise primitives are in `scalar.py`, and those with regions or effects in 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -220,7 +219,10 @@ define(Definition("reduce", _reduce_type, _reduce))
 
 def _on_reals(name: str, x: Value, combine: str, **attrs: Any) -> Value:
     """float16 is combined in float32, and complex numbers are summed by parts."""
-    again = functools.partial(_on_reals, name, combine=combine, **attrs)
+
+    def again(part: Value) -> Value:
+        return _on_reals(name, part, combine, **attrs)
+
     if x.dtype == np.float16:
         return scalar.cast(again(scalar.cast(x, F32)), x.dtype)
     if x.dtype.kind != "c":

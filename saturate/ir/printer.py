@@ -164,8 +164,8 @@ class Printer:
             return self._size(value)
         if isinstance(value, Symbol):
             return f"symbol {self._symbol(value)}"
-        if RECORDS.get(type(value).__name__) is type(value):
-            names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        if (record := RECORDS.get(type(value).__name__)) is type(value):
+            names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(record)]
             fields = (f"{name}={self._value(getattr(value, name))}" for name in names)
             return f"{type(value).__name__}({', '.join(fields)})"
         text = _literal(value)

@@ -58,7 +58,8 @@ def simplify(program: Program) -> Simplified:
     """Without any structural op: parameters become inputs that are written back."""
     if not any(op.name in _STRUCTURAL or op.name in _STATEFUL for op in walk(program)):
         return Simplified(program, (), ())
-    states, named = states_of(program), {}
+    states = states_of(program)
+    named: dict[str, Var] = {}
     hidden = {id(state): Var(state.type, state.name) for state in states}
     block = _Block(dict(hidden), named)
     outputs = block.inline(program, program.inputs)

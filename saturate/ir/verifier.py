@@ -69,7 +69,8 @@ def _listed(items: Iterable[Any]) -> str:
 
 def result_types(op: Op) -> list[Type]:
     """What the op's type rule gives for its operands, attributes and regions."""
-    _require(op.name in DEFINITIONS, op.name in DEFINITIONS or unknown_op(op.name))
+    if op.name not in DEFINITIONS:
+        raise VerificationError(unknown_op(op.name))
     for name, kind in _annotations(op.definition.infer).items():
         holds = name not in op.attrs or _ATTRIBUTE_KINDS[kind](op.attrs[name])
         _require(holds, f"{op.name}: the attribute {name} must be of the kind {kind}")

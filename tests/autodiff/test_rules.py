@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
 from saturate import ops
 from saturate.ir.elementwise import ELEMENTWISE
@@ -185,8 +186,12 @@ def test_ufunc(name, seed):
     check_gradient(ufunc, *(x[inside] for x in args), seed=seed)
 
 
-def test_error_functions():
-    check_gradient(lambda x: (ops.erf(x), ops.erfc(x)), sample(np.random.default_rng(0), (9,)))
+@pytest.mark.parametrize("name", ["erf", "erfc", "ndtr", "gamma", "gammaln", "digamma"])
+@few
+@given(seed=seeds)
+def test_special_function(name, seed):
+    x = sample(np.random.default_rng(seed), (9,))
+    check_gradient(getattr(special, name), x[abs(x + 1) > 0.05], seed=seed, order=2)
 
 
 @pytest.mark.parametrize(

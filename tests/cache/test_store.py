@@ -1,6 +1,8 @@
 import os
 import resource
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -69,6 +71,30 @@ def test_a_full_disk_leaves_nothing_behind(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert not list(folder.iterdir())
+
+
+# The kernel kills it once the file has the given size, and no Python code runs after that.
+KILLED_WRITER = """
+import resource, signal, sys
+from saturate.cache import store
+
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+store.write(sys.argv[1], [bytes(100_000)])
+"""
+
+
+@pytest.mark.parametrize(("name", "written"), [(A, 20), (A, 100_000), (B, 50_000)])
+def test_a_process_killed_while_it_writes_spoils_no_entry(folder, name, written):
+    store.write(A, PARTS)
+    writer = subprocess.run([sys.executable, "-B", "-c", KILLED_WRITER, name, str(written)])
+    (partial,) = folder.glob("*.partial")
+    assert (writer.returncode, partial.stat().st_size) == (-signal.SIGXFSZ, written)
+    assert store.read(A) == PARTS and store.read(B) is None
+    os.utime(partial, (0, 0))
+    store.write(name, [b"again"])
+    assert store.read(name) == [b"again"] and not partial.exists()
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 3500), ("MAX_ENTRIES", 3)])

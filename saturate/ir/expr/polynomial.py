@@ -1,8 +1,4 @@
-"""Integer expressions for sizes and indices: polynomials over symbols, axes, floors and minima.
-
-An expression without variables is a plain `int`. Every variable carries its own range, so
-expressions simplify as they are built and bounds are proved without any context.
-"""
+"""Sums of products of atoms: their arithmetic, and what the ranges prove about them."""
 
 from __future__ import annotations
 
@@ -11,121 +7,19 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr.atoms import Atom, Floor, Min, Variable
+from saturate.ir.expr.evaluation import hint, limits
 
 Size: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 # While tracing, settles a condition `expr >= 0` that the ranges leave open.
 ORACLE: ContextVar[Callable[[Expr], bool] | None] = ContextVar("oracle", default=None)
-
-
-class Atom:
-    """A factor of a term. An atom is deeper than the atoms that it, or its range, mentions."""
-
-    __slots__ = ("_hash", "depth", "key", "parts", "variables")
-
-    def __init__(self, label: str, parts: tuple[Size | None, ...]) -> None:
-        self.parts = parts
-        self.key: str = f"{label}({','.join(getattr(p, 'key', None) or str(p) for p in parts)})"
-        self._hash = hash(self.key)
-        inner = [p for p in parts if isinstance(p, Expr)]
-        self.depth: int = 1 + max((a.depth for p in inner for a in p.atoms()), default=0)
-        self.variables: frozenset[Variable] = frozenset().union(*(p.variables for p in inner))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Atom) and self.key == other.key)
-
-    def __lt__(self, other: Atom) -> bool:
-        return self.key < other.key
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.parts
-
-    @property
-    def expr(self) -> Expr:
-        return Expr((((self,), 1),))
-
-
-class Variable(Atom):
-    """An integer between `low` and `high`, both included; None is unbounded."""
-
-    __slots__ = ("high", "low")
-
-    def __init__(self, label: str, low: Size | None, high: Size | None) -> None:
-        super().__init__(label, (low, high))
-        self.low, self.high = low, high
-        self.variables = frozenset([self])
-
-
-class Symbol(Variable):
-    """A run-time integer: an argument's size, a loop's counter or a bound scalar.
-
-    `hint` is the value that costs are predicted with.
-    """
-
-    __slots__ = ("hint", "name")
-
-    def __init__(
-        self, name: str, low: Size | None = 0, high: Size | None = None, hint: int = 128
-    ) -> None:
-        super().__init__(f"s{name!r}~{hint}", low, high)
-        self.name, self.hint = name, hint
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Symbol, (self.name, self.low, self.high, self.hint)
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-class Axis(Variable):
-    """The index along one axis of an index map's domain."""
-
-    __slots__ = ("extent", "position")
-
-    def __init__(self, position: int, extent: Size) -> None:
-        super().__init__(f"a{position:04}", 0, extent - 1)
-        self.position, self.extent = position, extent
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Axis, (self.position, self.extent)
-
-    def __repr__(self) -> str:
-        return f"${self.position}"
-
-
-class Floor(Atom):
-    """`dividend // divisor`, for a positive divisor."""
-
-    __slots__ = ("dividend", "divisor")
-
-    def __init__(self, dividend: Size, divisor: Size) -> None:
-        super().__init__("floor", (dividend, divisor))
-        self.dividend, self.divisor = dividend, divisor
-
-    def __repr__(self) -> str:
-        return f"floor({self.dividend}, {self.divisor})"
-
-
-class Min(Atom):
-    """The lesser of two expressions. A maximum is the negated minimum of the negations."""
-
-    __slots__ = ("left", "right")
-
-    def __init__(self, left: Size, right: Size) -> None:
-        super().__init__("min", (left, right))
-        self.left, self.right = left, right
-
-    def __repr__(self) -> str:
-        return f"min({self.left}, {self.right})"
 
 
 def _arithmetic(method: Callable[[Expr, Size], Any]) -> Callable[[Expr, Any], Any]:
@@ -153,7 +47,7 @@ class Expr:
     __array_ufunc__ = None
 
     # Set by `value.py`: the expression as a weakly typed scalar of the program being built.
-    as_scalar: Callable[[Expr], Any]
+    as_scalar: ClassVar[Callable[[Expr], Any]]
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms, self._hash, self._key = terms, hash(terms), ""
@@ -274,6 +168,9 @@ class Expr:
         return value
 
 
+Atom.sum_type = Expr
+
+
 def terms_of(e: Size) -> tuple[tuple[Monomial, int], ...]:
     return e.terms if isinstance(e, Expr) else (((), e),)
 
@@ -342,36 +239,6 @@ def _nonnegative(e: Size, fuel: int) -> bool:
     # k * floor(x / k) lies between x - k + 1 and x; and e >= 0 is k * e > -k for integers.
     scaled = factor * (x - k + 1 if rising else x) + rest * k + k - 1
     return holds_at(limits(atom.expr)[not rising]) or _nonnegative(scaled, fuel - 1)
-
-
-def limits(e: Size | None) -> tuple[int | None, int | None]:
-    """Constant lower and upper bounds by interval arithmetic; None is unbounded."""
-    low, high = _interval(e)
-    return None if low == -math.inf else int(low), None if high == math.inf else int(high)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _interval(e: Size | None) -> tuple[float, float]:
-    if not isinstance(e, Expr):
-        return (-math.inf, math.inf) if e is None else (e, e)
-    total: list[float] = [0, 0]
-    for monomial, c in e.terms:
-        ends: list[float] = [c]
-        for atom in monomial:
-            ends = [a * b if a and b else 0 for a in ends for b in _atom_interval(atom)]
-        total = [total[0] + min(ends), total[1] + max(ends)]
-    return total[0], total[1]
-
-
-def _atom_interval(atom: Atom) -> tuple[float, float]:
-    (low, high), (other_low, other_high) = map(_interval, atom.parts)
-    if isinstance(atom, Variable):
-        return low, max(low, other_high)
-    if isinstance(atom, Min):
-        return min(low, other_low), min(high, other_high)
-    divisors = max(other_low, 1), max(other_high, 1)
-    ends = [x if math.isinf(x) else x // k for x in (low, high) for k in divisors]
-    return min(ends), max(ends)
 
 
 def decide(e: Size) -> bool:
@@ -468,29 +335,3 @@ def substitute(e: Size, values: Mapping[Any, Size]) -> Size:
             return term + 0
         terms += terms_of(term)
     return from_terms(terms)
-
-
-def evaluate(e: Size, value_of: Callable[[Any], Any]) -> Any:
-    """The value of `e`, given each variable's as an integer or an integer array."""
-    if not isinstance(e, Expr):
-        return e
-    total = 0
-    for monomial, term in e.terms:
-        for atom in monomial:
-            if isinstance(atom, Variable):
-                term = term * value_of(atom)
-                continue
-            a, b = (evaluate(part, value_of) for part in atom.parts if part is not None)
-            term = term * (b + (a - b) * (a < b) if isinstance(atom, Min) else a // (b + (b == 0)))
-        total = total + term
-    return total
-
-
-def hint(e: Size) -> int:
-    """The value that `e` typically has."""
-    return _hint(e) if isinstance(e, Expr) else e
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _hint(e: Expr) -> int:
-    return evaluate(e, lambda v: v.hint if isinstance(v, Symbol) else hint(v.extent) // 2)
