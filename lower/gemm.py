@@ -1,4 +1,4 @@
-"""Emits a packed matrix product: its blocking, and the packing that fuses its prologues."""
+"""Emits a packed matrix product: its blocks, and the strips of rows that pass over each."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
-
-import numpy as np
 
 from saturate.ir.expr import (
     Axis,
@@ -21,22 +19,20 @@ from saturate.ir.expr import (
     substitute,
     variables,
 )
-from saturate.ir.index import IndexMap, axes, flatten, unflatten
-from saturate.ir.program import DEFINITIONS, Var
+from saturate.ir.index import flatten
+from saturate.ir.program import Var
 from saturate.ir.types import Tensor
-from saturate.lower import vectors
-from saturate.lower.llvm import Function, Operand, literal, memory_type
+from saturate.lower.llvm import Function, Operand, literal
 from saturate.lower.looptree import Stage
 from saturate.lower.microkernel import UNROLL, Strip, microkernel
-from saturate.lower.nests import Evaluator, Point
-from saturate.lower.vectors import multiple_of, new_lanes, vector_loop
-from saturate.plan.nest import Access, Node
-from saturate.plan.product import Product, contiguous_along, in_place, product_of
-from saturate.plan.schedule import reachable, stride
+from saturate.lower.nests import Point
+from saturate.lower.packing import STRIP_LANES, Chunk, Packer, pack_constant
+from saturate.lower.vectors import multiple_of
+from saturate.plan.nest import Access
+from saturate.plan.product import contiguous_along, in_place
+from saturate.plan.schedule import stride
 
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
-STRIP_LANES = 8
-ROWS_AHEAD = 8
 STREAMED_PANELS = 2
 
 
@@ -50,14 +46,6 @@ class Memory(Protocol):
     def changed(self, sizes: Sequence[Size], depth: int) -> Operand | None: ...
 
 
-class _Chunk(NamedTuple):
-    """A block of the depth: its first element, and its extent along each axis."""
-
-    point: Point
-    extents: tuple[Size, ...]
-    offset: Size  # in the whole depth, flattened
-
-
 class _Panels(NamedTuple):
     """Packed `b`: element `(k, column)` of a panel is at `k * width + column`."""
 
@@ -67,12 +55,10 @@ class _Panels(NamedTuple):
     stale: Operand | bool  # whether it must be packed now
 
 
-class ProductEmitter(Evaluator):
+class ProductEmitter(Packer):
     def __init__(self, fn: Function, stage: Stage, memory: Memory) -> None:
         super().__init__(fn, stage, memory.base)
-        self.memory, self.p = memory, product_of(stage.nest, fn.machine)
-        self.target = stage.nest.stores[0].target
-        self.dtype, self.scalar = self.target.dtype, memory_type(self.target.dtype)
+        self.memory = memory
         # The depth is cut along one axis; those before it go one at a time.
         capacities = [stage.range(axis).capacity for axis in self.p.depth]
         sizes, self.cut = [max(hint(n), 1) for n in capacities], 0
@@ -117,11 +103,7 @@ class ProductEmitter(Evaluator):
                     for chunk in self.chunks(point | {p.column: point[p.column] + first}):
                         self.block_product(chunk, panels, i, first, count)
 
-    def unflattened(self, over: Sequence[Axis], position: Size) -> Point:
-        steps = unflatten(position, tuple(self.extent([axis]) for axis in over))
-        return {axis: self.stage.range(axis).start + i for axis, i in zip(over, steps, strict=True)}
-
-    def chunks(self, point: Point) -> Iterator[_Chunk]:
+    def chunks(self, point: Point) -> Iterator[Chunk]:
         leading, (axis, *rest) = self.p.depth[: self.cut], self.p.depth[self.cut :]
         n, inner = self.extent([axis]), [self.extent([a]) for a in rest]
         for i in self.fn.loop(self.extent(leading)):
@@ -135,16 +117,16 @@ class ProductEmitter(Evaluator):
                     else minimum(self.block, n - j * self.block)
                 )
                 offset = (i * n + j * self.block) * product(inner)
-                yield _Chunk(start, (*[1] * self.cut, count, *inner), offset)
+                yield Chunk(start, (*[1] * self.cut, count, *inner), offset)
 
     def panels(self) -> _Panels:
         p, spanned = self.p, (*self.p.outer, self.p.column, *self.p.depth)
         if (data := self.weights()) is not None:
-            packed = self.fn.module.shared(
-                (data, p.b.index, spanned, p.width), lambda: pack_constant(data, p)
-            )  # type: ignore[attr-defined,arg-type,return-value]
+            assert isinstance(p.b, Access)
+            key = data, p.b.index, spanned, p.width
+            packed = self.fn.module.shared(key, lambda: pack_constant(data, p))
             depth = tuple(axis.extent for axis in p.depth)
-            return _Panels(self.memory.constant(packed), product(depth) * p.width, True, False)  # type: ignore[arg-type]
+            return _Panels(self.memory.constant(packed), product(depth) * p.width, True, False)
         ranges = [self.stage.range(axis) for axis in spanned]
         stale = self.memory.changed([e for r in ranges for e in r[:2]], self.stage.depth)
         depth_size, count = self.chunk_capacity, self.block_width // p.width
@@ -177,7 +159,7 @@ class ProductEmitter(Evaluator):
         return self.memory.data(p.b.var) if small and whole and aligned else None
 
     def block_product(
-        self, chunk: _Chunk, panels: _Panels, outer: Size, first: Size, count: Size
+        self, chunk: Chunk, panels: _Panels, outer: Size, first: Size, count: Size
     ) -> None:
         fn, p = self.fn, self.p
         at: Size = 0
@@ -217,74 +199,8 @@ class ProductEmitter(Evaluator):
             following = fn.select(fn.holds(left - 1), fn.offset(b, self.scalar, size), beside)
         self.strips(chunk, [b, adds, fn.index(panels.stride), fn.index(count)], count, following)
 
-    @contextlib.contextmanager
-    def reading(self, chunk: _Chunk) -> Iterator[None]:
-        """A scope for evaluating an operand, which is skipped when the depth is empty."""
-        self.known = {}
-        with self.fn.provided(*(n - 1 for n in chunk.extents)), self.fn.fenced():
-            yield
-        self.lanes = None
-
-    def depth_points(self, chunk: _Chunk, axes: int) -> Iterator[tuple[Point, Size]]:
-        """Loops over a chunk's first axes. Yields the point, and its position in the chunk."""
-
-        def walk(at: int, point: Point, k: Size) -> Iterator[tuple[Point, Size]]:
-            if at == axes:
-                yield point, k * product(chunk.extents[at:])
-                return
-            axis = self.p.depth[at]
-            for i in self.fn.loop(chunk.extents[at]):
-                yield from walk(at + 1, point | {axis: point[axis] + i}, k * chunk.extents[at] + i)
-
-        return walk(0, chunk.point, 0)
-
-    def put(self, base: Operand, at: Size, value: Operand, lanes: int) -> None:
-        """Packed buffers are padded, so whole vectors are stored."""
-        whole = new_lanes(self.fn, lanes, lanes)
-        vectors.store(self.fn, base, self.dtype, at + whole.index, whole, value)
-
-    def along(
-        self, node: Node, point: Point, axis: Axis, extent: Size, copies: int
-    ) -> Iterator[tuple[Size, Operand]]:
-        """Loops over an operand in vectors. Yields the position of each, and its value."""
-        for positions, self.lanes in vector_loop(self.fn, extent, self.p.lanes, copies):
-            assert self.lanes
-            values = self.values(node, [point | {axis: point[axis] + i} for i in positions])
-            yield from zip([i - self.lanes.index for i in positions], values, strict=True)
-
-    def pack_b(self, chunk: _Chunk, b: Operand, panel: Size, count: Size) -> None:
-        fn, p = self.fn, self.p
-
-        def place(column: Size, k: Size) -> Size:
-            return floor_div(column, p.width) * (panel - p.width) + column + k * p.width
-
-        if contiguous_along(p.b, p.column, p.lanes) or not contiguous_along(
-            p.b, p.depth[-1], p.lanes
-        ):
-            self.fetch_rows_ahead(p.b, p.depth[-1])
-            for point, k in self.depth_points(chunk, len(p.depth)):
-                for column, value in self.along(p.b, point, p.column, count, p.vectors):
-                    self.put(b, place(column, k), value, p.lanes)
-            return
-        side, last = min(p.lanes, 32 // self.dtype.itemsize), p.depth[-1]
-        self.fetch_rows_ahead(p.b, p.column)
-        for block in fn.loop(ceil_div(count, p.lanes) * (p.lanes // side)):
-            columns = [block * side + j for j in range(side)]
-            if not multiple_of(count, p.lanes):
-                columns = [minimum(column, count - 1) for column in columns]
-            for point, k in self.depth_points(chunk, len(p.depth) - 1):
-                for (i,), self.lanes in vector_loop(fn, chunk.extents[-1], side, 1):
-                    assert self.lanes
-                    points = [
-                        point | {last: point[last] + i, p.column: point[p.column] + j}
-                        for j in columns
-                    ]
-                    rows = [fn.splat(x, side) for x in self.values(p.b, points)]
-                    for j, row in enumerate(vectors.transpose(fn, rows)):
-                        self.put(b, place(block * side, k + i - self.lanes.index + j), row, side)
-
     def strips(
-        self, chunk: _Chunk, shared: list[Operand], count: Size, following: Operand | None
+        self, chunk: Chunk, shared: list[Operand], count: Size, following: Operand | None
     ) -> None:
         """`following` is the block of `b` to prefetch meanwhile."""
         fn, p = self.fn, self.p
@@ -367,27 +283,11 @@ class ProductEmitter(Evaluator):
             with fn.provided(rest - least, most - rest):
                 multiply([first + (minimum(r, rest - 1) if r >= least else r) for r in range(most)])
 
-    def is_far(self, read: Access) -> bool:
-        return (
-            read.var not in self.stage.buffers
-            and hint(read.var.type.nbytes) > self.fn.machine.l2 // 2
-        )
-
-    def fetch_rows_ahead(self, node: Node, axis: Axis) -> None:
-        """While packing, prefetch what lies some steps further along a strided axis."""
-        reads = [n for n in reachable([node]) if isinstance(n, Access) and self.is_far(n)]
-        steps = [
-            (read, stride(self.stage.address(read), axis)) for read in reads if not read.indirect
-        ]
-        self.prefetched = tuple(
-            (read, ROWS_AHEAD * step) for read, step in steps if isinstance(step, int)
-        )
-
     def pointer(self, access: Access, point: Point) -> Operand:
         address = substitute(self.stage.address(access), point)
         return self.fn.offset(self.base(access.var), self.scalar, address)
 
-    def depth_loops(self, chunk: _Chunk) -> tuple[list[Size], list[Size]]:
+    def depth_loops(self, chunk: Chunk) -> tuple[list[Size], list[Size]]:
         """The counts and strides that walk a chunk of `a` where it lies."""
         counts: list[Size] = []
         steps: list[Size] = []
@@ -403,55 +303,8 @@ class ProductEmitter(Evaluator):
             return [*counts, 1], [*steps, 1]
         return counts, steps
 
-    def pack_rows(
-        self, chunk: _Chunk, packed: Operand, row_size: Size, first: Size, count: Size
-    ) -> None:
-        p = self.p
-        self.fetch_rows_ahead(p.a, p.rows[-1])
-        with self.reading(chunk):
-            for r in self.fn.loop(count):
-                row = chunk._replace(point=chunk.point | self.unflattened(p.rows, first + r))
-                for point, k in self.depth_points(row, len(p.depth) - 1):
-                    for i, value in self.along(p.a, point, p.depth[-1], chunk.extents[-1], 2):
-                        self.put(packed, r * row_size + k + i, value, p.lanes)
-
-    def pack_turned(
-        self, chunk: _Chunk, packed: Operand, row_size: Size, first: Size, strips: Size, rows: Size
-    ) -> None:
-        """Strips of an `a` that is dense along its rows, with the rows of one depth side by side."""
-        (axis,) = self.p.rows
-        self.fetch_rows_ahead(self.p.a, self.p.depth[-1])
-        with self.reading(chunk):
-            for point, k in self.depth_points(chunk, len(self.p.depth)):
-                for s in self.fn.loop(strips):
-                    self.lanes = new_lanes(self.fn, STRIP_LANES, rows)
-                    at = point | {axis: point[axis] + first + s * self.p.height + self.lanes.index}
-                    (value,) = self.values(self.p.a, [at])
-                    self.put(packed, (s * row_size + k) * STRIP_LANES, value, STRIP_LANES)
-
 
 def _even(n: int, most: int, granule: int) -> int:
     """A block of about `most` or less that cuts `n` into near-equal parts."""
     parts = -(-n // (most + most // 8)) or 1
     return max(-(-n // (parts * granule)), 1) * granule
-
-
-def pack_constant(data: Tensor, p: Product) -> Tensor:
-    """A constant `b` as `[outer..., panel, depth..., width]`."""
-    assert isinstance(p.b, Access)
-    spanned = (*p.outer, p.column, *p.depth)
-    shape = tuple(axis.extent for axis in spanned)
-    index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in p.b.index)
-    array = DEFINITIONS["view"].evaluate(data.array, map=IndexMap(shape, index))  # type: ignore[misc]
-    at, columns = len(p.outer), hint(p.column.extent)
-    if columns % p.width:
-        array = np.pad(array, [(0, -columns % p.width * (i == at)) for i in range(len(shape))])
-    array = array.reshape(*shape[:at], -1, p.width, *shape[at + 1 :])
-    return Tensor(_aligned_copy(np.moveaxis(array, at + 1, -1)))
-
-
-def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    result = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    result[...] = array
-    return result

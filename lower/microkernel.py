@@ -32,9 +32,9 @@ class Strip(NamedTuple):
 
 
 def microkernel(module: Module, strip: Strip) -> str:
-    """A function of: each row of `a`, each row of `c`, what to prefetch and its stride,
-    the panels, whether to add to `c`, the
-    panels' stride, the columns, each depth loop's count, and the outer ones' strides in `a`."""
+    """A function of: each row of `a`, each row of `c`, what to prefetch and its stride, the
+    panels, whether to add to `c`, the panels' stride, the columns, each depth loop's count, and
+    the outer ones' strides in `a`."""
     return module.shared(strip, lambda: _Microkernel(module, strip).define())
 
 

@@ -13,7 +13,7 @@ from saturate.lower.frame import NULL, Frame
 from saturate.lower.kernels import emit_kernel, launch
 from saturate.lower.llvm import UNLIKELY, Operand, literal
 from saturate.lower.looptree import LoopTree, build_tree
-from saturate.plan.cost import Surroundings, last_level
+from saturate.plan.memory import Surroundings, last_level
 from saturate.plan.nest import Nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
 from saturate.plan.plan import Kernel, Plan, Step
@@ -246,7 +246,7 @@ class Region:
             self.frame.copy(target, source)
 
     def _loop(self, op: Op, body: Plan) -> None:
-        """Runs of trips, with a look for Ctrl-C after each whole one, so the inner loop has none."""
+        """Runs of trips, with a look for Ctrl-C after each whole one and none inside it."""
         fn, count = self.fn, op.attrs["count"]
         carried = _Carried(self, op)
         go, trip = fn.alloca("i1"), fn.alloca("i64")

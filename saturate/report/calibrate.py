@@ -20,8 +20,8 @@ from saturate.ir.program import Program
 from saturate.ir.types import F32, Type
 from saturate.ir.value import Value
 from saturate.plan.calibration import RANGES
-from saturate.plan.cost import last_level
 from saturate.plan.machine import Machine
+from saturate.plan.memory import last_level
 from saturate.report.measure import loaded
 from saturate.report.timing import samples
 from saturate.search.planner import best_plan

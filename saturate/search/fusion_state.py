@@ -8,20 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
 from saturate.ir.program import Op, Program, Var
-from saturate.plan.cost import (
-    DISPATCH,
-    Cost,
-    Summary,
-    Surroundings,
-    copy_seconds,
-    kernel_cost,
-    summarize,
-)
+from saturate.plan.cost import DISPATCH, Cost, kernel_cost
 from saturate.plan.demand import Alignment
 from saturate.plan.machine import Machine
+from saturate.plan.memory import Surroundings, copy_seconds
 from saturate.plan.nest import Apply, Nest, build_nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_own_writes
 from saturate.plan.plan import is_reshape
+from saturate.plan.summary import Summary, summarize
 from saturate.plan.tracker import Form, Pattern, own_alignment
 from saturate.rewrites.fusion import Kind, kind_of
 from saturate.search.fusion_forms import Forms

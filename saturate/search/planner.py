@@ -6,9 +6,9 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from saturate.ir.program import Program
-from saturate.plan.cost import flops
 from saturate.plan.machine import Machine
 from saturate.plan.plan import Kernel, Plan, Step
+from saturate.plan.summary import flops
 from saturate.plan.tracker import Form, log_of
 from saturate.rewrites.fusion import MERGE_SIBLINGS
 from saturate.search.fusion_choice import choose_forms
