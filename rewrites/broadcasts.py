@@ -9,6 +9,7 @@ from saturate.ir.expr import nonnegative
 from saturate.ir.index import IndexMap
 from saturate.ir.primitives import LABELS
 from saturate.ir.value import Value
+from saturate.rewrites.facts import permutation
 from saturate.rewrites.labels import (
     Labelled,
     among,
@@ -27,6 +28,13 @@ def map_before_view(op: Function, x: Value, f: IndexMap, y: Spread | None = None
     """op(x[None, :], y[None, :]) = op(x, y)[None, :], and op(x.T, y.T) = op(x, y).T"""
     transposes = is_transposition(f, x)
     worthwhile(is_broadcast(f) or transposes)
+    if (order := permutation(f, x.shape)) is not None:  # axes of one element stay too
+        if y is None or y.map is None:
+            return primitives.view(op(x) if y is None else op(x, y.array), f)
+        require(y.map.shape == f.shape)
+        worthwhile(is_broadcast(y.map) or y.map == f)
+        back = IndexMap.transpose(f.shape, [order.index(i) for i in range(x.ndim)])
+        return primitives.view(op(x, primitives.view(y.array, back.through(y.map))), f)
     out = LABELS[: len(f.shape)]
     sizes = dict(zip(out, f.shape, strict=True))
     given = [unbroadcast(a, out) for a in (Spread(x, f), y) if a is not None]

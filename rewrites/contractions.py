@@ -6,7 +6,7 @@ from saturate.ir import primitives
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.value import Value
-from saturate.rewrites.facts import facts
+from saturate.rewrites.facts import facts, permutation
 from saturate.rewrites.labels import (
     Labelled,
     among,
@@ -48,7 +48,10 @@ def reassociate(a: Value, b: Value, c: Value, inner: Spec, outer: Spec) -> Value
 def view_through_contraction(a: Value, b: Value, spec: Spec, f: IndexMap) -> Value:
     """(A @ B)[i, j] = A[i, :] @ B[:, j], for slices, diagonals, transposes and reshapes"""
     x, y, out = operands(a, b, spec)
-    whole = size(contract(a, b, spec))
+    result = contract(a, b, spec)
+    if (order := permutation(f, result.shape)) is not None:  # axes of one element stay too
+        return primitives.contract(a, b, f"{x.labels},{y.labels}->{''.join(out[i] for i in order)}")
+    whole = size(result)
     worthwhile(not is_broadcast(f) and (size(f) == whole or 8 * size(f) <= 7 * whole))
     names = fresh(spec, len(f.shape))
     new = "".join(next(names) for _ in f.shape)

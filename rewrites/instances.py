@@ -29,7 +29,7 @@ FUNCTIONS = {
     2: ["subtract", "maximum", "multiply"],
     3: ["fma"],
 }
-COMPARISONS = ["less", "less_equal", "equal", "not_equal"]
+COMPARISONS = ["less", "less_equal", "equal", "not_equal", "subtract"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
 CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 8, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3]
 CONSTANTS += [49, 100, 100.5]
@@ -46,6 +46,7 @@ class Instance:
     def __init__(self, choices: Iterator[float], rule: Rule, pattern: Pattern) -> None:
         self.choices, self.rule, self.terms = choices, rule, pattern.terms
         self.dtype = self.pick(DTYPE_POOL)
+        self.strays = self.pick(range(4)) == 3  # a search matches a mask's ops on any dtype
         self.bound: dict[str, Any] = {}
         self.types: dict[str, Type] = {}
         self.ranks = {name: RANKS.get(rule.kinds[name]) for name in pattern.leaves}
@@ -72,7 +73,7 @@ class Instance:
         return sorted(items, key=lambda _: next(self.choices))
 
     def _dtype(self, traced: Type) -> np.dtype:
-        return self.dtype if traced.dtype == F64 else traced.dtype
+        return self.dtype if traced.dtype == F64 or self.strays else traced.dtype
 
     def _free(self) -> None:
         """For a left side in plain NumPy: arrays of one shape, or of sizes that often agree."""
@@ -133,7 +134,7 @@ class Instance:
         if not term.type.shape:
             extremes = _extremes(dtype) if self.pick(range(8)) == 7 else []
             return {"value": _converted(self.pick(extremes or CONSTANTS), dtype)[()]}, []
-        shape = self.pick([shape, (3, 3), (2, 2)])
+        shape = self.pick([shape, (3, 3), (2, 2), (9, 9)])
         uniform = np.full(shape, _converted(self.pick(CONSTANTS), dtype))
         array = self.pick([uniform, uniform, np.eye(3, dtype=dtype), np.zeros(shape, dtype)]).copy()
         for _ in range(self.pick([0, 0, 1, 2])):
@@ -236,7 +237,8 @@ class Instance:
         elif numerics == Numerics.REORDERS and not self.rule.only_summed:
             pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
         elif sums:
-            pool += SPECIAL * wild
+            rounded = self.bound.get("combine") == "multiply"  # a product's order is the user's
+            pool += SPECIAL * wild + [0.3, -7.1, 1.7] * rounded
         else:
             pool += [*SPECIAL, *_extremes(dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
         return pool

@@ -65,6 +65,7 @@ class Rule:
     only_summed: bool = False
     tentative: bool = False
     ignores_sizes: bool = False
+    subsumes: bool = False
 
     @property
     def name(self) -> str:
@@ -171,6 +172,7 @@ def rule(
     only_summed: bool = False,
     tentative: bool = False,
     ignores_sizes: bool = False,
+    subsumes: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare that `left(...)` equals the decorated function, whose docstring is the equation.
 
@@ -181,11 +183,12 @@ def rule(
     the rule makes no new intermediate. An `only_summed` rule applies to values that only feed
     sums. The planner is offered the program both with and without the `tentative` rules.
     A rule that `ignores_sizes` is traced once for all arrays of the same ranks and dtypes.
+    Once a rule that `subsumes` has rewritten a term, the other rules match only its result.
     """
     if numerics not in list(Numerics):
         raise Error(f"a rule's class is one of {', '.join(Numerics)}, not {numerics!r}")
     if not left or not all(map(inspect.isfunction, left)):
         raise Error("a rule's left side is a function, as in rule('real', lambda x: x - x)")
     checked = numerics == Numerics.REORDERS if checked is None else checked
-    marks = checked, only_summed, tentative, ignores_sizes
+    marks = checked, only_summed, tentative, ignores_sizes, subsumes
     return lambda right: Rule(Numerics(numerics), left, right, *marks)

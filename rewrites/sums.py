@@ -86,7 +86,6 @@ def sum_through_contraction(a: Value, b: Value, spec: Spec, over: Axes) -> Value
 @rule("reorders", lambda op, x, s, over: reduce(op(x, s), "add", over))
 def scale_after_sum(op: Scaling, x: Value, s: Spread, over: Axes) -> Value:
     """(x / s).sum(k) = x.sum(k) / s, where s does not vary along k"""
-    require(x.shape)
     labels, out = _labels(x.ndim, over)
     factor = unbroadcast(s, labels)
     require(not without(factor.labels, out))

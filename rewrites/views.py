@@ -29,7 +29,7 @@ def identity_view(x: Value, f: IndexMap) -> Value:
     return x
 
 
-@rule("exact", lambda x, f, g: view(view(x, f), g))
+@rule("exact", lambda x, f, g: view(view(x, f), g), subsumes=True)
 def compose_views(x: Value, f: IndexMap, g: IndexMap) -> Value:
     """x[f][g] = x[f[g]]"""
     require(stays_checked(x, g.through(f), f, g))

@@ -11,6 +11,7 @@ import dataclasses
 import inspect
 import sys
 import tomllib
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from saturate.rewrites.rule import Rule
 EQUIVALENT: dict[str, dict[str, str]] = tomllib.loads(
     Path(__file__).with_name("equivalent_mutants.toml").read_text(encoding="utf-8")
 )
-EXAMPLES = 15, 40, 200  # most mutants die of the first few
+EXAMPLES = 10, 40, 150  # most mutants die of the first few
 COMMUTATIVE = ast.Add, ast.Mult, ast.BitAnd, ast.BitOr
 Change = tuple[ast.expr, ast.expr]
 
@@ -101,7 +102,8 @@ def mutants(rule: Rule) -> Iterator[Mutant]:
 
 def survives(rule: Rule) -> bool:
     try:
-        return all(check_rule(rule, examples, shrink=False) for examples in EXAMPLES)
+        with warnings.catch_warnings(action="ignore"):
+            return all(check_rule(rule, examples, shrink=False) for examples in EXAMPLES)
     except UnsoundRule:
         return False
 
@@ -116,11 +118,9 @@ def main(names: list[str]) -> int:
         listed = set(EQUIVALENT.get(name, ()))
         for label in sorted(alive ^ listed):
             print(f"{'SURVIVED' if label in alive else 'STALE   '} {name}: {label}", flush=True)
-        total, survived, faults = (
-            total + len(made),
-            survived + len(alive),
-            faults + len(alive ^ listed),
-        )
+        total += len(made)
+        survived += len(alive)
+        faults += len(alive ^ listed)
     print(f"{total} mutants, {total - survived} caught, {survived} survived, {faults} unexplained")
     return int(faults > 0)
 

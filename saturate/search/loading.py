@@ -50,6 +50,7 @@ class Loaded:
             [*self.inputs, *self.effects, *self.binders.values(), *self.outputs]
         )
         self.summed = self._only_summed()
+        terms.forget_structure(self._squared_sums())
 
     def load(
         self, program: Program, args: Sequence[int], origin: Origin | None = None
@@ -96,6 +97,19 @@ class Loaded:
             inputs = [builder.input(var.type) for var in op.operands]
             results = op.definition.decompose(*inputs, **op.attrs)  # type: ignore[misc]
         return builder.finish(as_list(results)).pruned()
+
+    def _squared_sums(self) -> set[int]:
+        """The sums of arrays that are squared, as in a norm, and the sums that they are made of.
+
+        No rule expands such a square, so they are computed in full whatever else reads them.
+        """
+        nodes, found = self.terms.nodes, set()
+        for term in reversed(self.written):
+            head, operands = nodes[term][:2]
+            twice = head.name == "multiply" and operands[0] == operands[1]
+            if twice or head.name in ("square", "power") or (term in found and head.elementwise):
+                found.update(x for x in operands if nodes[x].facts.additive)
+        return found
 
     def _only_summed(self) -> set[int]:
         """The written terms whose every use ends in a sum, by way of smooth functions alone."""

@@ -1,7 +1,9 @@
 """The saturation loop. egglog keeps the e-classes and matches left sides; Python adds right sides.
 
 A term of `k` operands is the constructor `Op{k}` on its head and its operands' e-classes.
-`Node{k}` gives the number of the earliest such term, doubled, plus one if it is seen in the mirror.
+Each label that a pattern asks for has a table `Node{label}` of the terms that bear it, so that no
+query scans the others. For a head, its operands and its e-class, it gives the number of the
+earliest such term, doubled, plus one if it is seen in the mirror.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from saturate.rewrites.patterns import ANY, Pattern
+from saturate.rewrites.patterns import ANY, Pattern, Term
 from saturate.rewrites.rule import Rule
 from saturate.search.answers import Answers, Form
 from saturate.search.budget import Budget
@@ -48,17 +50,24 @@ def _labels(pattern: Pattern) -> list[str]:
     return [_label(t.name, len(t.operands), not t.type.shape) for t in pattern.terms]
 
 
-def _tables(arity: int) -> Iterable[str]:
+def _loader(arity: int, columns: str, action: str) -> str:
+    """A rule that acts on each new row with these columns. `{}` stands for its operands."""
     names = " ".join(f"x{i}" for i in range(arity))
-    classes = " ".join(f"(Term x{i})" for i in range(arity))
+    action = action.format(" ".join(f"(Term x{i})" for i in range(arity)))
+    return f"(rule ((Row{arity} term node {columns} head {names})) ({action}) :ruleset load)"
+
+
+def _op_table(arity: int) -> Iterable[str]:
     yield f"(constructor Op{arity} (i64{' T' * arity}) T)"
-    yield f"(function Node{arity} (i64 i64 i64{' T' * arity}) i64 :merge (min old new))"
     yield f"(relation Row{arity} ({' i64' * (5 + arity)}))"
-    yield (
-        f"(rule ((Row{arity} term node elementwise label head {names}))"
-        f" ((union (Term term) (Op{arity} head {classes}))"
-        f" (set (Node{arity} elementwise label head {classes}) node)) :ruleset load)"
-    )
+    yield _loader(arity, "elementwise label", f"(union (Term term) (Op{arity} head {{}}))")
+
+
+def _node_table(label: int, term: Term) -> Iterable[str]:
+    arity = len(term.operands)
+    columns = "1 label" if term.name == ANY else f"elementwise {label}"
+    yield f"(function Node{label} (i64 T{' T' * arity}) i64 :merge (min old new))"
+    yield _loader(arity, columns, f"(set (Node{label} head (Term term) {{}}) node)")
 
 
 class Saturation:
@@ -72,11 +81,13 @@ class Saturation:
         self.labels: dict[str, int] = {}
         self.columns: dict[Head, tuple[int, int, int]] = {}
         self.arities: set[int] = set()
+        self.tabled: set[int] = set()
         self.widths: set[int] = set()
         self.queries: dict[str, int] = {}
         self.forms: list[list[Form]] = []  # of each query
         self.seen: set[tuple[int, ...]] = set()
         self.pending: dict[Rule, list[tuple[Form, tuple[int, ...]]]] = {rule: [] for rule in rules}
+        self.subsumed: set[int] = set()  # both ways of seeing each such term
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
 
@@ -143,23 +154,23 @@ class Saturation:
         for arity, table in rows.items():
             if arity not in self.arities:
                 self.arities.add(arity)
-                self.egraph.run(*_tables(arity))
+                self.egraph.run(*_op_table(arity))
             self.egraph.load(f"Row{arity}", table)
         self.egraph.load("ScalarRow", scalars)
         self.egraph.load("Same", [step[:2] for step in self.terms.derivations[self.equated :]])
         self.sent, self.equated = len(self.terms.nodes), len(self.terms.derivations)
+        self._wake()
         self.egraph.step("load")
 
     def _query(self, pattern: Pattern) -> str:
         names = {name: f"v{i}" for i, name in enumerate(pattern.leaves)}
         atoms = [f"(Scalar {names[x]})" for x, type in pattern.leaves.items() if not type.shape]
         for i, (term, label) in enumerate(zip(pattern.terms, _labels(pattern), strict=True)):
-            arity = len(term.operands)
+            if (number := self.labels[label]) not in self.tabled:
+                self.tabled.add(number)
+                self.egraph.run(*_node_table(number, term))
             args = " ".join(names[x] if isinstance(x, str) else f"t{x}" for x in term.operands)
-            columns = f"1 l{i}" if term.name == ANY else f"e{i} {self.labels[label]}"
-            atoms.append(f"(= n{i} (Node{arity} {columns} h{i} {args}))")
-            if i:
-                atoms.append(f"(= t{i} (Op{arity} h{i} {args}))")
+            atoms.append(f"(= n{i} (Node{number} h{i} t{i} {args}))")
         return " ".join(atoms)
 
     def _wake(self) -> None:
@@ -184,7 +195,6 @@ class Saturation:
             self.forms[self.queries[query]].append(form)
 
     def _match(self) -> None:
-        self._wake()
         if not self.egraph.step("match"):
             return
         rows = {row for width in self.widths for row in self.egraph.rows(f"Match{width}")}
@@ -198,7 +208,10 @@ class Saturation:
         root = match[0] >> 1
         if rule.only_summed and root not in self.loaded.summed:
             return
-        heads, given, bound = [], [], {}  # type: ignore[var-annotated]
+        if not self.subsumed.isdisjoint(match):
+            return
+        heads, given = [], []
+        bound: dict[str, int] = {}
         for term, seen in zip(form.pattern.terms, match, strict=True):
             head, operands = terms.nodes[seen >> 1][:2]
             if seen & 1:
@@ -230,3 +243,5 @@ class Saturation:
                 values.append(terms.equal.find(result) if rule.checked else result)
             result = result if reply.steps else values[reply.result]
         terms.equate(Derivation(root, result, rule, tuple(given)))
+        if rule.subsumes and not given and result != root:
+            self.subsumed |= {2 * root, 2 * root + 1}

@@ -185,10 +185,8 @@ class Terms:
         data = None
         if self.fold and head.pure and not head.symbols:
             data = folding.footprint(head.name, head.size, [nodes[i].data for i in operands])
-        type = head.results[0] if head.results else Type(np.dtype(bool), ())
-        given = [nodes[i].facts for i in operands]
-        facts = derive(head.name, type, given, data is not None)
-        facts = facts._replace(order=stored_order(head.name, head.attrs, type, given))
+        facts = self._facts(head, operands, data is not None)
+        type = facts.type
         number = self._numbers[signature] = len(nodes)
         nodes.append(Node(head, operands, origin, facts, data))
         self.equal.parents.append(number)
@@ -200,6 +198,23 @@ class Terms:
         self.equate(Derivation(number, constant))
         self._numbers[signature] = constant
         return constant
+
+    def _facts(self, head: Head, operands: tuple[int, ...], known: bool) -> Facts:
+        type = head.results[0] if head.results else Type(np.dtype(bool), ())
+        given = [self.nodes[i].facts for i in operands]
+        facts = derive(head.name, type, given, known)
+        order = stored_order(head.name, head.attrs, type, given)
+        return facts._replace(order=order) if order != facts.order else facts
+
+    def forget_structure(self, built: set[int]) -> None:
+        """Treat these terms as plain arrays, in the facts of what is made from them too."""
+        changed: set[int] = set()
+        for term, node in enumerate(self.nodes):
+            if node.facts.structured and (term in built or not changed.isdisjoint(node.operands)):
+                facts = self._facts(node.head, node.operands, node.facts.known)
+                if term in built or not facts.structured:
+                    changed.add(term)
+                    self.nodes[term] = node._replace(facts=facts._replace(structured=False))
 
     def equate(self, derivation: Derivation) -> None:
         if derivation.left != derivation.right:
