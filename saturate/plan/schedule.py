@@ -26,6 +26,7 @@ from saturate.plan.nest import (
 
 Group = tuple[Axis, ...]  # adjacent axes that every access walks as one
 LINE = 64  # bytes in a cache line
+ALIASING = 1024  # rows a multiple of this apart, one to a lane, evict each other from the cache
 ADD_LATENCY = 3.5
 STREAMS = 8  # rows that can be walked side by side before the prefetchers lose track
 MISS = 12  # cycles for a cache line that was not prefetched, with several misses in flight
@@ -284,6 +285,13 @@ class _Scheduler:
         levels.update(chosen)
         return cycles
 
+    def in_long_reduction(self, around: _Context) -> bool:
+        """Whether the innermost loop is a long reduction, and each lane has a sum of its own."""
+        group = around.loops[-1][0] if around.loops else ()
+        if not group or group[-1] == around.vector or self.nest.kind == "scan":
+            return False
+        return group[-1].position >= self.nest.rank and self.size(group) > ALIASING
+
     def cycles(self, node: Node, around: _Context) -> float:
         """For one evaluation, which is of a vector if the node varies along the vector axis."""
         lanes = self.lanes if around.vector else 1
@@ -308,6 +316,8 @@ class _Scheduler:
                 cycles += 0.75 * abs(hint(step)) if near else lanes * cycles * 1.5
                 if abs(hint(step)) * size >= LINE:
                     cycles += lanes * 0.5
+                if abs(hint(step)) * size % ALIASING == 0 and self.in_long_reduction(around):
+                    cycles += lanes * MISS
         # A long innermost loop that jumps between cache lines defeats the prefetchers.
         if around.loops and around.loops[-1][0][-1] != around.vector:
             group = around.loops[-1][0]

@@ -82,3 +82,20 @@ def test_a_result_that_is_a_weight_is_a_copy():
     fast = optimized(parsed("g () => (float[512,512] y) { y = Identity(w) }", w=W))
     fast()[:] = 0
     np.testing.assert_array_equal(fast(), W)
+
+
+def test_a_dense_layer_after_a_convolution_reads_its_weights_in_order():
+    model = parsed(
+        """g (float[1,64,12,12] x) => (float[1,256] y) {
+            c = Conv(x, k)
+            p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (c)
+            f = Flatten(p)
+            y = Gemm <transB = 1> (f, w)
+        }""",
+        k=normal(64, 64, 1, 1) / 8,
+        w=normal(256, 2304) / 48,
+    )
+    loops = optimized(model, threads=1).explain(normal(1, 64, 12, 12)).show("loops")
+    outputs = [line for line in loops.splitlines() if line.endswith(" in 0..256:")]
+    assert outputs and not any("vector" in line for line in outputs)  # a lane to a row thrashes
+    assert_compiles(model, (normal(1, 64, 12, 12),))
