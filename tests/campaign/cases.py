@@ -103,6 +103,7 @@ class Case:
     numerics: str = "safe"
     symbolic: bool = False
     threads: int = 1
+    machine: str = "host"  # a key of checking.MACHINES
 
     @property
     def measures(self):

@@ -3,12 +3,16 @@
 import re
 import warnings
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
 import saturate
 from tests.campaign.cases import Unusable
+from tests.compiling import CRAMPED, HOST, NARROW, WIDE
 from tests.guarded import guard_pages
+
+MACHINES = {"host": HOST, "cramped": CRAMPED, "wide": WIDE, "narrow": NARROW}
 
 # What saturate refuses by design.
 LIMITS = (
@@ -70,10 +74,11 @@ def _compiled(case, function):
 
 
 def _call(case, fast, call, expected):
-    who = f"compiled call {call}"
+    who, machine = f"compiled call {call}", MACHINES[case.machine]
+    planned = mock.patch("saturate.compiler.host_machine", lambda n: replace(machine, threads=n))
     # The first run compiles and takes Python's path, and the second takes the native one.
     for at_end in True, False:
-        with warnings.catch_warnings(), guard_pages(at_end):
+        with warnings.catch_warnings(), guard_pages(at_end), planned:
             warnings.filterwarnings("ignore", ".* is specialized on sizes")
             arguments = case.arguments(call)
             got = fast(*arguments)

@@ -90,6 +90,7 @@ def _drawn(random):
         numerics=numerics,
         symbolic=symbolic,
         threads=random.choice([1, 3]),
+        machine=random.choice(["host", "host", "cramped", "cramped", "wide", "narrow"]),
     )
     variables = [f"x{i}" for i in range(len(inputs))]
     for _ in range(random.randint(2, 10)):

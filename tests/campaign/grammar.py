@@ -104,7 +104,7 @@ np.tensordot($a, $b, (0, 0)) | np.convolve($a, $b, 'same') | np.kron($a, $b) | n
 WRITING = """
 $a[$key] = $x | $a[$key] = $b[$key] | $a[$key] $op= $x | $a $any_op= $x | $a[$mask] = $number
 $a[1:] = $a[:-1] | $a[:-1] += $a[1:] | $a[...] = $a[::-1] | $a[$mask] $op= 2 | $a += $a.T
-$binary($b, $x, out=$a) | $binary($a, $b, out=$a, where=$mask) | np.add.at($a, $positions, 1)
+$binary($b, $x, out=$a) | $binary($a, $b, out=$a, where=$mask)
 $a[$positions] = $number | $a[$positions] += 1 | np.fill_diagonal($a, $number)
 $a[...].fill($number) | $a[0], $a[-1] = $a[-1], $a[0] | $a[1:-1] = $a[2:] - $a[:-2]
 np.copyto($a, $b) | $a, $b = $b, $a | np.matmul($b, $c, out=$a) | np.cumsum($a, 0, out=$a)
@@ -117,7 +117,8 @@ def _listed(*tables):
 
 
 WORDS["value"] = _listed(ELEMENTWISE, VIEWS, ARRANGING, REDUCING, REDUCING, CONTRACTING)
-WORDS["write"] = _listed(WRITING)
+# NumPy's `at` forgets to refuse a read-only array, so an empty store comes first.
+WORDS["write"] = [*_listed(WRITING), "$a[:0] = 0; np.add.at($a, $positions, 1)"]
 WORDS["step"] = [
     *["$write", "$write", "$a = $a $op $x", "$a = np.minimum($a + $b, 3)", "$a = $a[::-1] - $b"],
     *["$a = np.roll($a, 1, 0)", "$a = np.clip($a @ $b, -2, 2)", "$a, $b = $b, np.abs($a - $b)"],
