@@ -1,44 +1,88 @@
 """An equality-saturation optimizer for array programs."""
 
-from saturate import ops
-from saturate.frontend import trace
-from saturate.ir.errors import Error, UnsupportedError
-from saturate.launcher import watch_if_launched
-from saturate.optimize import optimize
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["Error", "UnsupportedError", "ops", "optimize", "trace"]
+from saturate.startup import uncollected
 
-from saturate.ir.composite import composite  # noqa: E402
-from saturate.ir.parameter import Parameter  # noqa: E402
-from saturate.ir.program import Program  # noqa: E402
-from saturate.ir.structure import group, named_output  # noqa: E402
+with uncollected():
+    from saturate import ops
+    from saturate.frontend import trace
+    from saturate.ir.composite import composite
+    from saturate.ir.errors import Error, UnsupportedError
+    from saturate.ir.parameter import Parameter
+    from saturate.ir.program import Program
+    from saturate.ir.structure import group, named_output
+    from saturate.launcher import watch_if_launched
+    from saturate.optimize import optimize
 
-__all__ += ["Parameter", "Program", "composite", "group", "named_output"]
+if TYPE_CHECKING:
+    from saturate.autodiff import custom_vjp, grad, stop_gradient, value_and_grad, vjp
+    from saturate.decomposition import decompose
+    from saturate.ir.mesh import Mesh, Partial, Replicate, Shard
+    from saturate.ir.module import Module
+    from saturate.ir.parser import parse
+    from saturate.report import Report
+    from saturate.rewrites.checking import check_rule
+    from saturate.rewrites.rule import rule
+    from saturate.sharding.array import ShardedArray, distribute
+    from saturate.storage import load, save
 
-# These names load their modules on first use, which keeps `import saturate` short.
+__all__ = [
+    "Error",
+    "Mesh",
+    "Module",
+    "Parameter",
+    "Partial",
+    "Program",
+    "Replicate",
+    "Report",
+    "Shard",
+    "ShardedArray",
+    "UnsupportedError",
+    "check_rule",
+    "composite",
+    "custom_vjp",
+    "decompose",
+    "distribute",
+    "grad",
+    "group",
+    "load",
+    "named_output",
+    "ops",
+    "optimize",
+    "parse",
+    "rule",
+    "save",
+    "stop_gradient",
+    "trace",
+    "value_and_grad",
+    "vjp",
+]
+
+# These modules load on the first use of one of their names, which keeps `import saturate` short.
 _LAZY = {
-    "Module": "saturate.ir.module",
-    "Report": "saturate.report",
-    "decompose": "saturate.decomposition",
-    "load": "saturate.storage",
-    "parse": "saturate.ir.parser",
-    "rule": "saturate.rewrites.rule",
-    "check_rule": "saturate.rewrites.checking",
-    "save": "saturate.storage",
-    **dict.fromkeys(
-        ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"), "saturate.autodiff"
-    ),
-    **dict.fromkeys(("Mesh", "Partial", "Replicate", "Shard"), "saturate.ir.mesh"),
-    **dict.fromkeys(("ShardedArray", "distribute"), "saturate.sharding.array"),
+    "autodiff": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
+    "decomposition": ("decompose",),
+    "ir.mesh": ("Mesh", "Partial", "Replicate", "Shard"),
+    "ir.module": ("Module",),
+    "ir.parser": ("parse",),
+    "report": ("Report",),
+    "rewrites.checking": ("check_rule",),
+    "rewrites.rule": ("rule",),
+    "sharding.array": ("ShardedArray", "distribute"),
+    "storage": ("load", "save"),
 }
-__all__ += _LAZY
 
 watch_if_launched()
 
 
 def __getattr__(name: str) -> object:
-    from importlib import import_module
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"saturate.{module}"), name)
+    raise AttributeError(f"module 'saturate' has no attribute {name!r}")
 
-    if name not in _LAZY:
-        raise AttributeError(f"module 'saturate' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+
+def __dir__() -> list[str]:
+    return __all__

@@ -133,6 +133,16 @@ class Optimized:
 
             return explain(self, args, kwargs)
 
+    def named_outputs(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Make the call, and return the arrays that it gave to `named_output`, by name."""
+        args, kwargs = self._normalized(args, kwargs)
+        try:
+            with COMPILING:
+                entry, seen = self._known(args, kwargs) or self._compiled(args, kwargs)
+        except Untraceable as failure:
+            raise failure.error from failure.error.__cause__
+        return entry.call.for_named_outputs().run(entry.executable, seen)
+
     def _traced_call(self, args: Any, kwargs: Any) -> tuple[TracedCall, Any, Any]:
         """What these arguments compile, and the arguments as that takes them."""
         args, kwargs = self._normalized(args, kwargs)

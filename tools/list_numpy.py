@@ -9,6 +9,7 @@ import numpy as np
 
 import saturate  # noqa: F401 (registers the functions)
 from saturate.frontend.dispatch import _OF_TYPES
+from saturate.frontend.mapping import REPLACED
 from saturate.ir.value import NUMPY
 from saturate.ops.numpy.registry import LIBRARY, PROVIDED
 
@@ -59,6 +60,7 @@ Indexing is native, for reads and stores: integers, slices, `None`, `...`, and i
 arrays. So are the ufunc methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`. A result
 whose size depends on data (`x[mask]`, `nonzero`, `bincount`, `unique`) takes its size at run time.
 `x[mask].sum()`, `x[mask].mean()` and `x[mask] = f(x[mask])` never pack the selected elements.
+`apply_along_axis`, `piecewise` and `vectorize` compile the function that they are given.
 """
 
 LIMITS = """\
@@ -73,6 +75,8 @@ LIMITS = """\
 - Not supported: `pad` with a function, or an odd reflection wider than the array; `histogram` with
   a named estimator; `weights` of quantiles; `return_indices` of `intersect1d`; `full` and `cov` of
   `polyfit`; `qr(mode="raw")`; searching among complex numbers.
+- `vectorize` needs `otypes` if its function returns different types on different paths, and takes
+  neither `excluded` nor `signature`.
 - `unique(sorted=False)` and `unique_values`, whose order NumPy leaves open, are sorted.
 """
 
@@ -121,8 +125,9 @@ def page() -> str:
         if (isinstance(function, np.ufunc) or hasattr(function, "_implementation"))
         and function not in NUMPY
         and function not in _OF_TYPES
+        and id(function) not in REPLACED
     ]
-    missing += ["`lib.stride_tricks.as_strided`", "`require`", "`vectorize`"]
+    missing += ["`lib.stride_tricks.as_strided`", "`require`"]
     others = "So is all of `np.ma`, `np.polynomial`, `np.random`, `np.emath` and `np.strings`.\n"
     return f"{supported()}{missing_heading()}\n{paragraph(missing)}\n{others}"
 

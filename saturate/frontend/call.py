@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,6 +137,7 @@ class TracedCall:
     conditions: tuple[Expr, ...]
     inputs: tuple[Input, ...]
     result: Recipe
+    names: tuple[str, ...] = ()  # of the program's last outputs, which `result` does not use
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         """The object of each read, or None if this is not the program for the call."""
@@ -151,6 +152,14 @@ class TracedCall:
             if any(self.inputs[at].written for group in groups for at in group):
                 return None
         return seen
+
+    def for_named_outputs(self) -> TracedCall:
+        """The same call, whose result is a dict of its named outputs."""
+        total = len(self.program.outputs)
+        outputs = tuple(map(Output, range(total - len(self.names), total)))
+        return replace(
+            self, result=Build(lambda items: dict(zip(self.names, items, strict=True)), outputs)
+        )
 
     def run(self, execute: Callable[..., Sequence[np.ndarray]], seen: Sequence[Any]) -> Any:
         """The function's result, given the program as a callable and what `match` found."""

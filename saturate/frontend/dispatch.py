@@ -87,9 +87,9 @@ def store(target: Any, value: Value, where: Any = True, casting: Any = "same_kin
 
 def _exact_operands(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """The operands, with Python integers made ready for where their value matters."""
-    if ufunc is np.power and type(inputs[1]) is Scalar and (term := inputs[1].term):
-        if inputs[1].type.dtype.kind in "iu" and not term.reads & recording().varying:
-            return inputs[0], inputs[1].concrete()
+    term = inputs[1].term if ufunc is np.power and type(inputs[1]) is Scalar else None
+    if term and inputs[1].type.dtype.kind in "iu" and not term.reads & recording().varying:
+        return inputs[0], inputs[1].concrete()
     if ufunc in _COMPARISONS and all(
         getattr(x, "dtype", I64).kind in "biu" for x in inputs if not is_python_number(x)
     ):
@@ -142,13 +142,13 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
                 else value
             )
             rows = tuple(range(value.ndim))
-            axes = rows[::-1] if order == "F" else rows
+            axes: Order | None = rows[::-1] if order == "F" else rows
             if order in ("K", "A") and value.ndim > 1 and not (ufunc.signature and value.ndim == 2):
                 axes = (
                     _result_order(inputs, value.ndim)
                     if not ufunc.signature
                     else _plain(inputs, rows)
-                )  # type: ignore[assignment]
+                )
             results.append(Array.new(value, axes))
         else:
             term = derived(ufunc, inputs) if ufunc.nout == 1 and not kwargs else None
@@ -220,11 +220,10 @@ def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     found = list(leaves((args, kwargs)))
     if function in _OF_TYPES:
         return function(*map_leaves(_specimen, args), **map_leaves(_specimen, kwargs))
-    if not any(
+    if function not in _CREATING and not any(
         is_traced(x) or type(x) is Value or hasattr(type(x), "__saturate_value__") for x in found
     ):
-        if function not in _CREATING:
-            return _plainly(function, *map_leaves(convert.real, (args, kwargs)))
+        return _plainly(function, *map_leaves(convert.real, (args, kwargs)))
     if isinstance(function, np.ufunc):
         return ufunc_call(function, *args, **kwargs)
     if function in _WRITING:

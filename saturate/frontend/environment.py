@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import flow, library, sources
+from saturate.frontend import flow, library, mapping, sources
 from saturate.frontend.convert import Replacement, real
 from saturate.frontend.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.frontend.inputs import Declared
@@ -186,16 +186,19 @@ class Environment:
             trace.guard(read, OfType(kind))
             parts = [self._member(read, name) for name in ("func", "args", "keywords")]
             return functools.partial(parts[0], *parts[1], **parts[2])
-        routine = (
-            isinstance(x, type | types.ModuleType | np.ufunc)
-            or hasattr(x, "__qualname__")
-            and library.origin(kind) != "user"
+        if kind is np.vectorize:
+            trace.guard(read, OfType(kind))
+            settings = {name: self._member(read, name) for name in mapping.VECTORIZE_SETTINGS}
+            return mapping.vectorize(**settings)
+        foreign = library.origin(kind) != "user" or "cython_function" in kind.__name__
+        routine = isinstance(x, type | types.ModuleType | np.ufunc) or (
+            foreign and hasattr(x, "__qualname__")
         )
         origin = library.origin(x if routine else kind)
         if kind is types.FunctionType and (origin == "user" or self._wraps_user_code(x, origin)):
             return self._function(read, x)
         trace.guard(read, Is(x))
-        if (found := library.replacement(x)) is not None:
+        if (found := mapping.REPLACED.get(id(x), library.replacement(x))) is not None:
             return found
         if hasattr(kind, "__saturate_inline__"):
             return self.held(x.__saturate_inline__())
@@ -227,7 +230,8 @@ class Environment:
         ):
             trace.guard(read, OfType(kind))
             raise refusal(
-                f"a {kind.__name__} has semantics of its own; pass a plain array, number or container"
+                f"a {kind.__name__} has semantics of its own;"
+                " pass a plain array, number or container"
             )
         trace.guard(read, Is(x) if isinstance(x, enum.Enum) else OfType(kind))
         proxy = Proxy.of(kind, x, read)
@@ -241,7 +245,7 @@ class Environment:
             return library.numpy_function(x)
         if owner is not None and not isinstance(owner, types.ModuleType | type):
             return library.impure(x)
-        if origin == "numpy" and not isinstance(x, np.vectorize):
+        if origin == "numpy":
             return library.numpy_function(x)
         return x if origin in ("pure", "saturate") else library.impure(x)
 

@@ -5,28 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from saturate.frontend.branches import branch, condition, negation
-from saturate.frontend.convert import real
 from saturate.frontend.joins import Unstable
 from saturate.frontend.loops import Loop, emit_loop
 from saturate.frontend.recording import MAX_OPS, Retrace, recording, refusal
+from saturate.frontend.sequences import ENDLESS, Counted, as_counted, as_plain, least, sequence
 from saturate.frontend.slots import State, traced_source, variables
-from saturate.frontend.traced import Array, Scalar, as_python, as_size, is_traced, truth
+from saturate.frontend.traced import Array, Scalar, as_python, is_traced, truth
 from saturate.ir import expr
 from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
-from saturate.ir.index import unflatten
 from saturate.ir.program import Op
 from saturate.ir.value import Value
 
-__all__ = ["branch", "condition", "negation"]
+__all__ = ["branch", "condition", "negation", "sequence"]
 
 # A loop is unrolled if it has at most this many trips, and with the unrolled loops around it makes
 # at most this many copies of its body.
@@ -35,8 +33,8 @@ _SHORT, _COPIES = 8, 32
 # The first trips may be traced by themselves, for variables that take their types from them.
 _PEELS = 2
 
-# The length of `itertools.count()`: more trips than any program lives to make.
-_ENDLESS = 1 << 48
+# An iterator of unknown length, in a loop that ends on data, is followed for this many items.
+_UNCOUNTED = 256
 
 
 def nothing() -> None:
@@ -67,8 +65,9 @@ def same(a: Any, b: Any) -> bool:
     """`a is b`, of the objects that these stand for."""
     trace = recording()
     if a is not b and type(a) is Array and type(b) is Array:
-        if all(x is trace.inputs.arrays.get(x.origin) for x in (a, b)):
-            return trace.assume(operator.is_, a.origin, b.origin)
+        given = [x.origin for x in (a, b) if x.origin and x is trace.inputs.arrays[x.origin]]
+        if len(given) == 2:
+            return trace.assume(operator.is_, *given)
         if a.storage is not b.storage and a.storage in b.storage.aliases():
             raise refusal("whether these are the same array is known only at run time")
     for flag, other in (a, b), (b, a):
@@ -101,123 +100,13 @@ def protected(function: Callable[..., Any]) -> Callable[..., Any]:
     return attempt()(function)
 
 
-class Counted(NamedTuple):
-    """A sequence that a loop's counter can index. `has(k)` is whether it surely has item `k`."""
-
-    size: Callable[[], Size]
-    item: Callable[[Any], Any]
-    has: Callable[[int], bool]
-    plain: Callable[[], Any]
-
-
-def _surely(test: Callable[[], Any]) -> bool:
-    return truth(test()) is True
-
-
-def _range(*args: Any) -> Counted:
-    start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
-    range(*(1 if is_traced(x) else x for x in args))  # for Python's own errors
-    forward = bool(step > 0)
-
-    @functools.cache
-    def sizes() -> tuple[Size, Size, Size]:
-        stride = as_size(step)
-        if stride == 0:
-            range(0, 0, 0)
-        return as_size(start, True), as_size(stop, True), stride
-
-    def size() -> Size:
-        first, last, stride = sizes()
-        return (
-            expr.ceil_div(last - first, stride) if forward else expr.ceil_div(first - last, -stride)
-        )
-
-    return Counted(
-        size,
-        lambda i: as_python(sizes()[0] + sizes()[2] * as_size(i)),
-        lambda k: _surely(lambda: start + k * step < stop if forward else start + k * step > stop),
-        lambda: range(*args),
-    )
-
-
-def _counted(x: Any) -> Counted | None:
-    if type(x) is range:
-        return _range(x.start, x.stop, x.step)
-    if type(x) is Array and x.type.shape:
-        n = x.type.shape[0]
-        return Counted(
-            lambda: n, lambda i: x[i], lambda k: _surely(lambda: as_python(n) > k), lambda: x
-        )  # type: ignore[index]
-    return x if type(x) is Counted else None
-
-
-def _plain(x: Any) -> Any:
-    return x.plain() if type(x) is Counted else x
-
-
-def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`fn(*args)` as what a `for` runs over. Some builtins give sequences that can be indexed."""
-
-    def plain() -> Any:
-        return fn(*map(_plain, args), **kwargs)
-
-    kind = real(fn)
-    if kind is range and 1 <= len(args) <= 3 and not kwargs:
-        return _range(*args)
-    if kind is itertools.count and not kwargs and all(type(x) is int for x in args):
-        start, step = (*args, *(0, 1)[len(args) :])
-        return Counted(lambda: _ENDLESS, lambda i: start + step * i, lambda k: True, plain)
-    if kind is np.ndindex and args and not kwargs:
-        extents = args[0] if type(args[0]) is tuple else args
-        return _product([_range(n) for n in extents], plain)
-    parts: Any = [_counted(x) for x in (args[:1] if kind is enumerate else args)]
-    if not parts or None in parts:
-        return plain()
-    first = parts[0]
-    if kind is enumerate:
-        offset = (*args[1:], kwargs.get("start", 0))[0]
-        return first._replace(item=lambda i: (i + offset, first.item(i)), plain=plain)
-    if kind is reversed:
-        return first._replace(
-            item=lambda i: first.item(as_python(first.size() - 1 - as_size(i))), plain=plain
-        )
-    if kind is zip and (not kwargs.get("strict") or len({part.size() for part in parts}) == 1):
-        return Counted(
-            lambda: functools.reduce(_least, (part.size() for part in parts)),
-            lambda i: tuple(part.item(i) for part in parts),
-            lambda k: all(part.has(k) for part in parts),
-            plain,
-        )
-    return _product(parts, plain) if kind is itertools.product and not kwargs else plain()
-
-
-def _product(parts: Sequence[Counted], plain: Callable[[], Any]) -> Counted:
-    def shape() -> tuple[Size, ...]:
-        return tuple(-_least(-part.size(), 0) for part in parts)
-
-    def item(i: Any) -> tuple[Any, ...]:
-        index = unflatten(as_size(i), shape())
-        return tuple(part.item(as_python(at)) for part, at in zip(parts, index, strict=True))
-
-    def size() -> Size:
-        return expr.product(shape())
-
-    return Counted(size, item, lambda k: _surely(lambda: as_python(size()) > k), plain)
-
-
-def _least(a: Size, b: Size) -> Size:
-    if expr.variables(a - b) <= current().root.argument_symbols:
-        return a if expr.decide(b - a) else b
-    return expr.minimum(a, b)
-
-
 class _Site:
     """One run of one loop statement."""
 
     def __init__(
         self, body: Any, others: Sequence[Any], dead: Collection[str], assigned: Collection[str]
     ) -> None:
-        self.trace, self.key = recording(), body.__code__
+        self.trace, self.key = recording(), getattr(body, "site", body.__code__)
         self.functions, self.dead = [body, *others], dead
         self.assigned = {
             s for f in self.functions for name, s in variables(f).items() if name in assigned
@@ -257,6 +146,23 @@ class _Site:
             self.trace.choices.failures[self.key] = failure
             raise self.retrace(False) from None
 
+    def unrolls(self, count: Size) -> bool:
+        """Of a nest of short loops with too many trips in all, the outer ones become regions."""
+        trace = self.trace
+        if not isinstance(count, int) or count == ENDLESS:
+            return False
+        if trace.choices.unroll or count <= 1:
+            return True
+        if count > _SHORT or self.key in trace.choices.outer:
+            return False
+        if count * math.prod(trips for _, trips in trace.unrolling) <= _COPIES:
+            return True
+        for key, trips in trace.unrolling:
+            if trips > 1 and key not in trace.choices.loops and key not in trace.choices.outer:
+                trace.choices.outer.add(key)
+                raise Retrace
+        return False
+
     def refuse(self, cause: str) -> UnsupportedError:
         """Why the loop cannot be unrolled, after why it could be no region."""
         if first := self.trace.choices.failures.get(self.key):
@@ -277,41 +183,35 @@ def for_loop(
     assigned: Collection[str],
 ) -> None:
     """A `for` statement. `stopped` tells whether the body has left it."""
-    site, counted = _Site(body, [stopped] if stopped else [], dead, assigned), _counted(iterable)
+    site, counted = _Site(body, [stopped] if stopped else [], dead, assigned), as_counted(iterable)
     trace = site.trace
     if counted and site.choice is not False:
         count = counted.size()
-        static = isinstance(count, int)
-        short = static and count <= _SHORT and (count <= 1 or count * trace.copies <= _COPIES)
-        if site.choice or not (short or (static and trace.choices.unroll)):
-            return _counted_region(
-                site,
-                counted,
-                -_least(-count, 0)
-                if expr.variables(count) <= current().root.argument_symbols
-                else count,
-                body,
-                stopped,
-            )
+        if site.choice or not site.unrolls(count):
+            if expr.variables(count) <= current().root.argument_symbols:
+                count = -least(-count, 0)
+            return _counted_region(site, counted, count, body, stopped)
     try:
-        items = _plain(iterable)
+        items = as_plain(iterable)
         total = len(items) if counted and hasattr(items, "__len__") else 0
         items = iter(items)
     except UnsupportedError:
         trace.refusal = None
         raise site.refuse("the loop's count is known only at run time") from None
-    copies, trace.copies = trace.copies, trace.copies * max(total, 1)
+    trace.unrolling.append((site.key, max(total, 1)))
     try:
         for done, item in enumerate(items):
-            site.check_length(done, total)
+            site.check_length(done, max(total, done))
             left = condition(stopped()) if stopped else False
             if is_traced(left) and counted and site.choice is None and not trace.choices.unroll:
                 raise site.retrace(True)
+            if is_traced(left) and not total and done > _UNCOUNTED:
+                raise site.refuse("the loop ends on data, and its iterator cannot be indexed")
             branch(left, nothing, functools.partial(body, item))
             if stopped and condition(stopped()) is True:
                 return
     finally:
-        trace.copies = copies
+        trace.unrolling.pop()
 
 
 def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopped: Any) -> None:
@@ -322,7 +222,7 @@ def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopp
 
     def step(trip: Size) -> Any:
         if stopped:
-            _clear(stopped)
+            _flag(stopped, False)
         body(counted.item(as_python(trip + done)))
         return go()
 
@@ -333,16 +233,18 @@ def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopp
 
     def loop() -> Loop:
         first = go()
-        rest = None if count == _ENDLESS else count - done
+        rest = None if count == ENDLESS else count - done
         return Loop(step, rest, first, lambda: first is True and counted.has(done))
 
-    site.region(loop, peel, isinstance(count, int))
+    site.region(loop, peel, isinstance(count, int) and count != ENDLESS)
+    if stopped and count == ENDLESS:
+        _flag(stopped, True)
 
 
-def _clear(stopped: Any) -> None:
-    """No trip starts after the loop was left."""
+def _flag(stopped: Any, value: bool) -> None:
+    """Record what is known: no trip starts once a loop was left, and no endless one runs out."""
     for slot in variables(stopped).values():
-        slot.set(False)
+        slot.set(value)
 
 
 def while_loop(
@@ -364,7 +266,7 @@ def while_loop(
 
     def step(trip: Size) -> Any:
         if stopped:
-            _clear(stopped)
+            _flag(stopped, False)
         body()
         return go()
 

@@ -63,32 +63,32 @@ class Same:
 class OfType:
     """Of exactly this type. A Python int must also fit in int64."""
 
-    type: type
+    type: Any
 
     def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
-        return type(x) is self.type and (self.type is not int or -(2**63) <= x < 2**63)
+        return self.type is type(x) and (self.type is not int or -(2**63) <= x < 2**63)
 
 
 @dataclass(frozen=True)
 class Sized:
     """A tuple or list of exactly this type and length."""
 
-    type: type
+    type: Any
     length: int
 
     def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
-        return type(x) is self.type and len(x) == self.length
+        return self.type is type(x) and len(x) == self.length
 
 
 @dataclass(frozen=True)
 class Keyed:
     """A dict of exactly this type, with these keys in this order."""
 
-    type: type
+    type: Any
     keys: tuple[Any, ...]
 
     def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
-        return type(x) is self.type and same_value(tuple(x), self.keys)
+        return self.type is type(x) and same_value(tuple(x), self.keys)
 
 
 @dataclass(frozen=True)

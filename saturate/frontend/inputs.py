@@ -82,10 +82,13 @@ class Inputs:
         """A number: a run-time value if it is an argument or has changed, or else a constant."""
         recording = self.recording
         path, history = recording.paths[read], recording.history
-        if history and history.varies((path, type(x)), x):
+        kind: Any = type(x)
+        if history and history.varies((path, kind), x):
             recording.varying.add(read)
         dtype = np.asarray(x).dtype
-        constant = type(x) is bool or dtype.kind not in "biufc" or (type(x) is int and dtype != int)
+        constant = (
+            type(x) is bool or dtype.kind not in "biufc" or (kind is int and dtype.kind != "i")
+        )
         wanted = recording.is_argument(read) or read in recording.varying
         if constant or not wanted or (recording.guarded and path in recording.choices.pinned):
             recording.guard(read, Equal(x))

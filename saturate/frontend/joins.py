@@ -13,6 +13,7 @@ from saturate.frontend import trees
 from saturate.frontend.convert import check_fits, operand
 from saturate.frontend.guards import MISSING, same_value
 from saturate.frontend.proxies import Proxy, fields, remade, subject
+from saturate.frontend.recording import recording
 from saturate.frontend.traced import NUMBERS, PYTHON_TYPES, Array, Scalar, is_traced
 from saturate.ir import expr, primitives
 from saturate.ir.builder import current
@@ -148,6 +149,7 @@ def _common(a: Varying, b: Varying) -> Varying | None:
     dtype = as_dtype(np.result_type(*kinds))
     if "python" not in (a.form, b.form) and a.type.dtype != b.type.dtype:
         return None
+    recording().promotions += a.type.dtype != b.type.dtype
     form = "scalar" if "scalar" in forms else forms.pop() if forms else "python"
     return Varying(form, Type(dtype, a.type.shape), a.dense and b.dense)
 

@@ -82,7 +82,7 @@ def _statement(node: Any, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
         flags = [RETURNED, *(flag for loop in loops for flag in loop)]
         return [assign(RESULT, node.value, node), *(assign(flag, True, node) for flag in flags)]
     if isinstance(node, ast.Break | ast.Continue):
-        flags = loops[-1] if isinstance(node, ast.Break) else [loops[-1].skip]
+        flags = [*loops[-1]] if isinstance(node, ast.Break) else [loops[-1].skip]
         return [assign(flag, True, node) for flag in flags]
     if isinstance(node, ast.Assert):
         error = ast.Call(load("AssertionError"), [node.msg] if node.msg else [], [])
@@ -95,7 +95,7 @@ def _statement(node: Any, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
         return [ast.copy_location(plain, node)]
     if isinstance(node, ast.For | ast.While):
         return _loop(node, loops)
-    if isinstance(node, SCOPES):
+    if type(node) in SCOPES:
         return [node]
     guarded = isinstance(node, ast.Try) and _may_jump(*node.body)
     for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
@@ -109,7 +109,9 @@ def _statement(node: Any, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
 
 def _loop(node: Any, loops: tuple[_Loop, ...]) -> list[ast.stmt]:
     place = f"{node.lineno}_{node.col_offset}"
-    own = _Loop(f"_saturate_stop_{place}", f"_saturate_skip_{place}")
+    only_returns = _jumps(node.body, (ast.Return,)) and not _jumps(node.body, (ast.Break,))
+    stop = RETURNED if only_returns and not loops else f"_saturate_stop_{place}"
+    own = _Loop(stop, f"_saturate_skip_{place}")
     stops, skips = _jumps(node.body, (ast.Break, ast.Return)), _may_jump(*node.body)
     node.body = [assign(own.skip, False, node)] * skips + _block(node.body, (*loops, own))
     after, node.orelse, node.stop = _block(node.orelse, loops), [], own.stop if stops else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import functools
 import operator
 import os
@@ -15,7 +16,7 @@ import numpy as np
 
 from saturate.frontend import branches, convert, dispatch, numbers, views
 from saturate.frontend.convert import Replacement, real, stand_in
-from saturate.frontend.proxies import Proxy, class_of
+from saturate.frontend.proxies import Proxy, class_of, subject
 from saturate.frontend.recording import recording, refusal
 from saturate.frontend.traced import Array, as_python, is_traced
 from saturate.frontend.trees import leaves, map_leaves
@@ -23,65 +24,12 @@ from saturate.frontend.trees import leaves, map_leaves
 NUMERIC = ("numpy", "scipy")
 
 # Modules whose functions neither act on the world nor depend on it.
-_PURE = set(
-    [
-        "abc",
-        "bisect",
-        "builtins",
-        "cmath",
-        "collections",
-        "contextlib",
-        "copy",
-        "dataclasses",
-        "decimal",
-        "enum",
-        "fractions",
-        "functools",
-        "heapq",
-        "itertools",
-        "math",
-        "numbers",
-        "operator",
-        "re",
-        "statistics",
-        "string",
-        "struct",
-        "textwrap",
-        "types",
-        "typing",
-    ]
-)
-_IMPURE_BUILTINS = [
-    "breakpoint",
-    "eval",
-    "exec",
-    "globals",
-    "id",
-    "input",
-    "memoryview",
-    "open",
-    "print",
-]
-_IMPURE_NUMPY = set(
-    [
-        "fromfile",
-        "fromregex",
-        "genfromtxt",
-        "geterr",
-        "load",
-        "loadtxt",
-        "memmap",
-        "nditer",
-        "save",
-        "savetxt",
-        "savez",
-        "savez_compressed",
-        "set_printoptions",
-        "setbufsize",
-        "seterr",
-        "seterrcall",
-    ]
-)
+_PURE = """abc bisect builtins cmath collections contextlib copy dataclasses decimal
+    enum fractions functools heapq itertools math numbers operator re statistics
+    string struct textwrap types typing"""
+_IMPURE_BUILTINS = """breakpoint eval exec globals id input memoryview open print"""
+_IMPURE_NUMPY = """fromfile fromregex genfromtxt geterr load loadtxt memmap nditer save savetxt
+    savez savez_compressed set_printoptions setbufsize seterr seterrcall"""
 _STANDARD = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen")
 
 
@@ -103,10 +51,14 @@ def origin(thing: Any) -> str:
         return package
     if package in NUMERIC:
         random = ".random" in module or ".testing" in module or module.startswith("scipy.stats")
-        return "impure" if random or getattr(thing, "__name__", "") in _IMPURE_NUMPY else "numpy"
+        return (
+            "impure"
+            if random or getattr(thing, "__name__", "") in _IMPURE_NUMPY.split()
+            else "numpy"
+        )
     file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD[0]
     if package in sys.stdlib_module_names and file.startswith(_STANDARD):
-        return "pure" if package.lstrip("_") in _PURE else "impure"
+        return "pure" if package.lstrip("_") in _PURE.split() else "impure"
     return "user"
 
 
@@ -142,7 +94,7 @@ def _numpy_scalar(kind: type, x: Any) -> Any:
     array = views.array(x, kind, copy=None if type(x) is Array else True)
     if array.type.shape:
         return array
-    made = array[()]
+    made = views.getitem(array, ())
     made.term = dispatch.derived(kind, (x,))
     return made
 
@@ -171,7 +123,7 @@ def _extreme(fn: Any, *args: Any, **kwargs: Any) -> Any:
         return fn(*args, **kwargs)
     if len(args) == 1 and type(args[0]) is Array and len(args[0].type.shape) == 1:
         # Nothing beats a NaN that comes first, and a later NaN beats nothing.
-        first: Any = args[0][0] if _len(args[0]) else fn(())
+        first: Any = views.getitem(args[0], 0) if _len(args[0]) else fn(())
         rest = (np.fmin if fn is min else np.fmax).reduce(args[0])
         return branches.choose(first != first, first, rest)
     items = list(args[0]) if len(args) == 1 else args
@@ -198,6 +150,13 @@ def _super(*args: Any) -> Any:
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     start, instance = _real_classes(args[0]), args[1]
     return Proxy.above(instance, start) if isinstance(instance, Proxy) else super(start, instance)
+
+
+def _replace(instance: Any, /, **changes: Any) -> Any:
+    if not isinstance(instance, Proxy):
+        return dataclasses.replace(instance, **changes)
+    names = [field.name for field in dataclasses.fields(subject(instance).kind) if field.init]
+    return class_of(instance)(**{name: getattr(instance, name) for name in names} | changes)
 
 
 def _errstate(**settings: Any) -> Any:
@@ -248,9 +207,10 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     isinstance: lambda x, classes: isinstance(real(x), _real_classes(classes)),
     issubclass: lambda x, classes: issubclass(_real_classes(x), _real_classes(classes)),
     super: _super,
+    dataclasses.replace: _replace,
     **{fn: functools.partial(_extreme, fn) for fn in (min, max)},
     **{fn: functools.partial(_quantifier, fn) for fn in (any, all)},
-    **{getattr(builtins, name): refused(f"{name}()") for name in _IMPURE_BUILTINS},
+    **{getattr(builtins, name): refused(f"{name}()") for name in _IMPURE_BUILTINS.split()},
     **numbers.MATH,
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from saturate.frontend import joins
@@ -29,7 +30,8 @@ class Carried(NamedTuple):
     end: Any
 
 
-class Loop(NamedTuple):
+@dataclass(frozen=True)
+class Loop:
     """`step(trip)` runs the body, and says whether to go on: a bool or a boolean scalar.
 
     `runs()` is whether there is a first trip for certain.

@@ -50,6 +50,13 @@ def _is_operand(x: Any, beside: Any) -> bool:
     return hasattr(type(x), "__array_ufunc__") and type(x).__array_ufunc__ is not None
 
 
+def _squares(base: Any, exponent: Any) -> bool:
+    """Whether `**` is `np.square`, whose dtype for booleans is not that of `np.power`."""
+    if type(base) is not Array or exponent.__class__ is not int:
+        return False
+    return (type(exponent) is int or base.type.dtype == bool) and operator.index(exponent) == 2
+
+
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
     op = getattr(operator, f"__{name}__")
 
@@ -62,8 +69,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
         pair = (other, self) if reflected else (self, other)
         if is_python_number(self) and is_python_number(other):
             return numbers.binary(op, ufunc, *pair)
-        if name == "pow" and type(pair[0]) is Array and type(other) is int and other == 2:
-            return ufunc_call(np.square, self)  # which differs from np.power on booleans
+        if name == "pow" and not reflected and _squares(self, other):
+            return ufunc_call(np.square, self)
         return ufunc_call(ufunc, *pair)
 
     return apply
@@ -170,6 +177,8 @@ def _strides(self: Any) -> tuple[Any, ...]:
 
 
 class _Flags:
+    array: Array
+
     def __init__(self, array: Array) -> None:
         vars(self)["array"] = array
 

@@ -8,55 +8,19 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from saturate.frontend.guards import MISSING, Is
+from saturate.frontend.guards import MISSING, Is, Read
 from saturate.frontend.recording import recording, refusal
 
 # Python looks these up on the type, so a proxy's type has those that its object's type has.
-_OPERATORS = [
-    "add",
-    "sub",
-    "mul",
-    "matmul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_OTHERS = """call getitem setitem delitem iter next len contains bool int float complex index neg
+    pos abs invert lt le gt ge eq ne hash enter exit reversed repr str format array
+    array_ufunc array_function"""
 _SPECIAL = [
-    *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")),
-    *(
-        f"__{name}__"
-        for name in ["call", "getitem", "setitem", "delitem", "iter", "next", "len", "contains"]
-    ),
-    *(
-        f"__{name}__"
-        for name in ["bool", "int", "float", "complex", "index", "neg", "pos", "abs", "invert"]
-    ),
-    *(
-        f"__{name}__"
-        for name in [
-            "lt",
-            "le",
-            "gt",
-            "ge",
-            "eq",
-            "ne",
-            "hash",
-            "enter",
-            "exit",
-            "reversed",
-            "repr",
-            "str",
-        ]
-    ),
-    *(f"__{name}__" for name in ["format", "array", "array_ufunc", "array_function"]),
+    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+    *(f"__{name}__" for name in _OTHERS.split()),
 ]
-_FIELDS = (types.MemberDescriptorType, type(NamedTuple("Pair", [("first", int)]).first))  # type: ignore[misc]
+_FIELDS = (types.MemberDescriptorType, type(vars(Read)["kind"]))
 
 
 class Subject(NamedTuple):

@@ -68,7 +68,7 @@ def _call_of(
 
 def with_state(call: TracedCall) -> TracedCall:
     """The call of the program without structural ops, to which parameters are inputs."""
-    program, states, _ = simplify(call.program)
+    program, states, names = simplify(call.program)
     written = {op.operands[0] for op in write_backs(program)}
     hidden = zip(states, program.inputs[len(call.inputs) :], strict=True)
     inputs = [
@@ -80,7 +80,11 @@ def with_state(call: TracedCall) -> TracedCall:
         for x in (state.array for state in states)
     ]
     return dataclasses.replace(
-        call, program=program, reads=(*call.reads, *reads), inputs=(*call.inputs, *inputs)
+        call,
+        program=program,
+        reads=(*call.reads, *reads),
+        inputs=(*call.inputs, *inputs),
+        names=names,
     )
 
 

@@ -36,6 +36,7 @@ class Choices:
     loops: dict[Hashable, bool] = field(default_factory=dict)  # whether a loop is a region
     failures: dict[Hashable, Any] = field(default_factory=dict)  # why a loop is no region
     static: set[Hashable] = field(default_factory=set)  # `while` loops that are only long
+    outer: set[Hashable] = field(default_factory=set)  # short loops around too many others
     unroll: bool = False  # whether loops that can be unrolled are
     shared: dict[Path, tuple[int, int, int]] = field(default_factory=dict)  # see `Inputs`
 
@@ -91,14 +92,15 @@ class Recording:
         self.varying: set[int] = set()
         self.counts: dict[Symbol, frozenset[int]] = {}  # symbols that stand for arguments
         self.optional_regions = False  # whether a loop that could be unrolled is a region
-        self.copies = 1  # of the code being traced, by the unrolled loops around it
+        self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
+        self.promotions = 0  # how often paths met with numbers of different dtypes
         self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
         self.numpy_error: Exception | None = None  # one that NumPy itself would raise
 
     def read(self, kind: str, parent: int, key: Any) -> tuple[int, Any]:
         """The number and the object of a read, which is made only once."""
         name = id(key) if kind == "object" else (type(key), key)
-        path = (kind, self.paths[parent] if kind in ("item", "attribute") else None, name)
+        path: Any = (kind, self.paths[parent] if kind in ("item", "attribute") else None, name)
         if path not in self.numbers:
             self.seen.append(Read(kind, parent, key).fetch(self.seen))
             self.numbers[path] = len(self.reads)

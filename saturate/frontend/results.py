@@ -98,10 +98,9 @@ class Results:
             return self._view(Given(array.origin), array, array.layout)
         storage = array.storage
         if len(self._sharing[storage]) == 1:
-            known = array.layout and 0 not in array.layout.strides and not array.is_dense()
-            return self._ordered(
-                array.read(), layout.by_stride(array.layout.strides) if known else None
-            )  # type: ignore[union-attr]
+            if array.layout and 0 not in array.layout.strides and not array.is_dense():
+                return self._ordered(array.read(), layout.by_stride(array.layout.strides))
+            return self._output(array.read())
         whole = storage.load()
         order = storage.order or tuple(range(whole.ndim))
         if storage not in self._made:
@@ -118,9 +117,9 @@ class Results:
             place or (layout.viewed(strides, array.map) if array.map else strides),
         )
 
-    def _ordered(self, value: Value, order: Order | None) -> Recipe:
+    def _ordered(self, value: Value, order: Order) -> Recipe:
         """A new array whose axes lie in memory as NumPy's would."""
-        if order is None or order == tuple(sorted(order)):
+        if order == tuple(sorted(order)):
             return self._output(value)
         stored = self._output(primitives.view(value, IndexMap.transpose(value.shape, order)))
         return Build(functools.partial(_transposed, layout.inverse(order)), (stored,))

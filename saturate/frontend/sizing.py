@@ -112,9 +112,9 @@ class SizedBuilder(Builder):
 
     def assume(self, condition: Expr) -> bool:
         sizes = self.sizing.sizes
-        if sizes and condition.variables <= sizes.keys():
-            if (evaluate(condition, sizes.__getitem__) >= 0) != (hint(condition) >= 0):
-                raise Misled
+        known = sizes and condition.variables <= sizes.keys()
+        if known and (evaluate(condition, sizes.__getitem__) >= 0) != (hint(condition) >= 0):
+            raise Misled
         return super().assume(condition)
 
 

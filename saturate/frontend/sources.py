@@ -59,16 +59,15 @@ def _definition(code: types.CodeType, text: str) -> tuple[Any, str | None] | Non
     A file may have been edited since it was imported, so its text alone proves nothing.
     """
     module = _parsed(text)
-    for top in module.body if module else ():
+    body = module.body if module else []
+    for top in body:
         first = min(n.lineno for n in (top, *getattr(top, "decorator_list", ())))
         if not first <= code.co_firstlineno <= (top.end_lineno or first):
             continue
         # Imports change how calls are compiled. A notebook compiles each statement alone.
         imports = [
-            n
-            for n in module.body
-            if n is not top and not isinstance(n, ast.FunctionDef | ast.ClassDef)
-        ]  # type: ignore[union-attr]
+            n for n in body if n is not top and not isinstance(n, ast.FunctionDef | ast.ClassDef)
+        ]
         if any(
             code in _inner(_compiled(statements, code)) for statements in ([*imports, top], [top])
         ):

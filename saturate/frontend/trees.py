@@ -36,7 +36,7 @@ def _slice(items: list[Any]) -> slice:
 
 
 def parts(x: Any) -> Parts | None:
-    kind = type(x)
+    kind: Any = type(x)
     if kind is tuple or kind is list:
         return Parts((kind, len(x)), list(x), kind)
     if kind is dict or kind is collections.OrderedDict:
@@ -48,7 +48,7 @@ def parts(x: Any) -> Parts | None:
     if kind is types.SimpleNamespace:
         return keyed(_namespace, vars(x), kind)
     if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return Parts(kind, list(x), kind._make)  # type: ignore[attr-defined]
+        return Parts(kind, list(x), kind._make)
     return None
 
 

@@ -64,7 +64,7 @@ def assert_same(got, want):
 
 
 def agree(fn, *args, make=None, **kwargs):
-    """Check the results and the effects on arguments. `make` gives arguments that copying spoils."""
+    """Check results and effects on arguments. `make` gives arguments that copying spoils."""
     traced = fn if isinstance(fn, Traced) else Traced(fn)
     ours, theirs = (make() if make else copy.deepcopy(args) for _ in range(2))
     with np.errstate(all="ignore"):

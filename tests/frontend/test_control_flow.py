@@ -75,7 +75,7 @@ def returns_from_a_nest(x):
 @loop(np.array([2.0, 9.0]))
 def newton(a):
     x = a.copy()
-    for step in range(100):
+    for step in range(100):  # noqa: B007
         new = 0.5 * (x + a / x)
         if np.abs(new - x).max() < 1e-12:
             break
@@ -164,7 +164,7 @@ def complex_scalars(re, im):
     counts = np.zeros(10, np.int32)
     for k in range(10):
         c, z = complex(re[k], im[k]), 0j
-        for n in range(20):
+        for n in range(20):  # noqa: B007
             z = z * z + c
             if abs(z) > 2:
                 break
@@ -439,3 +439,26 @@ def test_a_loop_that_is_too_long_to_unroll_is_refused_at_once():
 
     with pytest.raises(UnsupportedError, match="more than 100000 operations"):
         Traced(collects)(random(3))
+
+
+def test_of_a_deep_nest_of_short_loops_the_inner_ones_unroll():
+    def nest(x):
+        for a in range(3):
+            for b in range(4):
+                for c in range(4):
+                    for d in range(3):
+                        x[a, b] += x[d, c] / 9
+
+    assert agree(nest, random(3, 4)).ops().count("loop") == 2
+
+
+def test_an_endless_iterator_that_cannot_be_indexed_is_refused():
+    def halve(x):
+        for factor in itertools.cycle([0.5, 0.25]):
+            x = x * factor
+            if x[0] < 1e-3:
+                break
+        return x
+
+    with pytest.raises(UnsupportedError, match="cannot be indexed"):
+        Traced(halve)(np.ones(2))
