@@ -179,6 +179,14 @@ class Program:
         outputs = run(plain, [*args, *(state.array for state in states)])
         return dict(zip(names, outputs[len(self.outputs) :], strict=True))
 
+    def with_named_outputs(self) -> Program:
+        """The program that returns its named outputs too, in order, after its own."""
+        from saturate.ir.simplify import flatten, simplify
+
+        flat = flatten(self)
+        named = {op.attrs["name"]: op.operands[0] for op in flat.ops if op.name == "named_output"}
+        return flat.replace(outputs=(*flat.outputs, *map(named.get, simplify(self).names)))
+
     def replace(self, **changes: Any) -> Program:
         return dataclasses.replace(self, **changes)
 

@@ -55,6 +55,22 @@ def test_a_named_output_keeps_its_value_alive():
         simplify(build(lambda x: [saturate.named_output("a", y) for y in (x, -x)], VECTOR))
 
 
+def test_compiled_code_returns_named_outputs_from_groups():
+    total = saturate.Parameter("total", np.zeros_like(X))
+
+    @saturate.group
+    def doubled(x):
+        return saturate.named_output("doubled", x + x)
+
+    @saturate.group
+    def layer(x):
+        total.set(total + saturate.named_output("square", x * x))
+        return -doubled(x)
+
+    fast = saturate.optimize(saturate.trace(layer, X).with_named_outputs(), fallback=False)
+    np.testing.assert_array_equal([*fast(X), total.value], [-2 * X, X * X, 2 * X, X * X])
+
+
 @pytest.mark.parametrize("run", [lambda p, x: p.run(x), lambda p, x: compiled(p, x)[0]])
 def test_parameters_last_across_calls_and_through_regions(run):
     w, rate = saturate.Parameter("w", np.zeros(3)), saturate.Parameter("rate", 2.0)
