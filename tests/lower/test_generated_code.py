@@ -4,11 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import saturate
+from saturate import compiler
 from saturate.ir import control, primitives
-from saturate.ir.index import IndexMap
+from saturate.ir.expr import variables
+from saturate.ir.index import IndexMap, axes
 from saturate.lower.entry import lower_plan
 from saturate.lower.jit import assembly
 from saturate.plan.host import named_machine
+from saturate.plan.nest import axis_atoms
+from saturate.plan.pieces import pieces
+from saturate.plan.schedule import dense_address, stride
 from saturate.search.planner import best_plan
 from tests.compiling import HOST, MACHINES, assert_runs_as_interpreted, binary_of, program_of
 from tests.guarded import run_guarded
@@ -95,3 +100,38 @@ def test_math_is_inlined_at_the_full_vector_width(cpu, triple, register):
     plan = best_plan([program_of(lambda x: np.exp(x @ x.T).sum(1), x)], machine)
     text = assembly(lower_plan(plan, machine).text, machine)
     assert register in text and "expf" not in text
+
+
+def bordered(mode):
+    return lambda x: np.pad(x, ((1, 2), (3, 2)), mode) * 2
+
+
+PIECEWISE = {
+    **{mode: bordered(mode) for mode in ("constant", "edge", "wrap", "reflect", "symmetric")},
+    "roll": lambda x: x + np.roll(x, 1, 1) - np.roll(x, -30, 1),
+    "join": lambda x: np.concatenate([x, -x[:, :40], x[:, ::-1]], 1) + 1,
+    "stack": lambda x: np.stack([x, x + 1, x[::-1]], -1) * 3,
+    "records": lambda x: x.reshape(-1, 7)[:, ::-1] + x.reshape(-1, 7)[:, :1],
+    "colour": lambda x: np.pad(x.reshape(-1, 35, 3), ((0, 0), (2, 2), (0, 0)), "edge") + 1,
+    "summed": lambda x: np.pad(x, ((0, 0), (30, 30))).sum(0),
+}
+
+
+@pytest.mark.parametrize("machine", MACHINES[:3], ids=["host", "cramped", "wide"])
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_a_nest_in_pieces_gives_numpys_values_and_stays_in_bounds(name, machine):
+    x = np.random.default_rng(0).integers(0, 99, (23, 105)).astype(np.int16)
+    program = saturate.trace(PIECEWISE[name], x)
+    (got,) = run_guarded(compiler.search(program, machine=machine).binary(), x)
+    np.testing.assert_array_equal(got, PIECEWISE[name](x), strict=True)
+
+
+@pytest.mark.parametrize("name", ["constant", "edge", "roll", "colour"])
+def test_the_interior_of_a_bordered_array_has_no_tests(name):
+    plan = compiler.search(saturate.trace(PIECEWISE[name], "u8[400,105]")).plan
+    cut = [p for k, _ in plan.kernels() for nest in k.pattern.nests for p in pieces(nest)]
+    interior = max(cut, key=lambda piece: piece.extent)
+    (axis,) = axis_atoms([axes(interior.nest.domain)[interior.position]])
+    for read in interior.nest.reads:
+        assert stride(dense_address(read), axis) is not None
+        assert all(axis not in variables(guard) for guard in read.guards)

@@ -1,135 +1,34 @@
-"""Neural-network ops, with the names, argument order and defaults of PaddlePaddle's."""
+"""Neural-network ops, with the names, argument order and defaults of PaddlePaddle's.
 
-from saturate.ops.nn.activation import (
-    elu,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    relu,
-    relu6,
-    sigmoid,
-    silu,
-    softsign,
-    swiglu,
-    swish,
-)
-from saturate.ops.nn.arithmetic import (
-    add_n,
-    addmm,
-    any,
-    bmm,
-    clip,
-    heaviside,
-    lerp,
-    mean,
-    mean_all,
-    p_norm,
-    reciprocal,
-    reduce_as,
-    rsqrt,
-    scale,
-    square,
-    squared_l2_norm,
-)
-from saturate.ops.nn.indexing import (
-    embedding,
-    gather_nd,
-    index_sample,
-    index_select,
-    kthvalue,
-    masked_select,
-    one_hot,
-    scatter,
-    scatter_nd_add,
-    topk,
-)
-from saturate.ops.nn.logits import log_softmax, logcumsumexp, logsumexp, softmax
-from saturate.ops.nn.loss import (
-    bce_loss,
-    huber_loss,
-    kldiv_loss,
-    log_loss,
-    sigmoid_cross_entropy_with_logits,
-)
-from saturate.ops.nn.masks import dropout
-from saturate.ops.nn.normalization import batch_norm, group_norm, instance_norm, layer_norm
-from saturate.ops.nn.shape import (
-    diag,
-    eye,
-    flatten,
-    full_like,
-    meshgrid,
-    numel,
-    squeeze,
-    stack,
-    unbind,
-    unsqueeze,
-    unstack,
-)
+Each topic lists its own public names, so that a new op touches one file.
+"""
 
-__all__ = [
-    "add_n",
-    "addmm",
-    "any",
-    "batch_norm",
-    "bce_loss",
-    "bmm",
-    "clip",
-    "diag",
-    "dropout",
-    "elu",
-    "embedding",
-    "eye",
-    "flatten",
-    "full_like",
-    "gather_nd",
-    "gelu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "heaviside",
-    "huber_loss",
-    "index_sample",
-    "index_select",
-    "instance_norm",
-    "kldiv_loss",
-    "kthvalue",
-    "layer_norm",
-    "leaky_relu",
-    "lerp",
-    "log_loss",
-    "log_softmax",
-    "logcumsumexp",
-    "logsumexp",
-    "masked_select",
-    "mean",
-    "mean_all",
-    "meshgrid",
-    "numel",
-    "one_hot",
-    "p_norm",
-    "reciprocal",
-    "reduce_as",
-    "relu",
-    "relu6",
-    "rsqrt",
-    "scale",
-    "scatter",
-    "scatter_nd_add",
-    "sigmoid",
-    "sigmoid_cross_entropy_with_logits",
-    "silu",
-    "softmax",
-    "softsign",
-    "square",
-    "squared_l2_norm",
-    "squeeze",
-    "stack",
-    "swiglu",
-    "swish",
-    "topk",
-    "unbind",
-    "unsqueeze",
-    "unstack",
-]
+# ruff: noqa: F403
+from saturate.ops.nn import (
+    activation,
+    arithmetic,
+    indexing,
+    logits,
+    loss,
+    masks,
+    normalization,
+    shape,
+)
+from saturate.ops.nn.activation import *
+from saturate.ops.nn.arithmetic import *
+from saturate.ops.nn.indexing import *
+from saturate.ops.nn.logits import *
+from saturate.ops.nn.loss import *
+from saturate.ops.nn.masks import *
+from saturate.ops.nn.normalization import *
+from saturate.ops.nn.shape import *
+
+__all__ = []
+__all__ += activation.__all__
+__all__ += arithmetic.__all__
+__all__ += indexing.__all__
+__all__ += logits.__all__
+__all__ += loss.__all__
+__all__ += masks.__all__
+__all__ += normalization.__all__
+__all__ += shape.__all__

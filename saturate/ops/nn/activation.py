@@ -14,6 +14,21 @@ from saturate.ops.math import erfc, expit
 from saturate.ops.nn.conventions import gradient_op, narrowed, widened
 from saturate.ops.nn.shape import halves
 
+__all__ = [
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "silu",
+    "softsign",
+    "swiglu",
+    "swish",
+]
+
 _CUBIC = 0.044715  # of the tanh form of GELU, as Hendrycks and Gimpel define it
 _TANH_SCALE = math.sqrt(2 / math.pi)
 

@@ -25,6 +25,25 @@ from saturate.ops.nn.conventions import (
 )
 from saturate.ops.numpy import moments
 
+__all__ = [
+    "add_n",
+    "addmm",
+    "any",
+    "bmm",
+    "clip",
+    "heaviside",
+    "lerp",
+    "mean",
+    "mean_all",
+    "p_norm",
+    "reciprocal",
+    "reduce_as",
+    "rsqrt",
+    "scale",
+    "square",
+    "squared_l2_norm",
+]
+
 heaviside = ELEMENTWISE["heaviside"]
 
 

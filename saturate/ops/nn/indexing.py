@@ -19,6 +19,19 @@ from saturate.ops.numpy.sizes import conform
 from saturate.ops.numpy.slicing import narrow
 from saturate.ops.stop import stop_gradient
 
+__all__ = [
+    "embedding",
+    "gather_nd",
+    "index_sample",
+    "index_select",
+    "kthvalue",
+    "masked_select",
+    "one_hot",
+    "scatter",
+    "scatter_nd_add",
+    "topk",
+]
+
 
 def _positions(index: Value, extent: Size, wrap: bool = True) -> Value:
     """Checked int64 indices into an axis. With `wrap`, negative ones count from its end."""

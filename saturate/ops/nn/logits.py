@@ -24,6 +24,8 @@ from saturate.ops.nn.conventions import (
 )
 from saturate.ops.stop import stop_gradient
 
+__all__ = ["log_softmax", "logcumsumexp", "logsumexp", "softmax"]
+
 
 def _shifted(x: Value, axis: Axes) -> Value:
     wide = widened(x)

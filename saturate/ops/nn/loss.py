@@ -10,6 +10,8 @@ from saturate.ops.chain import chain
 from saturate.ops.nn.activation import sigmoid
 from saturate.ops.nn.conventions import choose, gradient_op, narrowed, summed_to, widened
 
+__all__ = ["bce_loss", "huber_loss", "kldiv_loss", "log_loss", "sigmoid_cross_entropy_with_logits"]
+
 _LOG_FLOOR = -100  # as in Paddle and PyTorch, so that a certain, wrong answer has a finite loss
 
 

@@ -12,6 +12,8 @@ from saturate.ir.index import Shape, axes, flatten
 from saturate.ir.value import Value
 from saturate.ops.nn.conventions import Axes, axes_of, choose, narrowed, widened
 
+__all__ = ["dropout"]
+
 
 def _mixed(h: Any) -> Any:
     """MurmurHash3's 32-bit finalizer: each bit of the input flips each of the result's evenly."""

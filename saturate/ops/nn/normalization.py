@@ -24,6 +24,8 @@ from saturate.ops.nn.conventions import (
 )
 from saturate.ops.stop import stop_gradient
 
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm"]
+
 _CHANNELS_FIRST = ("NC", "NCL", "NCHW", "NCDHW")
 _CHANNELS_LAST = ("NLC", "NHWC", "NDHWC")
 

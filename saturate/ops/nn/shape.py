@@ -17,6 +17,20 @@ from saturate.ir.value import Value, as_value, call_numpy
 from saturate.ops.nn.conventions import Axes, axes_of, reshaped
 from saturate.ops.numpy.slicing import along, narrow
 
+__all__ = [
+    "diag",
+    "eye",
+    "flatten",
+    "full_like",
+    "meshgrid",
+    "numel",
+    "squeeze",
+    "stack",
+    "unbind",
+    "unsqueeze",
+    "unstack",
+]
+
 MAX_RESULTS = 10_000
 
 
