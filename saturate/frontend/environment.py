@@ -103,6 +103,8 @@ class Environment:
             return trace.inputs.array(read, x)
         if kind is Declared:
             return trace.inputs.declared(read, x.type)
+        if hasattr(kind, "__saturate_sharded__"):
+            return trace.inputs.sharded(read, x)
         if any(x is singleton for singleton in _SINGLETONS):
             trace.guard(read, Is(x))
             return x
