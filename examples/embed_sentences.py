@@ -1,6 +1,6 @@
 """Embed sentences with all-MiniLM-L6-v2, and find the one that is closest to a question.
 
-    pip install 'saturate[onnx]' huggingface_hub tokenizers
+    pip install 'saturate[onnx]' huggingface_hub 'tokenizers>=1'
     python examples/embed_sentences.py ["A question of your own?"]
 
 The first run downloads the model (90 MB) and compiles it. Later runs load both from disk.
@@ -24,7 +24,7 @@ SENTENCES = [
 
 
 def load():
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     return tokenizer, saturate.optimize(hf_hub_download(MODEL, "onnx/model.onnx"))
 
 

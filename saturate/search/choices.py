@@ -43,19 +43,31 @@ class Prices:
         for term in loaded.written:
             if nodes[term].head.name in ("update", "put"):
                 overwritten.setdefault(nodes[term].operands[0], nodes[term].origin.position)
+        layers = {self._layer(nodes, term) for term in written}
         self.of: list[float] = []
         for term, node in enumerate(nodes):
             cost = self._plain(node)
             if node.head.name == "view" and nodes[node.operands[0]].head.name == "view":
                 cost += STEP
             if term not in written:
-                cost *= DOUBT if node.head.name == "contract" else 1.001
+                if node.head.name != "contract":
+                    cost *= 1.001
+                elif (layer := self._layer(nodes, term)) is None or layer not in layers:
+                    cost *= DOUBT
                 for operand in node.operands:  # reading an array after its update forces a copy
                     if overwritten.get(operand, node.origin.position) < node.origin.position:
                         cost += 2 * traffic(nodes[operand].facts.type, machine)
             self.of.append(cost)
         if loop:
             self._amortize(loaded, loop)
+
+    @staticmethod
+    def _layer(nodes: Sequence[Node], term: int) -> object:
+        """The types of a product with constant weights. Other weights leave its cost as it is."""
+        head, operands = nodes[term].head, nodes[term].operands
+        if head.name != "contract" or all(nodes[x].data is None for x in operands):
+            return None
+        return frozenset(head.operands), head.results
 
     def _plain(self, node: Node) -> float:
         head = node.head
