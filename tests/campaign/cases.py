@@ -90,7 +90,10 @@ def _alike(typings):
 
 
 def _types(frame):
-    return {name: (np.result_type(x), np.shape(x)) for name, x in frame.f_locals.items()}
+    return {
+        name: (isinstance(x, np.ndarray), np.result_type(x), np.shape(x))
+        for name, x in frame.f_locals.items()
+    }
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,6 +24,10 @@ LIMITS = (
 )
 
 
+class WrongType(AssertionError):
+    pass
+
+
 def _compare(case, who, got, arguments, expected):
     (*wanted,), wanted_arguments = expected
     epsilon, magnitude = (wanted.pop(), wanted.pop()) if case.rounding else (None, None)
@@ -31,9 +35,8 @@ def _compare(case, who, got, arguments, expected):
     for at, (a, b) in enumerate(zip([*got, *arguments], wanted + wanted_arguments, strict=True)):
         where = f"{who}, " + (f"result {at}" if at < len(got) else f"x{at - len(got)} afterwards")
         a, b = np.asarray(a), np.asarray(b)
-        assert (a.dtype, a.shape) == (b.dtype, b.shape), (
-            f"{where}: {a.dtype}{a.shape}, not {b.dtype}{b.shape}"
-        )
+        if (a.dtype, a.shape) != (b.dtype, b.shape):
+            raise WrongType(f"{where}: {a.dtype}{a.shape}, not {b.dtype}{b.shape}")
         if case.rounding and at == len(got) - 1:
             ulps = case.rounding[-1 if case.numerics == "fast" else -2]
             with np.errstate(all="ignore"):
@@ -84,7 +87,8 @@ def _call(case, fast, call, expected):
             got = fast(*arguments)
         _compare(case, who, got, arguments, expected)
         kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
-        assert kinds[0] == kinds[1], f"{who}: types {kinds[0]}, not {kinds[1]}"
+        if kinds[0] != kinds[1]:
+            raise WrongType(f"{who}: types {kinds[0]}, not {kinds[1]}")
 
 
 def check(case):
@@ -101,6 +105,10 @@ def check(case):
             if call == 0:
                 with np.errstate(all="ignore"):
                     _interpret(case, function, expected)
+        except WrongType:
+            # A sum that starts as 0.0 has its terms' type even if the loop turns out to be empty.
+            if call == 0 or _well_typed(case, call):
+                raise
         except (saturate.UnsupportedError, ValueError) as error:
             if re.search("|".join(LIMITS), str(error)):
                 return False

@@ -74,7 +74,11 @@ def _selection(shape: Shape, items: list[Any]) -> Selection:
                 f"boolean index did not match indexed array along axis {axis}; size of axis is"
                 f" {shown(sizes)} but size of corresponding boolean axis is {shown(index.shape)}"
             )
-            index = conform(index, sizes, problem, IndexError)
+            # NumPy lets an empty axis of a mask stand for an axis of any size.
+            wanted = tuple(0 if m == 0 else n for m, n in zip(index.shape, sizes, strict=True))
+            index = conform(index, wanted, problem, IndexError)
+            if wanted != sizes:
+                index = primitives.full(sizes, False, index.dtype)
         arrays.append((index, axis))
     order = [*front, *(i for i in range(kept) if i not in front)]
     return Selection(IndexMap.transpose(view.shape, order).through(view), arrays, at * (runs == 1))
