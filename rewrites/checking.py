@@ -161,7 +161,10 @@ def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
 def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> None:
     arrays = case.instance.data(picks)
     with np.errstate(all="ignore"):
-        want = case.left.run(*arrays)
+        try:
+            want = case.left.run(*arrays)
+        except np.linalg.LinAlgError:  # the left side has no value to keep
+            return
         try:
             got = case.right.run(*arrays)
         except (Error, ArithmeticError, IndexError, TypeError, ValueError) as error:

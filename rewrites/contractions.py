@@ -131,7 +131,7 @@ def scale_weights(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Val
     worthwhile(facts(a).known and facts(s.array).known)
     x, _, out = operands(a, b, spec)
     factor = unbroadcast(s, out)
-    require(out and not without(factor.labels, x.labels))
+    require(not without(factor.labels, x.labels))
     return contract(combined(op.name, x, factor, x.labels).array, b, spec)
 
 
@@ -148,5 +148,4 @@ def distribute(op: Addition, p: Value, q: Value, b: Value, spec: Spec) -> Value:
 @rule("reorders", lambda op, a, p, q, spec: op(contract(a, p, spec), contract(a, q, spec)))
 def factor(op: Addition, a: Value, p: Value, q: Value, spec: Spec) -> Value:
     """A @ x + A @ y = A @ (x + y)"""
-    require(p.shape == q.shape)
     return contract(a, op(p, q), spec)

@@ -23,15 +23,19 @@ def _repeated(x: Value, n: int) -> Value:
     return half * half * x if n % 2 else half * half
 
 
-# The tracer expands the exponents that it knows. These are the ones that folding finds.
-@rule("exact", lambda x, n: emit("power", x, n))
+def _power(x: Value, n: Value) -> Value:
+    """Not `x ** n`, which the tracer expands for some exponents that folding may still find."""
+    return emit("power", x, n)
+
+
+@rule("exact", _power)
 def power_of_integers(x: Value, n: Constant) -> Value | int:
     """k ** 3 = k * k * k"""
     require(x.dtype.kind in "iu" and n >= 0)
     return _repeated(x, int(n)) if n else 1
 
 
-@rule("rounds", lambda x, n: x**n)
+@rule("rounds", _power)
 def whole_power(x: Value, n: Constant) -> Value | int:
     """x ** 3 = x * x * x"""
     require(is_float(x) and abs(n) <= LARGEST_EXPONENT and n == int(n))
@@ -41,7 +45,7 @@ def whole_power(x: Value, n: Constant) -> Value | int:
     return power if n > 0 else 1 / power
 
 
-@rule("rounds", lambda x, n: x**n)
+@rule("rounds", _power)
 def half_power(x: Value, n: Constant) -> Value:
     """x ** -1.5 = 1 / (x * sqrt(x))"""
     require(is_float(x) and abs(n) <= LARGEST_EXPONENT and abs(n) % 1 == 0.5 and n != 0.5)

@@ -147,6 +147,8 @@ class Instance:
     def _iota(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
         taken = [e for x in self.bound.values() if isinstance(x, IndexMap) for e in x.index]
         along = self.pick([x for x in axes(shape) if x not in taken] * 4 + [*axes(shape), 0])
+        if len(shape) > 1 and self.pick(range(8)) == 7:
+            along -= self.pick(axes(shape))
         index = along * self.pick([1] * 7 + [2]) + self.pick([0] * 8 + [1, -1, 3, -4])
         return {"map": IndexMap(shape, (index,))}, []
 
@@ -233,7 +235,7 @@ class Instance:
         numerics = self.rule.numerics
         pool: list[Any] = [1, 2, -1, 3, -2, 0, 4, -3]
         if numerics == Numerics.REAL:
-            pool = [1, 2, 3, 0.5, 1.25, 0.3, -1, -2, -0.7]
+            pool = [1, 2, 3, 0.5, 1.25, 0.3, -1, -2, -0.7, 3.5]
         elif numerics == Numerics.REORDERS and not self.rule.only_summed:
             pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
         elif sums:

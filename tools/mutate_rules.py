@@ -7,17 +7,18 @@ survives must be in `equivalent_mutants.toml`, with the reason why it is still a
 """
 
 import ast
-import dataclasses
+import copy
 import inspect
 import sys
 import tomllib
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from types import CodeType, FunctionType
+from typing import Any
 
 from saturate.rewrites.checking import UnsoundRule, check_rule
-from saturate.rewrites.library import RULES
+from saturate.rewrites.library import RULES, TOPICS
 from saturate.rewrites.rule import Rule
 
 EQUIVALENT: dict[str, dict[str, str]] = tomllib.loads(
@@ -26,11 +27,6 @@ EQUIVALENT: dict[str, dict[str, str]] = tomllib.loads(
 EXAMPLES = 10, 40, 150  # most mutants die of the first few
 COMMUTATIVE = ast.Add, ast.Mult, ast.BitAnd, ast.BitOr
 Change = tuple[ast.expr, ast.expr]
-
-
-class Mutant(NamedTuple):
-    label: str
-    rule: Rule
 
 
 def _calls(node: ast.AST, name: str) -> bool:
@@ -50,8 +46,6 @@ def _conditions(node: ast.expr) -> Iterator[ast.expr]:
 
 
 def _changes(node: ast.AST) -> Iterator[Change]:
-    if _calls(node, "worthwhile"):  # the test ignores it, since no rule's truth rests on it
-        return
     match node:
         case ast.Call(args=[guard]) if _calls(node, "require"):
             yield from ((part, ast.Constant(True)) for part in _conditions(guard))
@@ -67,60 +61,88 @@ def _changes(node: ast.AST) -> Iterator[Change]:
             yield node, ast.Constant(not value)
         case ast.Constant(int(value) | float(value)):
             yield node, ast.Constant(value + 1)
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(child, ast.keyword) and child.arg == "strict"):
-            yield from _changes(child)
 
 
-def _with(definition: ast.FunctionDef, change: Change, rule: Rule) -> Callable[..., object]:
-    """The right side with one change."""
-    old, new = change
-    original = old.__class__, dict(vars(old))
-    old.__class__ = new.__class__
-    vars(old).update(vars(new))
-    source = "from __future__ import annotations\n" + ast.unparse(definition)
-    old.__class__ = original[0]
-    vars(old).update(original[1])
-    names = dict(rule.right.__globals__)
-    exec(source, names)
-    return names[rule.name]
+def _nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """All but those under `worthwhile`, which the test ignores: no rule's truth rests on it."""
+    if not _calls(node, "worthwhile"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            if not (isinstance(child, ast.keyword) and child.arg == "strict"):
+                yield from _nodes(child)
 
 
-def mutants(rule: Rule) -> Iterator[Mutant]:
-    (definition,) = ast.parse(inspect.getsource(rule.right)).body
+def _definition(function: FunctionType) -> ast.FunctionDef:
+    (definition,) = ast.parse(inspect.getsource(function)).body
     assert isinstance(definition, ast.FunctionDef)
     definition.decorator_list = []
-    labels: list[str] = []
-    for old, new in [change for statement in definition.body for change in _changes(statement)]:
+    return definition
+
+
+def _body(definition: ast.FunctionDef) -> list[ast.AST]:
+    return [node for statement in definition.body for node in _nodes(statement)]
+
+
+def functions() -> dict[FunctionType, list[Rule]]:
+    """Each right side, and each function of a topic's file that one calls, with its rules."""
+    topics = {module.__name__ for module in TOPICS}
+    found: dict[FunctionType, list[Rule]] = {}
+    for rule in RULES.values():
+        stack: list[Any] = [rule.right]
+        while stack:
+            function = stack.pop()
+            if rule not in found.setdefault(function, []):
+                found[function].append(rule)
+                names = (x.id for x in _body(_definition(function)) if isinstance(x, ast.Name))
+                called = filter(inspect.isfunction, map(function.__globals__.get, names))
+                stack += [x for x in called if x.__module__ in topics]
+    return found
+
+
+def _compiled(definition: ast.FunctionDef, old: ast.AST, new: ast.AST) -> CodeType:
+    """The function's code, with `new` in the place of `old`."""
+    source = ast.unparse(copy.deepcopy(definition, {id(old): copy.deepcopy(new)}))
+    module = compile(source, "<mutant>", "exec")
+    return next(x for x in module.co_consts if getattr(x, "co_name", None) == definition.name)
+
+
+def mutants(function: FunctionType) -> Iterator[tuple[str, CodeType]]:
+    """A label that says what was changed, and the code."""
+    definition, labels = _definition(function), []
+    for old, new in (change for node in _body(definition) for change in _changes(node)):
         before, after = ast.unparse(old), ast.unparse(new)
         if before != after:
             labels.append(f"drop {before}" if after == "True" else f"{before} -> {after}")
             count = labels.count(labels[-1])
-            mutant = dataclasses.replace(rule, right=_with(definition, (old, new), rule))
-            yield Mutant(labels[-1] + f" #{count}" * (count > 1), mutant)
+            yield labels[-1] + f" #{count}" * (count > 1), _compiled(definition, old, new)
 
 
-def survives(rule: Rule) -> bool:
+def survives(function: FunctionType, code: CodeType, rules: list[Rule]) -> bool:
+    original, function.__code__ = function.__code__, code
     try:
         with warnings.catch_warnings(action="ignore"):
-            return all(check_rule(rule, examples, shrink=False) for examples in EXAMPLES)
+            return all(check_rule(rule, n, shrink=False) for n in EXAMPLES for rule in rules)
     except UnsoundRule:
         return False
+    finally:
+        function.__code__ = original
 
 
 def main(names: list[str]) -> int:
-    if unknown := set(names or EQUIVALENT) - set(RULES):
+    users = functions()
+    if unknown := {*names, *EQUIVALENT} - {function.__name__ for function in users}:
         sys.exit(f"there is no rule {', '.join(sorted(unknown))}")
     total = survived = faults = 0
-    for name in names or RULES:
-        made = list(mutants(RULES[name]))
-        alive = {label for label, rule in made if survives(rule)}
-        listed = set(EQUIVALENT.get(name, ()))
-        for label in sorted(alive ^ listed):
-            print(f"{'SURVIVED' if label in alive else 'STALE   '} {name}: {label}", flush=True)
-        total += len(made)
-        survived += len(alive)
-        faults += len(alive ^ listed)
+    for function, rules in users.items():
+        if names and function.__name__ not in names:
+            continue
+        made = dict(mutants(function))
+        alive = {label for label, code in made.items() if survives(function, code, rules)}
+        wrong = alive ^ set(EQUIVALENT.get(function.__name__, ()))
+        for label in sorted(wrong):
+            verdict = "survived" if label in alive else "listed, but no survivor"
+            print(f"{function.__name__}: {label}: {verdict}", flush=True)
+        total, survived, faults = total + len(made), survived + len(alive), faults + len(wrong)
     print(f"{total} mutants, {total - survived} caught, {survived} survived, {faults} unexplained")
     return int(faults > 0)
 

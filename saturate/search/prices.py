@@ -12,10 +12,11 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import contraction_labels
-from saturate.ir.program import Attrs
+from saturate.ir.program import DEFINITIONS, Attrs
 from saturate.ir.types import Type
 from saturate.plan.arithmetic import cycles
 from saturate.plan.machine import Machine
+from saturate.plan.plan import HOST_SECONDS, HOST_SECONDS_A_BYTE
 from saturate.rewrites.labels import moving
 from saturate.search.terms import Head, elements
 
@@ -63,6 +64,9 @@ def price(head: Head, machine: Machine) -> float:
         return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
     if name in ("update", "put"):  # it is no part of what reads it, so it is read back too
         return STEP + 3 * traffic(operands[1], machine)
+    if name in DEFINITIONS and DEFINITIONS[name].host:
+        moved = sum(elements(type) * type.dtype.itemsize for type in (*operands, *head.results))
+        return (HOST_SECONDS + HOST_SECONDS_A_BYTE * moved) * machine.hertz
     if name in ("gather", "empty"):
         return STEP + traffic(head.results[0], machine)
     return 0.0 if name == "constant" else STEP

@@ -1,0 +1,26 @@
+"""A slice of `python tools/mutate_rules.py`."""
+
+import pytest
+
+from tools import mutate_rules
+
+FUNCTIONS = mutate_rules.functions()
+
+
+def test_the_property_tests_catch_the_mutants_of_a_rule_of_each_class(capsys):
+    names = ["plus_zero", "divide_by_power_of_two", "one_minus_tanh", "distribute", "divide_twice"]
+    assert mutate_rules.main(names) == 0
+    total, _, caught, *_ = capsys.readouterr().out.split()
+    assert int(caught) == int(total) >= 15
+
+
+def test_a_survivor_that_is_not_listed_is_a_fault(capsys, monkeypatch):
+    monkeypatch.delitem(mutate_rules.EQUIVALENT, "scale_negation")
+    assert mutate_rules.main(["scale_negation"]) == 1
+    assert "drop x.dtype.kind == 'f': survived" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", mutate_rules.EQUIVALENT)
+def test_a_listed_mutant_still_exists(name):
+    (function,) = (x for x in FUNCTIONS if x.__name__ == name)
+    assert mutate_rules.EQUIVALENT[name].keys() <= dict(mutate_rules.mutants(function)).keys()

@@ -1,0 +1,76 @@
+"""What each numerics mode may rewrite, and what it must leave alone."""
+
+import numpy as np
+import pytest
+
+import saturate
+from saturate.rewrites.library import RULES
+from tests.search.searching import normal, rewritten, rules
+
+MODES = "strict", "safe", "fast"
+ARGS = [abs(x) + 0.5 for x in normal((96, 96), (96, 96), (96,), dtype=np.float32)]
+# A rule, a formula that it improves, and the first mode that allows it.
+REWRITES = [
+    ("divide_by_power_of_two", lambda a, b, v: a / 4, "strict"),
+    ("view_through_contraction", lambda a, b, v: (a @ b)[0], "strict"),
+    ("whole_power", lambda a, b, v: a**3, "safe"),
+    ("reassociate", lambda a, b, v: a @ b @ v, "safe"),
+    ("summed_quotient", lambda a, b, v: (a / 3).sum(), "safe"),
+    ("divide_by_scalar", lambda a, b, v: a / 3, "fast"),
+    ("product_of_exps", lambda a, b, v: np.exp(a) * np.exp(b), "fast"),
+    ("multiply_add", lambda a, b, v: a * b + a, "fast"),
+]
+
+
+@pytest.mark.parametrize("numerics", MODES)
+@pytest.mark.parametrize(("name", "fn", "first"), REWRITES, ids=[row[0] for row in REWRITES])
+def test_a_rewrite_starts_at_its_mode(name, fn, first, numerics):
+    found = rewritten(fn, *ARGS, numerics=numerics)
+    used = set().union(*map(rules, found.candidates))
+    allowed = MODES.index(numerics) >= MODES.index(first)
+    assert (name in used) == allowed
+    if numerics == "strict":
+        assert {RULES[x].numerics for x in used if x in RULES} <= {"exact"}
+    np.testing.assert_allclose(found.candidates[0].run(*ARGS), fn(*ARGS), rtol=1e-5)
+
+
+def delicate(x, y):
+    t = x + y
+    kahan = (t - x) - y
+    return kahan, x * y + x, x / 3, x / y / y, x * 0.1 * 10, x + 0, x * 0, x - x, x + 1e8 - 1e8
+
+
+@pytest.mark.parametrize("numerics", ["strict", "safe"])
+def test_elementwise_arithmetic_keeps_numpys_bits(numerics):
+    x, y = normal((200,), (200,), dtype=np.float32)
+    x[:5] = -0.0, np.inf, np.nan, 1e-42, 3e38
+    fast = saturate.optimize(delicate, numerics=numerics, fallback=False, cache=False)
+    with np.errstate(all="ignore"):
+        wanted = delicate(x, y)
+    for got, want in zip(fast(x, y), wanted, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def test_a_quotient_that_is_summed_and_also_returned_keeps_its_rounding():
+    (x,) = normal((500,), dtype=np.float32)
+    for program in rewritten(lambda x: (x / 3, (x * 1 / 3).sum()), x).candidates:
+        np.testing.assert_array_equal(program.run(x)[0], x / 3)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, w: ((x - x.mean(0)) ** 2).mean(0),
+        lambda x, w: (x - x.mean(0)).T @ (x - x.mean(0)),
+        lambda x, w: (x - x[0]) @ w,
+        lambda x, w: ((x[:, None] - x[None, :40]) ** 2).sum(-1),
+    ],
+    ids=["variance", "covariance", "centred projection", "distances"],
+)
+def test_a_difference_of_inputs_is_not_expanded(fn):
+    x, w = normal((300, 24), (24,))
+    want, x = fn(x, w), x + 1e9  # an expanded form would keep no digit
+    for program in rewritten(fn, x, w).candidates:
+        got = program.run(x, w)
+        np.testing.assert_allclose(got, fn(x, w), rtol=0, atol=1e-10 * abs(want).max())
