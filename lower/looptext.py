@@ -96,6 +96,8 @@ class _StageText:
             kinds[-1] = f"{'reduce ' * reducing}vector({self.stage.schedule.lanes})"
         if level.copies > 1 and kinds:
             kinds[-1] += f" unrolled({level.copies})"
+        if level.rows > 1:
+            kinds[-2] += f" unrolled({level.rows})"
         parts, outside = [], dict(self.known)
         for depth, (kind, group) in enumerate(zip(kinds, level.loops, strict=True)):
             inner = {axis for group in level.loops[depth:] for axis in group}

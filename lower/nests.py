@@ -13,7 +13,7 @@ from saturate.ir.expr import Axis, Size, ceil_div, hint, minimum, product, subst
 from saturate.ir.index import axes
 from saturate.ir.primitives import identity
 from saturate.ir.program import Var
-from saturate.lower import vectors
+from saturate.lower import shuffles, vectors
 from saturate.lower.arithmetic import (
     Element,
     apply,
@@ -85,6 +85,11 @@ class Evaluator:
             dtypes = tuple(arg.dtype for arg in node.args)
             return apply(fn, node.name, dtypes, node.attrs, calls, self.lanes and self.lanes.mask)
         assert isinstance(node, Indexed)
+        if isinstance(node, Access) and self.lanes and not node.guards and not node.indirect:
+            addresses = [substitute(self.stage.address(node), point) for point in points]
+            base = self.base(node.var)
+            if turned := shuffles.load_turned(fn, base, node.dtype, addresses, self.lanes):
+                return list(turned)
         found = []
         for at in self.resolved(node, points):
             guards = [substitute(e, at) for e in node.guards]
@@ -99,7 +104,8 @@ class Evaluator:
                             fn, self.base(node.var), node.dtype, address + ahead, self.lanes
                         )
             elif isinstance(node, Position):
-                found.append(fn.index(substitute(node.index[0], at)))
+                position = substitute(node.index[0], at)
+                found.append(vectors.positions(fn, position, node.dtype, self.lanes))
             else:
                 found.append(vectors.guard_mask(fn, guards, self.lanes))
         return found
@@ -320,8 +326,11 @@ class NestEmitter(Evaluator):
 
     def walk(self, level: Level, loops: Sequence[Group], points: list[Point]) -> None:
         if len(loops) > 1:
-            for i in self.fn.loop(self.extent(loops[0])):
-                self.walk(level, loops[1:], _moved(points, loops[0][-1], i))
+            rows = level.rows if len(loops) == 2 else 1
+            for steps, _ in vectors.vector_loop(self.fn, self.extent(loops[0]), 0, rows):
+                self.walk(
+                    level, loops[1:], [p for i in steps for p in _moved(points, loops[0][-1], i)]
+                )
             return
         for copies in self.innermost(level, points, self.extent(loops[0])) if loops else [[points]]:
             every = [p for copy in copies for step in self.unroll(level, copy) for p in step]
@@ -350,7 +359,7 @@ class NestEmitter(Evaluator):
         ]
         values = [x for _, results in own for x in results]
         base = self.base(target.var)
-        return vectors.store_records(self.fn, base, target.dtype, addresses, self.lanes, values)
+        return shuffles.store_records(self.fn, base, target.dtype, addresses, self.lanes, values)
 
     def sibling_reductions(self, nodes: list[Reduce], points: list[Point]) -> None:
         assert self.stage.schedule

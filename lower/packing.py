@@ -21,7 +21,7 @@ from saturate.ir.expr import (
 from saturate.ir.index import IndexMap, axes, unflatten
 from saturate.ir.program import DEFINITIONS, Var
 from saturate.ir.types import Tensor
-from saturate.lower import vectors
+from saturate.lower import shuffles, vectors
 from saturate.lower.llvm import Function, Operand, memory_type
 from saturate.lower.looptree import Stage
 from saturate.lower.nests import Evaluator, Point
@@ -118,7 +118,7 @@ class Packer(Evaluator):
                         for j in columns
                     ]
                     rows = [fn.splat(x, side) for x in self.values(p.b, points)]
-                    for j, row in enumerate(vectors.transpose(fn, rows)):
+                    for j, row in enumerate(shuffles.transpose(fn, rows)):
                         self.put(b, place(block * side, k + i - lanes.index + j), row, side)
 
     def is_far(self, read: Access) -> bool:

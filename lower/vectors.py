@@ -6,7 +6,6 @@ No access touches a lane that is not in use, so tails stay inside their arrays.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -34,7 +33,7 @@ from saturate.lower.llvm import (
     vector_type,
 )
 from saturate.plan.nest import axis_atoms
-from saturate.plan.schedule import LINE, stride, widest_record
+from saturate.plan.schedule import LINE, lane_offsets, stride, widest_record
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def vector_loop(
         yield piece(start + i * width, 1, width if exact else minimum(rest - i * width, width))
 
 
-def _lane_stride(fn: Function, e: Size, lanes: Lanes | None) -> Size | None:
+def lane_stride(fn: Function, e: Size, lanes: Lanes | None) -> Size | None:
     """0 if `e` is the same in every lane, and None if it is not affine in the lane."""
     varying = [v for v in variables(e) if v in fn.atoms and fn.atoms[v].lanes]
     if not varying:
@@ -111,19 +110,28 @@ def _lane_stride(fn: Function, e: Size, lanes: Lanes | None) -> Size | None:
     return stride(e, lane) if varying == [lane] else None
 
 
-def _in_lane(e: Size, lanes: Lanes, number: int) -> Size:
+def in_lane(e: Size, lanes: Lanes, number: int) -> Size:
     return substitute(e, dict.fromkeys(variables(lanes.index), number))
+
+
+def positions(fn: Function, e: Size, dtype: np.dtype, lanes: Lanes | None) -> Operand:
+    """An index expression, computed in lanes as narrow as `dtype`."""
+    scalar, step = memory_type(dtype), lane_stride(fn, e, lanes)
+    if not lanes or not isinstance(step, int) or not step:
+        return fn.convert("trunc", fn.index(e), scalar)
+    first = fn.convert("trunc", fn.index(in_lane(e, lanes, 0)), scalar)
+    return fn.binary("add", first, literal_vector([step * i for i in range(lanes.count)], scalar))
 
 
 def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Operand:
     """Whether no guard is negative."""
     tests = []
     for e in guards:
-        step = _lane_stride(fn, e, lanes)
+        step = lane_stride(fn, e, lanes)
         wide = lanes and 8 * lanes.count > fn.machine.vector_bytes
         if lanes and wide and isinstance(step, int) and 0 < abs(step) < 1 << 20:
             # Narrow lanes compare faster, and the clamp keeps the sign of every lane.
-            first = fn.intrinsic("smin", fn.index(_in_lane(e, lanes, 0)), fn.index(1 << 30))
+            first = fn.intrinsic("smin", fn.index(in_lane(e, lanes, 0)), fn.index(1 << 30))
             first = fn.convert("trunc", fn.intrinsic("smax", first, fn.index(-1 << 30)), "i32")
             least = literal_vector([-step * i for i in range(lanes.count)], "i32")
             tests.append(fn.binary("icmp sge", first, least))
@@ -158,6 +166,11 @@ def load(
     return found if dtype.kind == "c" else found[0]
 
 
+def load_block(fn: Function, pointer: Operand, scalar: str, count: int) -> Operand:
+    text = f"load {vector_type(scalar, count)}, {pointer}, align {type_bytes(scalar)}"
+    return fn.pure(text, scalar, count, pointer, floor=fn.floor)
+
+
 def _load(
     fn: Function,
     base: Operand,
@@ -166,8 +179,6 @@ def _load(
     lanes: Lanes | None,
     guard: Operand | None,
 ) -> Operand:
-    size = type_bytes(scalar)
-
     def plain(at: Size, count: int) -> Operand:
         pointer = fn.offset(base, scalar, at)
         if guard:
@@ -175,33 +186,37 @@ def _load(
                 "@nothing = private constant [1024 x i8] zeroinitializer, align 64"
             ] = None
             pointer = fn.select(guard, pointer, Operand("@nothing", "ptr"))
-        text = f"load {vector_type(scalar, count)}, {pointer}, align {size}"
-        return fn.pure(text, scalar, count, pointer, floor=fn.floor)
+        return load_block(fn, pointer, scalar, count)
 
-    step, varies = _lane_stride(fn, address, lanes), guard and guard.lanes
+    step, varies = lane_stride(fn, address, lanes), guard and guard.lanes
     if step == 0 and not varies:
         return plain(address, 0)
     assert lanes
     if lanes.used is not None and not varies:
-        used = lanes.used
-        if (
-            isinstance(step, int)
-            and abs(step) <= widest_record(lanes.count, fn.machine)
-            and used > 1
-        ):
-            span = (used - 1) * abs(step) + 1
-            block = plain(_in_lane(address, lanes, 0 if step > 0 else used - 1), span)
-            if span == lanes.count and step == 1:
-                return block
-            picks = [i * step + (0 if step > 0 else span - 1) for i in range(used)]
-            return fn.shuffle(block, None, picks + [span] * (lanes.count - used))
-        return assemble(fn, [plain(at, 0) for at in _each_lane(fn, address, lanes)], lanes.count)
+        offsets = _offsets(fn, address, step, lanes)
+        span = max(offsets) - min(offsets) + 1 if offsets else 0
+        if not 1 < span <= lanes.used * widest_record(lanes.count, fn.machine):
+            each = _each_lane(fn, address, lanes)
+            return assemble(fn, [plain(at, 0) for at in each], lanes.count)
+        block = plain(in_lane(address, lanes, 0) + min(offsets), span)
+        picks = [at - min(offsets) for at in offsets] + [span] * (lanes.count - lanes.used)
+        return block if picks == list(range(span)) else fn.shuffle(block, None, picks)
     zero, mask = Operand("zeroinitializer", scalar, lanes.count), _active(fn, guard, lanes)
     pointer, name = _masked_pointer(fn, base, scalar, address, lanes, ("load", "gather"))
     call = fn.declared(
         zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
     )
     return fn.pure(call, scalar, lanes.count, pointer, mask, floor=fn.floor)
+
+
+def _offsets(fn: Function, address: Size, step: Size | None, lanes: Lanes) -> Sequence[int]:
+    """How far each lane in use is from the first; empty if that is not known."""
+    assert lanes.used
+    if isinstance(step, int):
+        return [step * i for i in range(lanes.used)]
+    varying = [v for v in variables(address) if v in fn.atoms and fn.atoms[v].lanes]
+    lane = axis_atoms([lanes.index])
+    return lane_offsets(address, lane[0]) if step is None and varying == [*lane] else ()
 
 
 def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
@@ -215,14 +230,14 @@ def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
             v: fn.variable(fn.extract(fn.atoms[v], number), v.extent)
             for v in axis_atoms(v.expr for v in sorted(indirect))
         }
-        yield substitute(_in_lane(address, lanes, number), scalars)
+        yield substitute(in_lane(address, lanes, number), scalars)
 
 
 def _masked_pointer(
     fn: Function, base: Operand, scalar: str, address: Size, lanes: Lanes, names: tuple[str, str]
 ) -> tuple[Operand, str]:
-    if _lane_stride(fn, address, lanes) == 1:
-        return fn.offset(base, scalar, _in_lane(address, lanes, 0)), f"llvm.masked.{names[0]}"
+    if lane_stride(fn, address, lanes) == 1:
+        return fn.offset(base, scalar, in_lane(address, lanes, 0)), f"llvm.masked.{names[0]}"
     return fn.splat(fn.offset(base, scalar, address), lanes.count), f"llvm.masked.{names[1]}"
 
 
@@ -233,76 +248,30 @@ def store(
     values = [fn.convert("zext", x, scalar) for x in parts(value)]
     if lanes is None:
         for at, x in zip(_part_addresses(dtype, address), values, strict=True):
-            _put(fn, base, at, x)
+            put(fn, base, at, x)
         return
     values = [fn.splat(x, lanes.count) for x in values]
-    step = _lane_stride(fn, address, lanes)
+    step = lane_stride(fn, address, lanes)
     if lanes.used is not None and lanes.used > 1 and step in (1, -1):
         order = range(lanes.used)[:: int(step)]  # type: ignore[arg-type]
         picks = [i + part * lanes.count for i in order for part in range(len(values))]
         block = values[0]
         if picks != list(range(lanes.count)):
             block = fn.shuffle(values[0], values[-1], picks)
-        _put(fn, base, _in_lane(address, lanes, order[0]) * len(values), block)
+        put(fn, base, in_lane(address, lanes, order[0]) * len(values), block)
         return
     for at, x in zip(_part_addresses(dtype, address), values, strict=True):
         if lanes.used is not None:
             for number, one in enumerate(_each_lane(fn, at, lanes)):
-                _put(fn, base, one, fn.extract(x, number))
+                put(fn, base, one, fn.extract(x, number))
             continue
         pointer, name = _masked_pointer(fn, base, scalar, at, lanes, ("store", "scatter"))
         args = [x, pointer, _active(fn, None, lanes)]
         fn.emit(fn.declared("void", f"{name}.{mangled(x)}.{mangled(pointer)}", args))
 
 
-def store_records(
-    fn: Function,
-    base: Operand,
-    dtype: np.dtype,
-    addresses: Sequence[Size],
-    lanes: Lanes,
-    values: Sequence[Element],
-) -> bool:
-    """Store vectors whose lanes are records apart, by shuffling them into whole records.
-
-    False, with nothing emitted, unless together they fill those records.
-    """
-    step = _lane_stride(fn, addresses[0], lanes)
-    if not lanes.used or dtype.kind == "c" or not isinstance(step, int):
-        return False
-    if not 1 < step <= widest_record(lanes.count, fn.machine):
-        return False
-    fields, records = dict(zip(addresses, values, strict=True)), []
-    while fields:
-        first = next(iter(fields))
-        if any(first + i not in fields for i in range(step)):
-            return False
-        records.append((first, [fields.pop(first + i) for i in range(step)]))
-    for first, found in records:
-        rows = [fn.splat(fn.convert("zext", x, memory_type(dtype)), lanes.count) for x in found]
-        while len(rows) > 1:
-            pairs = itertools.zip_longest(rows[::2], rows[1::2])
-            rows = [fn.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
-        picks = [i * lanes.count + lane for lane in range(lanes.used) for i in range(step)]
-        _put(fn, base, _in_lane(first, lanes, 0), fn.shuffle(rows[0], None, picks))
-    return True
-
-
-def _put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
+def put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
     fn.emit(f"store {x}, {fn.offset(base, x.scalar, address)}, align {type_bytes(x.scalar)}")
-
-
-def transpose(fn: Function, rows: Sequence[Operand]) -> list[Operand]:
-    """A square block of vectors, by exchanging ever larger blocks between pairs of rows."""
-    rows, n = list(rows), len(rows)
-    size = 1
-    while size < n:
-        for i in (i for i in range(n) if not i & size):
-            a, b = rows[i], rows[i + size]
-            rows[i] = fn.shuffle(a, b, [n + j - size if j & size else j for j in range(n)])
-            rows[i + size] = fn.shuffle(a, b, [n + j if j & size else j + size for j in range(n)])
-        size *= 2
-    return rows
 
 
 def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
@@ -313,8 +282,8 @@ def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
 
 def fetch_ahead(fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes) -> None:
     """Prefetch for a dense vector load, once a cache line."""
-    if _lane_stride(fn, address, lanes) == 1:
-        first = _in_lane(address, lanes, 0) * dtype.itemsize
+    if lane_stride(fn, address, lanes) == 1:
+        first = in_lane(address, lanes, 0) * dtype.itemsize
         if dict(terms_of(first)).get((), 0) % LINE < lanes.count * dtype.itemsize:
             prefetch(fn, fn.offset(base, "i8", first), False)
 
@@ -335,14 +304,14 @@ def stream(
     if not lanes or lanes.mask or lanes.count * dtype.itemsize != size or dtype.kind in "bc":
         return False
     steps = [address - addresses[0] for address in addresses]
-    dense = _lane_stride(fn, addresses[0], lanes) == 1
+    dense = lane_stride(fn, addresses[0], lanes) == 1
     if (
         not dense
         or steps != [i * lanes.count for i in range(len(steps))]
         or len(steps) * size % LINE
     ):
         return False
-    pointers = [fn.offset(base, memory_type(dtype), _in_lane(at, lanes, 0)) for at in addresses]
+    pointers = [fn.offset(base, memory_type(dtype), in_lane(at, lanes, 0)) for at in addresses]
     low_bits = fn.binary("and", fn.convert("ptrtoint", pointers[0], "i64"), fn.index(size - 1))
     for test, how in ("eq", f"{size}, !nontemporal !{{i32 1}}"), ("ne", "1"):
         with fn.when(fn.binary(f"icmp {test}", low_bits, fn.index(0))):

@@ -13,7 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.expr import Axis, Expr, Floor, Size, Symbol, hint, nonnegative, product, variables
+from saturate.ir.expr import (
+    Axis,
+    Expr,
+    Floor,
+    Size,
+    Symbol,
+    hint,
+    nonnegative,
+    product,
+    terms_of,
+    variables,
+)
 from saturate.ir.index import Shape, axes
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Attrs, Op, Var
@@ -66,7 +77,7 @@ class Indexed(Node):
 
 
 class Position(Indexed):
-    """The value of its one index expression."""
+    """The value of its one index expression, wrapped around to its dtype."""
 
     __slots__ = ()
 
@@ -227,6 +238,15 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
     )
 
 
+def _index_of(node: Node) -> Size | None:
+    """The node as an index expression, if it is one and too small for a difference to wrap."""
+    if node.dtype != I64 or not isinstance(node, Position | Constant):
+        return None
+    e = node.index[0] if isinstance(node, Position) else int(node.value.array)
+    small = all(abs(c) < 1 << 31 for _, c in terms_of(e))
+    return e if small and all(v.low is not None for v in variables(e)) else None
+
+
 class _NestBuilder:
     def __init__(self, domain: Shape, inlined: Callable[[Var], Op | None]) -> None:
         self.domain, self.inlined = domain, inlined
@@ -296,7 +316,18 @@ class _NestBuilder:
             over = axes((1,) * start + reduced_shape(op))[start:]
             return self.reduction(op, index, over, guards)
         args = [self.element(v, index if v.type.shape else (), guards) for v in op.operands]
-        return self.add(Apply(op.name, dtype, tuple(args), op.attrs))
+        return self.add(self.of_indices(op, args) or Apply(op.name, dtype, tuple(args), op.attrs))
+
+    def of_indices(self, op: Op, args: Sequence[Node]) -> Node | None:
+        """Indices that are narrowed or compared stay index expressions, in narrow lanes."""
+        known = [e for e in map(_index_of, args) if e is not None]
+        if len(known) < len(args) or not any(isinstance(arg, Position) for arg in args):
+            return None
+        if op.name == "cast" and op.result.type.dtype.kind in "iu":
+            return Position(op.result.type.dtype, (*known,), (), self.indirect)
+        gap = known[-1] - known[0]
+        tests = {"less": (gap - 1,), "less_equal": (gap,), "equal": (gap, -gap)}
+        return Inside(BOOL, (), tests[op.name], self.indirect) if op.name in tests else None
 
     def guarded(self, x: Var, index: Index, guards: Index, ends: Index, fill: Node) -> Node:
         """The element of `x` where none of `ends` is negative, and `fill` elsewhere."""

@@ -38,7 +38,6 @@ from saturate.plan.nest import (
     Inside,
     Nest,
     Node,
-    Position,
     Reduce,
     Store,
     axis_atoms,
@@ -113,8 +112,6 @@ def _conditions(nest: Nest) -> Iterator[Size]:
             yield from node.guards
             for e in node.index + node.guards:
                 yield from _cases(e)
-        elif isinstance(node, Apply) and (gap := _gap(node)) is not None:
-            yield from {"less": [gap - 1], "less_equal": [gap]}.get(node.name, [gap, gap - 1])
 
 
 def _cases(e: Size | None) -> Iterator[Size]:
@@ -128,21 +125,6 @@ def _cases(e: Size | None) -> Iterator[Size]:
         if isinstance(atom, Min | Floor):
             for part in atom.parts:
                 yield from _cases(part)
-
-
-def _gap(node: Apply) -> Size | None:
-    """For a comparison of indices, its right side less its left."""
-    if node.name not in ("less", "less_equal", "equal", "not_equal"):
-        return None
-    left, right = (
-        x.index[0]
-        if isinstance(x, Position) and not x.indirect
-        else int(x.value.array)
-        if isinstance(x, Constant) and x.dtype.kind == "i"
-        else None
-        for x in node.args
-    )
-    return None if left is None or right is None else right - left
 
 
 def _turns(e: Size, axis: Axis) -> list[Size]:
@@ -244,13 +226,4 @@ class _Settling:
             for known, other in new.args, new.args[::-1]:
                 if isinstance(known, Constant):
                     return other if known.value.array == (node.name == "bitwise_and") else known
-        outcome = None if (gap := _gap(new)) is None else _compared(node.name, gap)
-        return new if outcome is None else _constant(outcome, node.dtype)
-
-
-def _compared(name: str, gap: Size) -> bool | None:
-    if name in ("less", "less_equal"):
-        gap -= name == "less"
-        return True if nonnegative(gap) else False if nonnegative(-gap - 1) else None
-    differs = True if nonnegative(gap - 1) or nonnegative(-gap - 1) else False if gap == 0 else None
-    return differs if differs is None or name == "not_equal" else not differs
+        return new

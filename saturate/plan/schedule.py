@@ -19,6 +19,7 @@ from saturate.plan.nest import (
     Indexed,
     Nest,
     Node,
+    Position,
     Reduce,
     axis_atoms,
     instructions,
@@ -36,13 +37,15 @@ UNROLLED_INSTRUCTIONS = 160  # the most that unrolling a short axis may grow a l
 class Level(NamedTuple):
     """The loops over a nest's elements, or over one reduction's axes, outermost first.
 
-    The innermost loop runs `copies` trips at once, each a vector if `vector`.
+    The innermost loop runs `copies` trips at once, each a vector if `vector`. The loop around it
+    runs `rows` trips at once, so that a transposed array is read in blocks.
     """
 
     loops: tuple[Group, ...]
     unrolled: tuple[Axis, ...]
     vector: bool
     copies: int
+    rows: int = 1
 
 
 @dataclass(frozen=True)
@@ -68,13 +71,29 @@ def stride(address: Size, axis: Axis, lanes: int = 0) -> Size | None:
         return step
     if not lanes:
         return None
+    return stride(*_by_lane(address, axis, lanes))
+
+
+def _by_lane(address: Size, axis: Axis, lanes: int) -> tuple[Size, Axis]:
     vector, lane = Axis(9998, hint(axis.extent)), Axis(9999, lanes)
-    return stride(substitute(address, {axis: vector.expr * lanes + lane.expr}), lane)
+    return substitute(address, {axis: vector.expr * lanes + lane.expr}), lane
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def lane_offsets(address: Size, lane: Axis) -> tuple[int, ...]:
+    """How far `address` is in each lane from the first; empty unless these are constants."""
+    found = [substitute(address, {lane: i}) for i in range(hint(lane.extent))]
+    offsets = [e - found[0] for e in found]
+    return tuple(map(hint, offsets)) if all(isinstance(e, int) for e in offsets) else ()
 
 
 def lanes_for(nodes: Sequence[Node], machine: Machine) -> int:
     """As many as fit a register at the widest type; a complex number is two reals."""
-    sizes = [n.dtype.itemsize // (1 + (n.dtype.kind == "c")) for n in nodes]
+    sizes = [
+        n.dtype.itemsize // (1 + (n.dtype.kind == "c"))
+        for n in nodes
+        if not isinstance(n, Position)
+    ]
     floats = [4 for n in nodes if n.dtype.kind == "f"]  # float16 is computed in float32
     return machine.vector_bytes // max([1, *sizes, *floats])
 
@@ -101,6 +120,7 @@ class _Context(NamedTuple):
     loops: tuple[tuple[Group, float], ...] = ()
     unrolled: tuple[tuple[Axis, int], ...] = ()
     vector: Axis | None = None
+    rows: tuple[Axis, int] | None = None
 
     def around(self, node: Node) -> _Context:
         """The loops that `node` cannot be hoisted out of."""
@@ -109,7 +129,7 @@ class _Context(NamedTuple):
             depth -= 1
         unrolled = tuple(item for item in self.unrolled if item[0] in node.free)
         vector = self.vector if self.vector in node.free else None
-        return _Context(self.loops[:depth], unrolled, vector)
+        return _Context(self.loops[:depth], unrolled, vector, self.rows)
 
     @property
     def trips(self) -> float:
@@ -213,6 +233,29 @@ class _Scheduler:
             yield Level(
                 tuple(loops), tuple(unrolled), vector is not None, min(copies, self.most_copies)
             )
+            if vector and self.nest.kind == "map" and not (reduces or unrolled):
+                yield from self.turned(loops[:-1], vector, weight)
+
+    def turned(self, others: Sequence[Group], vector: Group, weight: int) -> Iterator[Level]:
+        """The candidate that walks several rows at once, if it reads some array transposed."""
+        for group in others:
+            if any(self.turns(read, vector[-1], group[-1]) for read in self.nest.reads):
+                rows = min(self.lanes, 16)
+                while rows > 1 and (
+                    rows * weight > 2 * UNROLLED_INSTRUCTIONS or rows > self.size(group)
+                ):
+                    rows //= 2
+                if rows > 1 and self.size(vector) >= self.lanes:
+                    yield Level(
+                        (*(g for g in others if g != group), group, vector), (), True, 1, rows
+                    )
+                return
+
+    def turns(self, read: Access, vector: Axis, row: Axis) -> bool:
+        if read in self.targets or read.guards or read.indirect or read.dtype.kind in "bc":
+            return False
+        along, down = (stride(self.addresses[read], axis) for axis in (vector, row))
+        return down == 1 and along is not None and abs(hint(along)) > self.record
 
     def copies(self, weight: int, top: bool, reduces: bool) -> int:
         """Enough independent vectors to hide latency, while they still fit the registers."""
@@ -230,7 +273,8 @@ class _Scheduler:
             loops.append((group, trips * (loops[-1][1] if loops else 1)))
         unrolled = tuple((axis, hint(self.extent(axis))) for axis in level.unrolled)
         vector = level.loops[-1][-1] if level.vector else context.vector
-        return _Context(tuple(loops), context.unrolled + unrolled, vector)
+        rows = (level.loops[-2][-1], level.rows) if level.rows > 1 else None
+        return _Context(tuple(loops), context.unrolled + unrolled, vector, rows or context.rows)
 
     def price(
         self,
@@ -306,8 +350,14 @@ class _Scheduler:
         cycles = (1.0 if node in self.targets else 0.55) + bool(node.guards)
         if around.vector:
             step = stride(address, around.vector, self.lanes)
-            if step is None or any(around.vector in arg.free for arg in node.args):
+            if any(around.vector in arg.free for arg in node.args):
                 return cycles * lanes + 2.0 * lanes
+            if step is None:
+                offsets = lane_offsets(*_by_lane(address, around.vector, lanes))
+                close = offsets and max(offsets) - min(offsets) < 2 * lanes
+                return cycles + 1.5 if close and node not in self.targets else (cycles + 2) * lanes
+            if around.rows and self.turns(node, around.vector, around.rows[0]):
+                return cycles * lanes / around.rows[1] + 0.7 * math.log2(around.rows[1])
             if abs(hint(step)) > 1:
                 near = isinstance(step, int) and abs(step) <= self.record
                 if node in self.targets:  # only whole records are shuffled

@@ -229,6 +229,8 @@ def _work(
         for level in (plan.top, *plan.reductions.values())
         if level.loops and level.loops[-1][-1].position < len(box)
     ]
+    if plan.top.rows > 1:
+        steps.append((plan.top.loops[-2][-1].position, plan.top.rows))
     own = nest.stores[0].value if nest.kind == "reduce" else None
     inner = [node for node in plan.reductions if node is not own]
     repeated = tuple(

@@ -113,13 +113,16 @@ PIECEWISE = {
     "stack": lambda x: np.stack([x, x + 1, x[::-1]], -1) * 3,
     "records": lambda x: x.reshape(-1, 7)[:, ::-1] + x.reshape(-1, 7)[:, :1],
     "colour": lambda x: np.pad(x.reshape(-1, 35, 3), ((0, 0), (2, 2), (0, 0)), "edge") + 1,
+    "turned": lambda x: x[:, :23] - x[:, 30:53].T,
+    "turned long": lambda x: np.ascontiguousarray(x.T) + 1,
+    "repeated": lambda x: np.repeat(x, 2, 1) + np.arange(210, dtype=np.int8),
     "summed": lambda x: np.pad(x, ((0, 0), (30, 30))).sum(0),
 }
 
 
 @pytest.mark.parametrize("machine", MACHINES[:3], ids=["host", "cramped", "wide"])
 @pytest.mark.parametrize("name", PIECEWISE)
-def test_a_nest_in_pieces_gives_numpys_values_and_stays_in_bounds(name, machine):
+def test_borders_joins_and_shuffles_give_numpys_values_and_stay_in_bounds(name, machine):
     x = np.random.default_rng(0).integers(0, 99, (23, 105)).astype(np.int16)
     program = saturate.trace(PIECEWISE[name], x)
     (got,) = run_guarded(compiler.search(program, machine=machine).binary(), x)
