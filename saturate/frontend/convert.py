@@ -96,6 +96,7 @@ def operand(x: Any) -> Any:
 
 def sized(x: Any) -> Any:
     """Like `operand`, where an integer argument may well be an axis, a shape or an index."""
+    x = settled(x)
     if type(x) is Scalar and x.term and x.type.dtype.kind in "iu":
         size = as_size(x)
         return size if x.weak else operand(x)

@@ -7,24 +7,28 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from saturate.frontend import views
 from saturate.frontend.branches import branch, condition, negation
+from saturate.frontend.convert import real
 from saturate.frontend.joins import Unstable
 from saturate.frontend.loops import Loop, emit_loop
 from saturate.frontend.recording import MAX_OPS, Retrace, recording, refusal
 from saturate.frontend.sequences import ENDLESS, Counted, as_counted, as_plain, least, sequence
 from saturate.frontend.slots import State, traced_source, variables
 from saturate.frontend.traced import Array, Scalar, as_python, is_traced, truth
-from saturate.ir import expr
+from saturate.ir import expr, primitives
 from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.program import Op
 from saturate.ir.value import Value
 
-__all__ = ["branch", "condition", "negation", "sequence"]
+__all__ = ["branch", "condition", "gathered", "negation", "sequence"]
 
 # A loop is unrolled if it has at most this many trips, and with the unrolled loops around it makes
 # at most this many copies of its body.
@@ -212,6 +216,66 @@ def for_loop(
                 return
     finally:
         trace.unrolling.pop()
+
+
+def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
+    """`fn(comprehend(iterable))`: the sum or the array of a comprehension's items."""
+    total: Any = 0
+
+    def item(x: Any) -> Any:
+        return next(iter(comprehend([x])))
+
+    def add(x: Any) -> None:
+        nonlocal total
+        total = total + item(x)
+
+    def store(pair: Any) -> None:
+        row = views.array(item(pair[1]))
+        if row.type != first.type:
+            raise UnsupportedError("the items of this list differ in type")
+        total[pair[0]] = row
+
+    for block in item, add, store:
+        reaching(block, comprehend, comprehend.__code__)
+    kind, counted = real(fn), as_counted(iterable)
+    site = _Site(add, [], (), ())
+    stacks = any(kind is known for known in (np.array, np.asarray, np.stack))
+    if not counted or not (stacks or kind is sum) or site.choice is False:
+        return fn(comprehend(_unrolled(site, iterable)))
+    size = counted.size()
+    if stacks:  # an argument that gives the result its shape is more than a count
+        site.trace.specialize(expr.variables(size))
+        stacks = expr.variables(size).isdisjoint(site.trace.counts) and counted.has(0)
+    if kind is sum and not site.unrolls(size):
+        for_loop(counted, add, None, (), ("total",))
+    elif stacks and not site.unrolls(size):
+        first = views.array(item(counted.item(0)))
+        rows = primitives.empty((size, *first.type.shape), first.type.dtype)
+        total = Array.new(rows, tuple(range(rows.ndim)) if first.is_dense() else None)
+        total[0] = first
+        rest = counted._replace(
+            size=lambda: size - 1,
+            item=lambda i: (i + 1, counted.item(i + 1)),
+            has=lambda k: counted.has(k + 1),
+        )
+        _counted_region(_Site(store, [], (), ()), rest, size - 1, store, None)
+    else:
+        return fn(comprehend(_unrolled(site, iterable)))
+    return total
+
+
+def reaching(block: Any, fn: Any, site: Hashable) -> Any:
+    """Mark a block of ours as one whose variables lead to the user's state, for one loop."""
+    block.__wrapped__, block.site = fn, site
+    return block
+
+
+def _unrolled(site: _Site, iterable: Any) -> Any:
+    try:
+        return as_plain(iterable)
+    except UnsupportedError:
+        site.trace.refusal = None
+        raise site.refuse("the loop's count is known only at run time") from None
 
 
 def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopped: Any) -> None:

@@ -17,7 +17,7 @@ from saturate.frontend.recording import Recording, Retrace, Term, refusal
 from saturate.frontend.sizing import Sizing
 from saturate.frontend.traced import NUMBERS, Array, Scalar
 from saturate.ir import control
-from saturate.ir.expr import Symbol
+from saturate.ir.expr import Expr, Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import Tensor, Type, as_dtype
 from saturate.ir.value import Value
@@ -41,6 +41,10 @@ def dense_order(x: np.ndarray) -> tuple[int, ...] | None:
         return tuple(range(x.ndim))
     order = layout.by_stride(x.strides)
     return order if x.transpose(order).flags.c_contiguous else None
+
+
+def _has_size(x: np.ndarray, axis: int, size: int) -> bool:
+    return x.shape[axis] == size
 
 
 def _addressable(x: np.ndarray) -> bool:
@@ -100,6 +104,17 @@ class Inputs:
         if path in recording.choices.pinned:
             return recording.pin(term)
         return Scalar(value.weakened(type(x) in NUMBERS), term)
+
+    def size_given_by(self, read: int) -> Expr | None:
+        """The symbolic size that a changing integer equals, as `n` does in `solve(n, a)`."""
+        recording = self.recording
+        for array in self.arrays if read in recording.varying else ():
+            guard = recording.reads[array].guard
+            for axis, size in enumerate(guard.shape if isinstance(guard, Shaped) else ()):
+                if isinstance(size, Symbol) and self.sizing.sizes[size] == recording.seen[read]:
+                    recording.assume(_has_size, array, recording.hold(axis), read)
+                    return size.expr
+        return None
 
     def declared(self, read: int, type: Type, form: str = "dense") -> Array:
         rows = tuple(range(len(type.shape)))

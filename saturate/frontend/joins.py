@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,11 @@ from saturate.ir import expr, primitives
 from saturate.ir.builder import current
 from saturate.ir.elementwise import broadcast
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.types import Type, as_dtype
+from saturate.ir.expr import Size
+from saturate.ir.types import I64, Type, as_dtype
 from saturate.ir.value import Value, as_value
+from saturate.ops.numpy.history import bind_once
+from saturate.ops.numpy.slicing import stretch
 
 
 class Unstable(UnsupportedError):
@@ -34,6 +37,7 @@ class Varying:
     form: str
     type: Type
     dense: bool = True
+    padded: bool = False  # whether a path's array may fill only its first rows
 
     def __str__(self) -> str:
         python = self.form == "python"
@@ -59,7 +63,20 @@ class Nested:
         return type(other) is Nested and self.items == other.items
 
 
-Join = Varying | Kept | Nested
+@dataclass(frozen=True)
+class Ragged:
+    """An array whose length differs between paths: the start of a `buffer`, and that length."""
+
+    buffer: Varying
+
+    def __str__(self) -> str:
+        return f"a part of {self.buffer}"
+
+
+Join = Varying | Kept | Nested | Ragged
+
+_MOST_ROWS = 1 << 31  # a higher ceiling comes from a dtype's range, and not from any array
+_LENGTH = Varying("python", Type(I64, ()))
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -104,8 +121,11 @@ def _described(x: Any) -> str:
     return "None" if x is None else str(varying(x) or f"a {x.__class__.__name__}")
 
 
-def join(known: Join, x: Any, name: str) -> Join:
-    """The join of what is known so far with one more path's object."""
+def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
+    """The join of what is known so far with one more path's object.
+
+    An array may be shorter there by an amount that depends on data, or with `shrinks` by any.
+    """
     if type(known) is Kept and _same(known.value, x):
         return known
     if type(known) is Kept and known.value is MISSING:
@@ -124,11 +144,16 @@ def join(known: Join, x: Any, name: str) -> Join:
     if type(known) is Nested:
         if (found := _parts(x)) and found.form == known.parts.form:
             pairs = zip(known.items, found.items, strict=True)
-            return Nested(known.parts, tuple(join(old, new, name) for old, new in pairs))
+            return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
+    elif type(known) is Ragged:
+        if (new := varying(x)) and _holds(known.buffer, new):
+            return Ragged(replace(known.buffer, dense=known.buffer.dense and new.dense))
     else:
         old, new = varying(known.value) if type(known) is Kept else known, varying(x)
         if old and new and (both := _common(old, new)):  # type: ignore[arg-type]
             return both
+        if isinstance(old, Varying) and new and (ragged := _ragged(old, new, shrinks)):
+            return ragged
     raise Unstable(
         f"{name} is {before} on one path and {_described(x)} on another; give it one type and shape"
     )
@@ -154,10 +179,44 @@ def _common(a: Varying, b: Varying) -> Varying | None:
     return Varying(form, Type(dtype, a.type.shape), a.dense and b.dense)
 
 
+def _at_run_time(size: Size) -> bool:
+    return not expr.variables(size) <= current().root.argument_symbols
+
+
+def _ceiling(size: Size | None) -> Size | None:
+    """An upper bound that is known before the program runs."""
+    if size is None or not _at_run_time(size):
+        return size
+    symbol, *others = expr.variables(size)
+    return _ceiling(symbol.high) if not others and size == symbol.expr else expr.limits(size)[1]
+
+
+def _holds(buffer: Varying, x: Varying) -> bool:
+    (dtype, room), shape = buffer.type, x.type.shape
+    alike = bool(shape) and (dtype, room[1:]) == (x.type.dtype, shape[1:])
+    return alike and expr.nonnegative(room[0] - shape[0])
+
+
+def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
+    if not a.type.shape or not b.type.shape:
+        return None
+    lengths = [v.type.shape[0] for v in (a, b)]
+    for length in lengths if any(map(_at_run_time, lengths)) else lengths[:shrinks]:
+        if (room := _ceiling(length)) is not None and expr.hint(room) <= _MOST_ROWS:
+            type = Type(a.type.dtype, (room, *a.type.shape[1:]))
+            buffer = Varying("array", type, a.dense and b.dense, padded=True)
+            if _holds(buffer, a) and _holds(buffer, b):
+                return Ragged(buffer)
+    return None
+
+
 def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
     """Each part of `x` that is a value of the program, with its description."""
     if type(known) is Varying:
         yield known, x
+    elif type(known) is Ragged:
+        yield known.buffer, x
+        yield _LENGTH, x if x is MISSING else x.shape[0]
     elif type(known) is Nested:
         found = _parts(x)
         for at, item in enumerate(known.items):
@@ -168,6 +227,10 @@ def as_joined(known: Varying, x: Any) -> Value:
     """One path's object as a value of the joined type."""
     if x is MISSING:
         return primitives.full(known.type.shape, 0, known.type.dtype)
+    if known.padded:
+        value, (dtype, shape) = as_value(operand(x)), known.type
+        start = stretch(shape, 0, 0, value.shape[0])
+        return primitives.update(primitives.empty(shape, dtype), value, start)
     check_fits(x, known.type.dtype)
     return broadcast(as_value(operand(x), known.type.dtype), known.type.shape)
 
@@ -182,4 +245,8 @@ def filled(known: Join, leaves: Iterator[Any]) -> Any:
     """The variable's object, given those of its varying leaves."""
     if isinstance(known, Nested):
         return known.parts.make([filled(item, leaves) for item in known.items])
+    if isinstance(known, Ragged):
+        buffer, length, shape = next(leaves), next(leaves), known.buffer.type.shape
+        size = bind_once(length.read(), 0, shape[0], max(expr.hint(shape[0]) // 2, 1))
+        return buffer.through(stretch(shape, 0, 0, size))
     return known.value if isinstance(known, Kept) else next(leaves)

@@ -19,6 +19,9 @@ from saturate.ir.program import symbols_in
 from saturate.ir.types import BOOL, I64, Type
 from saturate.ir.value import Value, as_value
 
+# With more trips, a loop that shortens an array stays a loop, although its sizes are then unknown.
+_LONG = 32
+
 
 class Carried(NamedTuple):
     """One value that a body carries: what it is before the loop, and at a trip's start and end."""
@@ -68,6 +71,7 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
         if slot in assigned and slot not in state.dead
         if (known := joins.varying(slot.get())) and known.form != "array"
     }
+    long = not isinstance(loop.count, int) or loop.count > _LONG
     while True:
         region = Region(Builder(outer), repeats=True)
         entries = _leaves(joined, state.before)
@@ -79,7 +83,7 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
             ends = {slot: slot.get() for slot in (*joined, *state.changed())}
             state.restore()
             found = {
-                slot: joins.join(joined.get(slot, Kept(state.before[slot])), end, slot.name)
+                slot: joins.join(joined.get(slot, Kept(state.before[slot])), end, slot.name, long)
                 for slot, end in ends.items()
             }
         found = {slot: known for slot, known in found.items() if known != Kept(state.before[slot])}

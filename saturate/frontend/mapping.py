@@ -20,9 +20,7 @@ VECTORIZE_SETTINGS = ("pyfunc", "otypes", "excluded", "signature")
 
 
 def _reaching(block: Any, fn: Any) -> Any:
-    """Mark a block of ours as one whose variables lead to the user's state."""
-    block.__wrapped__, block.site = fn, (user_source(), block.__code__)
-    return block
+    return flow.reaching(block, fn, (user_source(), block.__code__))
 
 
 def _repeat(body: Callable[[Any], None], fn: Any, *shape: Any) -> None:

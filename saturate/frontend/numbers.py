@@ -7,6 +7,7 @@ complex number, the program raises OverflowError.
 from __future__ import annotations
 
 import builtins
+import cmath
 import functools
 import math
 import operator
@@ -267,6 +268,20 @@ def _log(x: Any, base: Any = None) -> Any:
     return natural(x) / natural(base)
 
 
+def _cmath(fn: Any, ufunc: Any, error: type[Exception], z: Any, *rest: Any) -> Any:
+    if rest or not is_traced(z):
+        return fn(z, *rest)
+
+    def compute() -> Value:
+        given = as_number(complex, z).read()
+        value = ufunc(given)
+        message = "math range error" if error is OverflowError else "math domain error"
+        _check(np.isfinite(value) | ~np.isfinite(given), error, message)
+        return value
+
+    return _finished(_term(fn, (z,)), compute)
+
+
 def _op(name: str) -> Callable[..., Value]:
     return lambda x: current().emit(name, [x], {})[0]
 
@@ -301,6 +316,14 @@ MATH: dict[Any, Callable[..., Any]] = {
     **{fn: _rounding(fn, getattr(np, fn.__name__)) for fn in (math.floor, math.ceil, math.trunc)},
     math.hypot: functools.partial(_math, math.hypot, _hypot, None),
     math.log: _log,
+    **{
+        getattr(cmath, name): functools.partial(
+            _cmath, getattr(cmath, name), getattr(np, name), OverflowError
+        )
+        for name in ("exp", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    cmath.log: functools.partial(_cmath, cmath.log, np.log, ValueError),
+    cmath.phase: functools.partial(_cmath, cmath.phase, np.angle, ValueError),
 }
 
 

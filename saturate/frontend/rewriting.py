@@ -106,6 +106,21 @@ class _Expressions(ast.NodeTransformer):
         )
         return _call("compare", left, *links)
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """`sum(... for ...)` and `np.array([... for ...])`, which may be loops."""
+        name = getattr(node.func, "id", getattr(node.func, "attr", ""))
+        kinds = (ast.ListComp, ast.GeneratorExp) if name == "sum" else (ast.ListComp,)
+        over: Any = node.args[0] if len(node.args) == 1 and not node.keywords else None
+        if name not in ("sum", "array", "asarray", "stack") or not isinstance(over, kinds):
+            return self.generic_visit(node)
+        loop, *others = over.generators
+        deferrable = not any(isinstance(n, (ast.NamedExpr, *_FRAME_BOUND)) for n in ast.walk(over))
+        if others or loop.ifs or loop.is_async or not deferrable:
+            return self.generic_visit(node)
+        items = self.iterable(loop.iter)
+        loop.iter, over.elt = load(_ITEM), self.visit(over.elt)
+        return _call("gathered", self.visit(node.func), items, _later(over, _ITEM))
+
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a `for` runs over."""
         if not isinstance(node, ast.Call):

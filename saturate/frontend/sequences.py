@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.frontend.convert import real
-from saturate.frontend.traced import Array, as_python, as_size, is_traced, truth
+from saturate.frontend.traced import Array, as_python, as_size, is_traced, settled, truth
 from saturate.frontend.views import getitem
 from saturate.ir import expr
 from saturate.ir.builder import current
@@ -35,6 +35,7 @@ def _surely(test: Callable[[], Any]) -> bool:
 
 
 def _range(*args: Any) -> Counted:
+    args = tuple(map(settled, args))
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     range(*(1 if is_traced(x) else x for x in args))  # for Python's own errors
     forward = bool(step > 0)

@@ -244,9 +244,15 @@ def term_of(x: Any) -> Term | None:
 
 
 def settled(x: Any) -> Any:
-    """A scalar whose arguments are all specialized on, as its value; anything else as it is."""
-    if type(x) is Scalar and x.term and x.term.reads <= recording().pinned:
+    """A scalar whose arguments are all specialized on, as its value; an argument that gives an
+    array's symbolic size, as that size; anything else as it is."""
+    if type(x) is not Scalar or not x.term:
+        return x
+    if x.term.reads <= recording().pinned:
         return x.term.example
+    if x.term.fn is None and type(x.term.example) is int:
+        size = recording().inputs.size_given_by(min(x.term.reads))
+        return x if size is None else Scalar(size)
     return x
 
 

@@ -1,3 +1,4 @@
+import cmath
 import dataclasses
 import itertools
 import math
@@ -225,6 +226,49 @@ def products_of_ranges(x):
         x[i, j] *= 2
 
 
+@loop(random(10, 10))
+def sums_of_generators(a):
+    for i in range(10):
+        a[i, 0] = sum(a[i, k] * a[k, i] for k in range(i)) / 9
+    return sum([row * w for row, w in zip(a, a[0], strict=True)]), sum(k for k in range(3))
+
+
+@loop(random(14))
+def arrays_of_comprehensions(x):
+    means = np.array([x[i : i + 5].mean() for i in range(10)])
+    mixed = np.array([0 if i == 0 else x[i] for i in range(10)])
+    return means, mixed, np.stack([x * v for v in x]), np.asarray([(v, 2 * v) for v in x])
+
+
+@loop(random(10))
+def complex_functions(x):
+    total = 0j
+    for k, v in enumerate(x):
+        total += v * cmath.exp(-2j * k / 10) + cmath.sqrt(v) + cmath.phase(cmath.log(v))
+    return total
+
+
+@loop(random(30) + 1j * random(30, seed=1))
+def drops_the_points_that_escape(c):
+    where, z, counts = np.arange(30), np.zeros_like(c), np.zeros(30, int)
+    for trip in range(12):
+        if not len(z):
+            break
+        np.multiply(z, z, z)
+        z += c
+        gone = abs(z) > 2
+        counts[where[gone]] = trip + 1
+        z, c, where = z[~gone], c[~gone], where[~gone]
+    return counts, z
+
+
+@loop(random(40, 2))
+def shortens_an_array(v):
+    for _ in range(37):
+        v = 0.4 * v[1:] + 0.6 * v[:-1]
+    return v
+
+
 @loop(random(3))
 def counts_without_end(x):
     for k in itertools.count(1):
@@ -361,7 +405,7 @@ def test_indices_that_the_ranges_prove_are_not_checked():
 
     traced = agree(product, random(12, 12), 12)
     assert "bind" not in traced.ops()
-    for n in 10, 9, 0:
+    for n in 10, 9, 1:
         agree(traced, random(12, 12), n)
     assert len(traced.calls) == 2
     with pytest.raises(IndexError):

@@ -110,3 +110,16 @@ def test_a_traced_program_refuses_other_values_of_what_python_needed():
     np.testing.assert_allclose(program.run(np.eye(2), 0), [1, 1])
     with pytest.raises(ValueError, match="axis = 0"):
         program.run(np.eye(2), 1)
+
+
+def test_an_integer_that_gives_an_arrays_size_is_that_size():
+    def sweep(n, a):
+        for i in range(1, n):
+            a[i, 1 : n - 1] += a[i - 1, 2:n] / n
+
+    traced = Traced(sweep)
+    for n in 10, 12, 15, 11:
+        agree(traced, n, random(n, n))
+    assert len(traced.calls) == 2
+    assert "bind" not in traced.ops()
+    agree(traced, 9, random(12, 12))

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import saturate
+
+
+def test_named_outputs_come_from_the_program_that_calls_use():
+    @saturate.optimize(fallback=False)
+    def spread(x):
+        centred = saturate.named_output("centred", x - x.mean())
+        return centred @ centred
+
+    x = np.array([1.0, 2.0, 6.0])
+    assert [spread(x), spread(x)] == [14, 14]
+    named = spread.named_outputs(x)
+    assert {name: array.tolist() for name, array in named.items()} == {"centred": [-2, -1, 3]}
+    assert spread.compilations == 1
+
+
+@pytest.mark.parametrize("name", saturate.__all__)
+def test_every_public_name_loads(name):
+    assert getattr(saturate, name).__name__.rpartition(".")[2] == name
+
+
+def test_the_disk_cache_tells_apart_composites_of_one_name():
+    def scaled_by(factor):
+        @saturate.composite
+        def rescaled(x):
+            return x * factor
+
+        return saturate.optimize(lambda x: rescaled(x), fallback=False)(np.ones(2)).tolist()
+
+    assert [scaled_by(2), scaled_by(3)] == [[2, 2], [3, 3]]
+
+
+def test_changing_sizes_compile_twice():
+    def softmax(x):
+        e = np.exp(x - x.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True)
+
+    fast, x = saturate.optimize(softmax, fallback=False), np.arange(400.0).reshape(50, 8) % 7
+    for rows in [*range(2, 51), 1]:
+        np.testing.assert_allclose(fast(x[:rows]), softmax(x[:rows]))
+    assert fast.compilations == 2
