@@ -17,6 +17,7 @@ import mmap
 import os
 import pickle
 import signal
+from unittest import mock
 
 import numpy as np
 
@@ -28,12 +29,15 @@ from saturate.plan.host import host_machine
 
 PAGE = mmap.PAGESIZE
 
+HANDLER = """
+@setting = global i64 0
+@name = constant [12 x i8] c"mem_handler\\00"
+@handler = global { [127 x i8], i8, [5 x ptr] } { [127 x i8] zeroinitializer, i8 1,
+  [5 x ptr] [ptr null, ptr @allocate, ptr @zeroed, ptr @resize, ptr @release] }
+"""
+
 # A block is a page that holds its size, a guard, the data's pages and a guard.
 ALLOCATOR = f"""
-@at_end = global i64 0
-@name = constant [12 x i8] c"mem_handler\\00"
-@handler = global {{ [127 x i8], i8, [5 x ptr] }} {{ [127 x i8] zeroinitializer, i8 1,
-  [5 x ptr] [ptr null, ptr @allocate, ptr @zeroed, ptr @resize, ptr @release] }}
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
 declare i32 @mprotect(ptr, i64, i32)
 declare i32 @munmap(ptr, i64)
@@ -59,7 +63,7 @@ define ptr @allocate(ptr %context, i64 %bytes) {{
   call i32 @mprotect(ptr %first, i64 %pages, i32 {mmap.PROT_READ | mmap.PROT_WRITE})
   call void @llvm.memset.p0.i64(ptr %first, i8 -1, i64 %pages, i1 false)
   %slack = sub i64 %pages, %bytes
-  %at_end = load i64, ptr @at_end
+  %at_end = load i64, ptr @setting
   %offset = mul i64 %slack, %at_end
   %data = getelementptr i8, ptr %first, i64 %offset
   ret ptr %data
@@ -104,34 +108,40 @@ def _scratch(call, slot, nbytes):
 
 
 @functools.cache
-def allocator():
+def _handler(text):
     """Its code and its capsule. Arrays may outlive this module, so the code is never unloaded."""
-    code = jit.object_code(ALLOCATOR, host_machine())
-    library = jit.Library(code, ["at_end", "name", "handler"], {})
+    code = jit.object_code(HANDLER + text, host_machine())
+    library = jit.Library(code, ["setting", "name", "handler"], {})
     c_function("Py_IncRef", None, Object)(library)
     capsule = c_function("PyCapsule_New", Object, Word, Word, Word)
     return library, capsule(library["handler"], library["name"], None)
 
 
 @contextlib.contextmanager
-def guard_pages(at_end):
-    """Guards new arrays, and the scratch of code that is loaded meanwhile."""
-    services, (library, capsule) = runtime().services, allocator()
-    ctypes.c_int64.from_address(library["at_end"]).value = at_end
+def allocating_with(text, setting=0):
+    """New arrays get their memory from the four functions of `HANDLER`, which `text` defines."""
+    library, capsule = _handler(text)
+    ctypes.c_int64.from_address(library["setting"]).value = setting
     set_handler = ctypes.PYFUNCTYPE(Object, Object)(address_of("PyDataMem_SetHandler"))
-    handler, scratch = set_handler(capsule), services["saturate_scratch"]
-    services["saturate_scratch"] = ctypes.cast(_scratch, Word).value
+    before = set_handler(capsule)
     try:
         yield
     finally:
-        services["saturate_scratch"] = scratch
-        set_handler(handler)
-        _slots.clear()
+        set_handler(before)
+
+
+@contextlib.contextmanager
+def guard_pages(at_end):
+    """Guards new arrays, and the scratch of code that is loaded meanwhile."""
+    scratch = {"saturate_scratch": ctypes.cast(_scratch, Word).value}
+    with mock.patch.dict(runtime().services, scratch), allocating_with(ALLOCATOR, at_end):
+        yield
+    _slots.clear()
 
 
 def run_guarded(binary, *arrays):
     """The outputs, as `Executable` gives them. Raises AssertionError after a stray access."""
-    runtime(), allocator()
+    runtime(), _handler(ALLOCATOR)
     for at_end in False, True:
         outputs, after = _in_child(functools.partial(_run, binary, arrays, at_end), at_end)
     for i in binary.written:

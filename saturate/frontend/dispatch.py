@@ -319,6 +319,8 @@ def _specimen(x: Any) -> Any:
 
 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if type(dst) is type(src) is Array and (dst.storage, dst.map) == (src.storage, src.map):
+        return  # NumPy does not even ask whether it is writeable
     try:
         weak = is_python_number(src)
         kind = np.result_type(dst.dtype, _specimen(src)) if weak else None

@@ -16,6 +16,8 @@ import warnings
 
 import numpy as np
 
+from tests.campaign.rationing import rationed
+
 MAX_ELEMENTS, MAX_LINES_RUN = 200_000, 600
 
 
@@ -75,7 +77,10 @@ def _traced(function, arguments, on_line):
     before = sys.gettrace()
     sys.settrace(watch)
     try:
-        return function(*arguments)
+        with rationed():
+            return function(*arguments)
+    except MemoryError:
+        raise Unusable from None
     finally:
         sys.settrace(before)
 
@@ -90,10 +95,7 @@ def _alike(typings):
 
 
 def _types(frame):
-    return {
-        name: (isinstance(x, np.ndarray), np.result_type(x), np.shape(x))
-        for name, x in frame.f_locals.items()
-    }
+    return {name: (type(x), np.result_type(x), np.shape(x)) for name, x in frame.f_locals.items()}
 
 
 @dataclasses.dataclass(frozen=True)

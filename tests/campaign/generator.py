@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tests.campaign.cases import Case
 from tests.campaign.grammar import DTYPES, ROUNDING, STATEMENTS, WORDS
 
-# Around the vector widths and the unrolling limit; the last ones are worth a second thread.
-SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 8, 9, 15, 16, 17, 31, 33, 40, 65, 130, 257]
+# Around the vector widths and the unrolling limit.
+SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 5, 7, 8, 9, 15, 16, 17, 31, 33, 40, 65, 130]
+LONG = [257, 1031]  # for m alone, since NumPy is slow at some products of such squares
 SHAPES = ["n", "n", "m", "nm", "nm", "nm", "nn", "nn", "mn", "mk", "knm", "n1", ""]
 ATTEMPTS = 25
 
@@ -83,7 +84,7 @@ def _drawn(random):
     special = numerics != "fast" and random.random() < 0.3  # fast is true of real numbers only
     dtype, symbolic = random.choice(DTYPES), random.random() < 0.35
     inputs = tuple(_argument(random, i, dtype, special) for i in range(random.randint(2, 4)))
-    sizes = [tuple(random.choices(SIZES, k=2)) + (random.choice(SIZES[:12]),) for _ in range(2)]
+    sizes = [tuple(map(random.choice, [SIZES, SIZES + LONG, SIZES[:12]])) for _ in range(2)]
     case = Case(
         inputs,
         tuple(sizes if symbolic else sizes[:1]),

@@ -33,3 +33,7 @@ def test_a_result_without_axes_is_a_scalar_or_an_array_as_in_numpy(value):
 @pytest.mark.parametrize("statement", ["v = x0[x1 > 0]", "x0[x1 > 0] = 1; v = x0 + 1"])
 def test_an_empty_axis_of_a_mask_fits_any_axis(statement):
     agree(case(["filled(rng, [n, m], 'int32')", "filled(rng, [0, m], 'int32')"], statement))
+
+
+def test_a_read_only_view_may_be_copied_onto_itself():
+    agree(case([VECTOR], "v = np.broadcast_to(x0, (2, 5))", "np.copyto(v, v)"))
