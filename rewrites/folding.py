@@ -29,6 +29,11 @@ def footprint(name: str, size: int, operands: Sequence[int | None]) -> int | Non
     return data if size <= max(data, WORKING) else None
 
 
+def spread(name: str, data: int | None, operands: Sequence[int | None]) -> int | None:
+    """A result's footprint to an elementwise op, which reads a broadcast without storing it."""
+    return operands[0] if data is None and name == "view" else data
+
+
 def is_folded(name: str, size: int, data: int | None) -> bool:
     """Whether a result becomes a constant. Views share their source, which is not held twice."""
     return data is not None and name not in GENERATED and size <= max(data, SMALL)
@@ -52,13 +57,16 @@ def in_range(array: np.ndarray) -> bool:
 
 def _folded(ops: Sequence[Op]) -> set[Var]:
     data: dict[Var, int | None] = {}
+    spreads: dict[Var, int | None] = {}
     folded = set()
     for op in ops:
         if op.regions or op.definition.effect or op.definition.host:
             continue
-        if all(data.get(var) is not None for var in op.operands) and not op.symbols:
+        read = [(spreads if op.definition.elementwise else data).get(var) for var in op.operands]
+        if None not in read and not op.symbols:
             size = hint(op.result.type.size)
-            data[op.result] = footprint(op.name, size, [data[var] for var in op.operands])
+            data[op.result] = footprint(op.name, size, read)
+            spreads[op.result] = spread(op.name, data[op.result], read)
             if op.name != "constant" and is_folded(op.name, size, data[op.result]):
                 folded.add(op.result)
     return folded

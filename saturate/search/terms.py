@@ -89,6 +89,7 @@ class Node(NamedTuple):
     origin: Origin
     facts: Facts
     data: int | None  # how many constant elements it is computed from, if from nothing else
+    spread: int | None  # the same, to an elementwise op
 
 
 class Derivation(NamedTuple):
@@ -182,13 +183,15 @@ class Terms:
         if found is not None:
             return found
         nodes = self.nodes
-        data = None
+        data = spread = None
         if self.fold and head.pure and not head.symbols:
-            data = folding.footprint(head.name, head.size, [nodes[i].data for i in operands])
+            read = [nodes[i].spread if head.elementwise else nodes[i].data for i in operands]
+            data = folding.footprint(head.name, head.size, read)
+            spread = folding.spread(head.name, data, read)
         facts = self._facts(head, operands, data is not None)
         type = facts.type
         number = self._numbers[signature] = len(nodes)
-        nodes.append(Node(head, operands, origin, facts, data))
+        nodes.append(Node(head, operands, origin, facts, data, spread))
         self.equal.parents.append(number)
         if data is None or type.shape or head.name == "constant" or head.composite:
             return number

@@ -50,7 +50,9 @@ def test_other_weights_do_not_get_the_cached_plan_of_the_first():
 
 
 def test_batch_norm_activation_and_residual_cost_no_kernel_of_their_own():
-    text = "g (float[1,16,12,12] x) => (float[1,16,12,12] y) {{ c = Conv <pads = [1,1,1,1]> (x, w) {} }}"
+    text = """g (float[1,16,12,12] x) => (float[1,16,12,12] y) {{
+        c = Conv <pads = [1, 1, 1, 1]> (x, w) {}
+    }}"""
     rest = "n = BatchNormalization(c, s, b, b, s) r = Add(n, x) y = Relu(r)"
     weights = {"w": normal(16, 16, 3, 3) / 8, "s": abs(normal(16)) + 1, "b": normal(16)}
     bare, block = (parsed(text.format(tail), **weights) for tail in ("y = Identity(c)", rest))
@@ -58,6 +60,24 @@ def test_batch_norm_activation_and_residual_cost_no_kernel_of_their_own():
     kernels = [optimized(m).explain(x).to_dict()["after"]["kernels"] for m in (bare, block)]
     assert kernels[1] <= kernels[0]
     assert_compiles(block, (x,))
+
+
+def test_batch_norm_is_folded_into_large_weights():
+    model = parsed(
+        """g (float[1,128,30,30] x) => (float[1,128,14,14] y) {
+            c = Conv(x, w)
+            n = BatchNormalization(c, s, b, b, s)
+            r = Relu(n)
+            y = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (r)
+        }""",
+        w=normal(128, 128, 3, 3) / 32,
+        s=abs(normal(128)) + 1,
+        b=normal(128),
+    )
+    program, _ = as_function(model).program([Type(F32, (1, 128, 30, 30))])
+    best, *_, written = compiler.search(program).rewritten.candidates
+    assert "multiply" in {op.name for op in written.ops} - {op.name for op in best.ops}
+    assert_compiles(model, (normal(1, 128, 30, 30),))
 
 
 def test_external_data_loads_and_is_not_read_again(tmp_path):
