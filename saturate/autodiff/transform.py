@@ -68,6 +68,11 @@ class _Call:
         self._owners = [i for i, arg in chosen.items() for x in leaves(arg) if _is_variable(x)]
         for i, arg in chosen.items():
             for x in leaves(arg):
+                if hasattr(type(x), "__saturate_sharded__"):
+                    raise refusal(
+                        TypeError,
+                        f"argument {i} of {_name(fn)} is sharded: pass the gradient to optimize()",
+                    )
                 if x is not None and not is_numeric(x):
                     raise refusal(
                         TypeError,

@@ -54,6 +54,7 @@ for call, error, message in [
     (lambda: mixed({"u": x}, np.arange(7.0), RANK + 0.5), ValueError, "the ranks differ"),
     (lambda: optimize(np.add)(x, short), ValueError, "on two meshes"),
     (lambda: optimize(lambda z: z.tobytes())(x), saturate.UnsupportedError, "compiled.py"),
+    (lambda: saturate.grad(np.sum)(x), TypeError, "pass the gradient to optimize"),
     (lambda: x + 1, TypeError, "call gather"),
 ]:
     with pytest.raises(error, match=message):
