@@ -55,7 +55,8 @@ def _largest_term(left: Program, arrays: Sequence[np.ndarray], result: np.ndarra
 def _on_magnitudes(left: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     """The written formula on absolute values."""
     ops = (op.replace(name="add") if op.name == "subtract" else op for op in left.ops)
-    return abs(left.replace(ops=tuple(ops)).run(*(np.asarray(abs(x), x.dtype) for x in arrays)))
+    total = _result(left.replace(ops=tuple(ops)), [np.asarray(abs(x), x.dtype) for x in arrays])
+    return np.zeros(()) if isinstance(total, Exception) else abs(total)
 
 
 def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, got: Any) -> bool:
@@ -158,21 +159,23 @@ def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
     return cases
 
 
-def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> None:
+def _result(side: Program, arrays: Sequence[np.ndarray]) -> Any:
+    try:
+        return side.run(*arrays)
+    except (Error, ArithmeticError, IndexError, TypeError, ValueError) as error:
+        return error
+
+
+def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> bool:
+    """Whether the left side has a value, which the right side must then keep."""
     arrays = case.instance.data(picks)
     with np.errstate(all="ignore"):
-        try:
-            want = case.left.run(*arrays)
-        except np.linalg.LinAlgError:  # the left side has no value to keep
-            return
-        try:
-            got = case.right.run(*arrays)
-        except (Error, ArithmeticError, IndexError, TypeError, ValueError) as error:
-            got = error
-        else:
-            same = (want.dtype, want.shape) == (got.dtype, got.shape)
-            if same and _agree(rule, case.left, arrays, want, got):
-                return
+        want, got = _result(case.left, arrays), _result(case.right, arrays)
+        if isinstance(want, Exception):
+            return False
+        same = not isinstance(got, Exception) and (want.dtype, want.shape) == (got.dtype, got.shape)
+        if same and _agree(rule, case.left, arrays, want, got):
+            return True
     raise UnsoundRule(
         f"rule {rule.name} ({rule.equation}) breaks its class, {rule.numerics}: with\n"
         f"{_described(case.instance.arguments(), arrays)}\n"
@@ -198,6 +201,7 @@ def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
     with np.errstate(all="ignore"):
         cases = [case for left in rule.lefts for case in _cases(rule, left, examples)]
     suspects = list(enumerate(sorted(cases, key=lambda case: case.size)))
+    compared: set[int] = set()
 
     @hypothesis.seed(0)
     @hypothesis.settings(
@@ -213,10 +217,13 @@ def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
     def sides_agree(picks: bytes) -> None:
         for offset, case in suspects:
             try:
-                _compare(rule, case, np.roll(np.frombuffer(picks, np.uint8), 7 * offset))
+                if _compare(rule, case, np.roll(np.frombuffer(picks, np.uint8), 7 * offset)):
+                    compared.add(offset)
             except UnsoundRule:
                 suspects[:] = [(offset, case)]  # shrinking need not run the others
                 raise
 
     sides_agree()
-    return len(cases)
+    if not compared:
+        raise UnsoundRule(f"rule {rule.name} was not tested: its left side always raised")
+    return len(compared)

@@ -182,12 +182,18 @@ class Instance:
 
     def _update(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
         lengths = [self.pick(range(n, -1, -1)) for n in shape]  # 0 drops the axis
+        if (slanted := self.pick(range(2 * len(shape) + 1))) < len(shape):
+            lengths = [min(length, 2) for length in lengths]
         order = self.shuffled([i for i, n in enumerate(lengths) if n])
         piece = tuple(lengths[i] for i in order)
         index = []
         for i, (n, length) in enumerate(zip(shape, lengths, strict=True)):
             along = axes(piece)[order.index(i)] if length else 0
-            start = along + self.pick(range(n - max(length, 1) + 1))
+            room = n - max(length, 1)
+            if i == slanted and piece and piece[other := self.pick(range(len(piece)))] <= room + 1:
+                along += axes(piece)[other]  # a stride, a diagonal or a shear
+                room -= piece[other] - 1
+            start = along + self.pick(range(room + 1))
             index.append(self.pick([start, start, start, n - 1 - start]))
         return {"map": IndexMap(piece, tuple(index))}, [shape, piece]
 

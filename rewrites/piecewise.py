@@ -8,7 +8,7 @@ import operator
 import numpy as np
 
 from saturate.ir import primitives, scalar
-from saturate.ir.expr import Axis, Size, nonnegative, split, variables
+from saturate.ir.expr import Axis, Size, nonnegative, split
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.scalar import select
 from saturate.ir.value import Value
@@ -105,13 +105,13 @@ def _inverse(f: IndexMap, shape: tuple[Size, ...]) -> tuple[IndexMap, list[Size]
     index: list[Size] = [0] * len(f.shape)
     distances = []
     for here, e in zip(axes(shape), f.index, strict=True):
-        used = [v for v in variables(e) if isinstance(v, Axis)]
-        if not used:
+        if not (used := moving([e])):
             distances.append(here - e)
             continue
-        step, offset = split(e, used[0])
-        require(step == 1 and not moving([offset]) and index[used[0].position] == 0)
-        index[used[0].position] = here - offset
+        along = min(used)
+        step, offset = split(e, Axis(along, f.shape[along]))
+        require(step == 1 and not moving([offset]) and index[along] == 0)
+        index[along] = here - offset
     return IndexMap(shape, tuple(index)), [d for d in distances if d != 0]
 
 
