@@ -87,21 +87,32 @@ class ProductEmitter(Packer):
         self.block_width = (
             _even(columns, widest, self.p.width) if isinstance(columns, int) else widest
         )
+        self.single = isinstance(columns, int) and columns <= self.block_width
+        # A packed chunk of `a` is kept for all the blocks of `b`, unless it would leave the caches.
+        held = product(stage.range(axis).capacity for axis in self.p.rows) * self.chunk_capacity
+        fits = isinstance(held, int) and held * self.dtype.itemsize <= 4 * fn.machine.l2
+        self.keeps_a = fits and not (self.single or self.streams or in_place(self.p))
 
     def emit(self) -> None:
         fn, p = self.fn, self.p
         sizes = [self.extent([axis]) for axis in (*p.outer, *p.rows, p.column)]
         with fn.provided(*(n - 1 for n in sizes)):
-            panels, columns = self.panels(), self.extent([p.column])
+            panels = self.panels()
             for i in fn.loop(self.extent(p.outer)):
                 point = self.origin((*p.rows, p.column)) | self.unflattened(p.outer, i)
-                single = self.stage.range(p.column).capacity
-                single = isinstance(single, int) and single <= self.block_width
-                for j in fn.loop(1 if single else ceil_div(columns, self.block_width)):
-                    first = j * self.block_width
-                    count = columns if single else minimum(self.block_width, columns - first)
-                    for chunk in self.chunks(point | {p.column: point[p.column] + first}):
-                        self.block_product(chunk, panels, i, first, count)
+                if self.keeps_a:
+                    blocks = ((chunk, at) for chunk in self.chunks(point) for at in self.columns())
+                else:
+                    blocks = ((chunk, at) for at in self.columns() for chunk in self.chunks(point))
+                for chunk, (first, count) in blocks:
+                    moved = chunk.point | {p.column: point[p.column] + first}
+                    self.block_product(chunk._replace(point=moved), panels, i, first, count)
+
+    def columns(self) -> Iterator[tuple[Size, Size]]:
+        """Loops over the blocks of `b`. Yields the first column of each, and their count."""
+        n, width = self.extent([self.p.column]), self.block_width
+        for j in self.fn.loop(1 if self.single else ceil_div(n, width)):
+            yield j * width, n if self.single else minimum(width, n - j * width)
 
     def chunks(self, point: Point) -> Iterator[Chunk]:
         leading, (axis, *rest) = self.p.depth[: self.cut], self.p.depth[self.cut :]
@@ -197,10 +208,16 @@ class ProductEmitter(Packer):
                 b, self.scalar, self.block_width // p.width * panels.stride - chunk.offset * p.width
             )
             following = fn.select(fn.holds(left - 1), fn.offset(b, self.scalar, size), beside)
-        self.strips(chunk, [b, adds, fn.index(panels.stride), fn.index(count)], count, following)
+        shared = [b, adds, fn.index(panels.stride), fn.index(count)]
+        self.strips(chunk, shared, first, count, following)
 
     def strips(
-        self, chunk: Chunk, shared: list[Operand], count: Size, following: Operand | None
+        self,
+        chunk: Chunk,
+        shared: list[Operand],
+        column: Size,
+        count: Size,
+        following: Operand | None,
     ) -> None:
         """`following` is the block of `b` to prefetch meanwhile."""
         fn, p = self.fn, self.p
@@ -216,9 +233,19 @@ class ProductEmitter(Packer):
         turned = not direct and len(p.rows) == 1 and not contiguous_along(p.a, p.depth[-1], p.lanes)
         turned = turned and contiguous_along(p.a, p.rows[0], p.lanes)
         row_size = ceil_div(self.chunk_capacity, p.lanes) * p.lanes + 2 * p.lanes
+        group = STRIPS_PACKED if turned else 1
+        strip_size = row_size * (STRIP_LANES if turned else p.height)
         if not direct:
-            rows_held = STRIPS_PACKED * STRIP_LANES if turned else p.height
-            packed = self.memory.scratch(rows_held * row_size * self.dtype.itemsize)
+            rows_held = product(self.stage.range(axis).capacity for axis in p.rows)
+            held = ceil_div(rows_held, p.height) if self.keeps_a else group
+            packed = self.memory.scratch(held * strip_size * self.dtype.itemsize)
+
+        def packed_at(strip: Size, slot: Size) -> Operand:
+            return fn.offset(packed, self.scalar, (strip if self.keeps_a else slot) * strip_size)
+
+        def unless_kept() -> contextlib.AbstractContextManager[object]:
+            return fn.provided(-column if self.keeps_a else 0)
+
         counts, steps = (
             self.depth_loops(chunk) if direct else ([depth], [STRIP_LANES if turned else 1])
         )
@@ -230,20 +257,17 @@ class ProductEmitter(Packer):
 
         pace = -(-p.width // self.fetching_strips) if following else 0
 
-        def multiply(rows: list[Size], slot: Size = 0) -> None:
+        def multiply(number: Size, slot: Size, rows: list[Size]) -> None:
             points = [chunk.point | self.unflattened(p.rows, row) for row in rows]
             if direct:
                 a = [self.pointer(p.a, point) for point in points]  # type: ignore[arg-type]
-            elif turned:
-                a = [
-                    fn.offset(packed, self.scalar, slot * row_size * STRIP_LANES + row - rows[0])
-                    for row in rows
-                ]
             else:
-                self.pack_rows(
-                    chunk, packed, row_size, rows[0], minimum(len(rows), total - rows[0])
-                )
-                a = [fn.offset(packed, self.scalar, (row - rows[0]) * row_size) for row in rows]
+                own, step = packed_at(number, slot), 1 if turned else row_size
+                if not turned:
+                    with unless_kept():
+                        present = minimum(len(rows), total - rows[0])
+                        self.pack_rows(chunk, own, row_size, rows[0], present)
+                a = [fn.offset(own, self.scalar, (row - rows[0]) * step) for row in rows]
             strip = Strip(
                 self.dtype,
                 len(rows),
@@ -259,29 +283,33 @@ class ProductEmitter(Packer):
             sizes = map(fn.index, (*counts, *steps[:-1]))
             ahead = fn.offset(a[0], self.scalar, p.height * row_step), fn.index(row_step)
             if following:
-                part = minimum(floor_div(rows[0], p.height), self.fetching_strips - 1)
+                part = minimum(number, self.fetching_strips - 1)
                 ahead = fn.offset(following, self.scalar, part * depth * pace), shared[2]
             fn.call(microkernel(fn.module, strip), [*a, *c, *ahead, *shared, *sizes])
 
-        whole, group = floor_div(total, p.height), STRIPS_PACKED if turned else 1
+        whole = floor_div(total, p.height)
         for g in fn.loop(ceil_div(whole, group)):
-            strips = minimum(group, whole - g * group) if turned else 1
+            start = g * group
+            strips = minimum(group, whole - start) if turned else 1
             if turned:
-                self.pack_turned(chunk, packed, row_size, g * group * p.height, strips, p.height)
+                with unless_kept():
+                    self.pack_turned(chunk, packed_at(start, 0), row_size, start, strips, p.height)
             for s in fn.loop(strips):
-                multiply([(g * group + s) * p.height + r for r in range(p.height)], s)
+                multiply(start + s, s, [(start + s) * p.height + r for r in range(p.height)])
         first, rest = whole * p.height, total - whole * p.height
         if multiple_of(total, p.height):
             return
         if turned:
-            self.pack_turned(chunk, packed, row_size, first, 1, rest)
+            with unless_kept(), fn.provided(rest - 1):
+                self.pack_turned(chunk, packed_at(whole, 0), row_size, whole, 1, rest)
         if isinstance(rest, int):
-            multiply([first + r for r in range(rest)])
+            multiply(whole, 0, [first + r for r in range(rest)])
             return
         half = p.height // 2
         for least, most in (1, half), (half + 1, p.height - 1):
             with fn.provided(rest - least, most - rest):
-                multiply([first + (minimum(r, rest - 1) if r >= least else r) for r in range(most)])
+                steps_down = [minimum(r, rest - 1) if r >= least else r for r in range(most)]
+                multiply(whole, 0, [first + r for r in steps_down])
 
     def pointer(self, access: Access, point: Point) -> Operand:
         address = substitute(self.stage.address(access), point)

@@ -159,7 +159,9 @@ class Packer(Evaluator):
             for point, k in self.depth_points(chunk, len(self.p.depth)):
                 for s in self.fn.loop(strips):
                     self.lanes = new_lanes(self.fn, STRIP_LANES, rows)
-                    at = point | {axis: point[axis] + first + s * self.p.height + self.lanes.index}
+                    at = point | {
+                        axis: point[axis] + (first + s) * self.p.height + self.lanes.index
+                    }
                     (value,) = self.values(self.p.a, [at])
                     self.put(packed, (s * row_size + k) * STRIP_LANES, value, STRIP_LANES)
 
