@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import numpy as np
-from workloads import softmax, tiny
+from workloads import tiny
 
 import saturate
 
@@ -67,8 +67,8 @@ def measure():
     fast(x, x)
     growth("a million calls", lambda x: fast(x, x), itertools.repeat(x), 5, 200_000)
     for dynamic in None, False:
-        fast = saturate.optimize(softmax, fallback=False, dynamic=dynamic)
-        shapes = (np.ones((2 + n % 40, 2 + n // 40), np.float32) for n in itertools.count())
+        fast = saturate.optimize(lambda x: tiny(x, x), fallback=False, cache=False, dynamic=dynamic)
+        shapes = map(np.ones, itertools.count(2))
         fast(next(shapes))
         growth(f"a thousand shapes, dynamic={dynamic}", fast, shapes, 10, 100)
         print(f"  {fast.compilations} compilations")

@@ -50,6 +50,8 @@ _REORDERING = {
 _STRIDED = {np.lib.stride_tricks.as_strided, np.require}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+# These take a list as the array of its items.
+_OF_LISTS = {np.stack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.diff}
 # These look only at dtypes and ranks.
 _OF_TYPES = {
     *(np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.ndim),
@@ -217,6 +219,11 @@ def _by_name(function: Any, first: str, args: Any, kwargs: Any) -> tuple[Any, di
 def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in _SPECIAL:
         return _SPECIAL[function](*args, **kwargs)
+    if function in _OF_LISTS and args and (rows := views.stacked(args[0])) is not None:
+        if function is not np.stack:
+            args = rows, *args[1:]
+        elif len(args) == 1 and not kwargs:
+            return rows
     found = list(leaves((args, kwargs)))
     if function in _OF_TYPES:
         return function(*map_leaves(_specimen, args), **map_leaves(_specimen, kwargs))

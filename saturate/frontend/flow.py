@@ -13,14 +13,17 @@ from typing import Any
 import numpy as np
 
 from saturate.frontend import views
+from saturate.frontend.appending import emit_appending
 from saturate.frontend.branches import branch, condition, negation
 from saturate.frontend.convert import real
-from saturate.frontend.joins import Unstable
+from saturate.frontend.joins import Unstable, varying
 from saturate.frontend.loops import Loop, emit_loop
+from saturate.frontend.memory import now
 from saturate.frontend.recording import MAX_OPS, Retrace, recording, refusal
 from saturate.frontend.sequences import ENDLESS, Counted, as_counted, as_plain, least, sequence
-from saturate.frontend.slots import State, traced_source, variables
+from saturate.frontend.slots import Grown, State, traced_source, variables
 from saturate.frontend.traced import Array, Scalar, as_python, is_traced, truth
+from saturate.frontend.trees import leaves
 from saturate.ir import expr, primitives
 from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError
@@ -135,7 +138,7 @@ class _Site:
                 if rest.go is False or rest.count == 0:
                     return
                 try:
-                    return emit_loop(rest, state, self.assigned)
+                    return self._emit(rest, state)
                 except Unstable:
                     state.restore()
                     if peeled == _PEELS or not rest.runs():
@@ -149,6 +152,14 @@ class _Site:
                 failure.__cause__ = error
             self.trace.choices.failures[self.key] = failure
             raise self.retrace(False) from None
+
+    def _emit(self, loop: Loop, state: State) -> None:
+        try:
+            return emit_loop(loop, state, self.assigned)
+        except Grown:
+            lists = state.shorten()
+            state.restore()
+        emit_appending(loop, lists, lambda: State(self.functions, self.dead), self.assigned)
 
     def unrolls(self, count: Size) -> bool:
         """Of a nest of short loops with too many trips in all, the outer ones become regions."""
@@ -223,7 +234,12 @@ def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
     total: Any = 0
 
     def item(x: Any) -> Any:
-        return next(iter(comprehend([x])))
+        began, found = now(), next(iter(comprehend([x])))
+        memory = found.storage.aliases() if type(found) is Array else ()
+        reused = any(storage.made < began < storage.stored for storage in memory)
+        if reused or (kind is not sum and not all(map(varying, leaves(found)))):
+            raise site.retrace(False)
+        return found
 
     def add(x: Any) -> None:
         nonlocal total

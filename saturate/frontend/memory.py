@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -13,6 +14,9 @@ from saturate.ir.value import Value
 
 REGION: ContextVar[Region | None] = ContextVar("region", default=None)
 
+# A clock that orders the making of blocks and the writes to them.
+now = itertools.count(1).__next__
+
 
 class Storage:
     """A block of memory: the value that it holds at this point of the trace.
@@ -22,10 +26,21 @@ class Storage:
     write to one of them, this block is `stale`: what it holds is unknown.
     """
 
-    __slots__ = ("__weakref__", "external", "order", "region", "stale", "twins", "value")
+    __slots__ = (
+        "__weakref__",
+        "external",
+        "made",
+        "order",
+        "region",
+        "stale",
+        "stored",
+        "twins",
+        "value",
+    )
 
     def __init__(self, value: Value, order: tuple[int, ...] | None = None) -> None:
         self.value, self.order, self.region = value, order, REGION.get()
+        self.made, self.stored = now(), 0
         self.external = False  # whether the caller can see it
         self.twins: weakref.WeakSet[Storage] | None = None
         self.stale: Source | None = None
@@ -42,7 +57,7 @@ class Storage:
 
     def store(self, value: Value) -> None:
         self._enter(REGION.get())
-        self.value = value
+        self.value, self.stored = value, now()
         for twin in self.twins or ():
             twin.spoil()
 

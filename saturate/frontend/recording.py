@@ -93,6 +93,7 @@ class Recording:
         self.counts: dict[Symbol, frozenset[int]] = {}  # symbols that stand for arguments
         self.optional_regions = False  # whether a loop that could be unrolled is a region
         self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
+        self.rows: dict[int, tuple[Any, Any, int]] = {}  # by `id`: list item, its array, its row
         self.promotions = 0  # how often paths met with numbers of different dtypes
         self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
         self.numpy_error: Exception | None = None  # one that NumPy itself would raise

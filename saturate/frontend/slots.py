@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.frontend.guards import MISSING
+from saturate.frontend.memory import Storage
 from saturate.frontend.proxies import Proxy, fields
 from saturate.frontend.traced import NUMBERS, Array, Scalar
 from saturate.ir.errors import Source, UnsupportedError
@@ -101,6 +102,16 @@ def variables(function: Any) -> dict[str, Slot]:
     return {name: Slot(cell, None, name) for name, cell in cells}
 
 
+class Holder:
+    """An object of ours whose `held` items are part of the state."""
+
+    held: dict[str, Any]
+
+
+class Grown(UnsupportedError):
+    """A list has changed its length where control depends on data."""
+
+
 class State:
     """A snapshot of all that some functions can reach. The `dead` variables do not matter."""
 
@@ -114,13 +125,31 @@ class State:
             for name, slot in variables(root).items()
             if name in dead
         }
-        self._shapes: list[tuple[Any, Hashable]] = []
+        self._shapes: list[tuple[Any, Any]] = []
+        self._arrays: list[Array] = []
         seen: dict[int, Any] = {}
         while roots:
             x = roots.pop()
+            if type(x) is Array:
+                self._arrays.append(x)
             if type(x) not in _LEAVES and id(x) not in seen:
                 seen[id(x)] = x
                 roots += self._visit(x)
+
+    @property
+    def memory(self) -> set[Storage]:
+        """What the arrays that can be reached may be."""
+        return {storage for x in self._arrays for storage in x.storage.aliases()}
+
+    def reaches(self, place: Any) -> bool:
+        return any(place is x for x, _ in self._shapes)
+
+    def shorten(self) -> list[list[Any]]:
+        """Cut the lists that have grown back to their lengths, and return them."""
+        grown = [(x, n) for x, n in self._shapes if type(x) is list and len(x) > n]
+        for items, length in grown:
+            del items[length:]
+        return [items for items, _ in grown]
 
     def _visit(self, x: Any) -> Iterable[Any]:
         kind = type(x)
@@ -132,6 +161,8 @@ class State:
             )
             self.before.update({slot: slot.get() for slot in slots})
             return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
+        if issubclass(kind, Holder):
+            return [x.held]
         if issubclass(kind, Proxy):
             return [fields(x)]
         if issubclass(kind, list | dict | set | np.ndarray):
@@ -162,7 +193,8 @@ class State:
     def changed(self) -> list[Slot]:
         for place, shape in self._shapes:
             if _shape(place) != shape:
-                raise UnsupportedError(
+                grown = type(place) is list and len(place) > shape
+                raise (Grown if grown else UnsupportedError)(
                     f"a {type(place).__name__} changes where control depends on data;"
                     " fill an array instead"
                 )

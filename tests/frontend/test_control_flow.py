@@ -270,6 +270,68 @@ def shortens_an_array(v):
 
 
 @loop(random(3))
+def keeps_a_history(y):
+    states, times, sizes, t = [y], [0], [], 0
+    for _ in range(12):
+        y, t = y + 0.1 * np.roll(y, 1), t + 0.5
+        states.append(y)
+        times.append(t)
+        sizes.append(y @ y)
+    return np.array(states), np.asarray(times), np.mean(sizes), times, len(sizes), sizes[3]
+
+
+@loop(random(3))
+def keeps_copies_and_looks_back(u):
+    frames, totals = [], [1.0]
+    for _ in range(12):
+        u[1:] += u[:-1] / 4
+        frames.append(u.copy())
+        totals.append(totals[-1] / 2 + u[2])
+    u[0] = 0
+    frames[2][0] = 9
+    return np.stack(frames), np.array(totals[2:])
+
+
+@unrolled(random(3))
+def appends_an_array_that_changes(u):
+    frames = []
+    for _ in range(10):
+        u += 1
+        frames.append(u)
+    return np.array(frames)
+
+
+@unrolled(random(3))
+def changes_an_appended_array_afterwards(u):
+    frames = []
+    for _ in range(10):
+        u = u + 1
+        frames.append(u)
+    u[0] = 0
+    return np.array(frames)
+
+
+@unrolled(random(10))
+def reads_the_list_that_it_grows(x):
+    items = [1.0]
+    both = (items,)
+    for v in x:
+        items.append(v + len(both[0]))
+    return np.array(items)
+
+
+@unrolled(random(10))
+def lists_one_buffer_many_times(x):
+    buffer = np.zeros(2)
+
+    def filled(v):
+        buffer[0] = v
+        return buffer
+
+    return np.array([filled(v) for v in x])
+
+
+@loop(random(3))
 def counts_without_end(x):
     for k in itertools.count(1):
         x = x / 2
@@ -302,7 +364,7 @@ def short(x):
     return x
 
 
-@unrolled(random(3))
+@loop(random(3))
 def appends(x):
     found = []
     for _ in range(12):
@@ -449,7 +511,7 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
         except IndexError:
             return x[0]
 
-    for fn, cause in (collects, "list changes"), (changes_shape, "one path"), (handles, "catch"):
+    for fn, cause in (collects, "list that grows"), (changes_shape, "one path"), (handles, "catch"):
         with pytest.raises(UnsupportedError, match=rf"test_control_flow.py:\d+: .*{cause}"):
             Traced(fn)(random(4))
 
