@@ -128,8 +128,9 @@ class Case:
         """Its source is registered, as a notebook's is, so that loops are not unrolled."""
         text = self.source(*last)
         file, scope = f"<generated {hash(text)}>", {"np": np, "epsilon": _epsilon}
+        linecache.cache.pop(file, None)
         if len(linecache.cache) > 2000:
-            linecache.clearcache()
+            del linecache.cache[next(iter(linecache.cache))]
         linecache.cache[file] = len(text), None, text.splitlines(True), file
         exec(compile(text, file, "exec"), scope)
         return scope["program"]

@@ -64,6 +64,7 @@ WORDS = {
     + ["np.nansum", "np.ptp", "np.prod"],
     "scan": ["np.cumsum", "np.cumsum", "np.maximum.accumulate", "np.add.accumulate"],
     "mode": ["'constant'", "'edge'", "'wrap'", "'reflect'", "'symmetric'"],
+    "margin": ["'same'", "'full'", "'valid'"],
     "order": ["'C'", "'F'"],
 }
 
@@ -98,7 +99,7 @@ CONTRACTING = """
 $a @ $b | $a @ $b.T | $a.T @ $b | $a @ $b @ $c | $a.T @ $a @ $b | $a @ $c + $b @ $c | np.dot($a, $b)
 np.outer($a, $b) | np.outer($a, $b) @ $c | np.diag($a) @ $b | np.trace($a @ $b.T) | ($a @ $b)[$key]
 ($a @ $b).sum($axes) | np.einsum('ij,kj,k->i', $a, $b, $c) | np.einsum('...i,...i', $a, $b)
-np.tensordot($a, $b, (0, 0)) | np.convolve($a, $b, 'same') | np.kron($a, $b) | np.diag($a @ $a.T)
+np.tensordot($a, $b, (0, 0)) | np.convolve($a, $b, $margin) | np.kron($a, $b) | np.diag($a @ $a.T)
 ($a + np.eye(len($a))) @ $b | np.maximum($a @ $b + $c, 0) | np.vdot($a, $b) | np.triu($a) @ $b
 """
 WRITING = """

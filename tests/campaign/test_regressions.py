@@ -37,3 +37,13 @@ def test_an_empty_axis_of_a_mask_fits_any_axis(statement):
 
 def test_a_read_only_view_may_be_copied_onto_itself():
     agree(case([VECTOR], "v = np.broadcast_to(x0, (2, 5))", "np.copyto(v, v)"))
+
+
+@pytest.mark.parametrize("call", ["np.convolve(x0, x1, 'same')", "np.correlate(x1, x0, 'full')"])
+def test_an_infinite_tap_does_not_meet_a_convolutions_padding(call):
+    agree(case(["np.arange(1.0, 7)", "np.array([np.inf, 2, 3])"], f"v = {call}"))
+
+
+def test_a_selection_of_at_most_one_element_may_be_empty():
+    agree(case(["np.ones(0)", "np.ones(1)"], "v = np.einsum('i,i', x0, x1[x1 < 0])"))
+    agree(case(["np.ones(0)"], "v = np.einsum('i,i', x0, x0[x0 < 0])"))

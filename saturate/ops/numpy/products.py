@@ -53,7 +53,7 @@ def _plain(factor: Factor, sizes: dict[Hashable, Size]) -> Factor:
 
 
 def _is_one(n: Size) -> bool:
-    return settled(1 - n) is True
+    return settled(1 - n) is True and settled(n - 1) is True
 
 
 def _summed(factor: Factor, wanted: set[Hashable]) -> Factor:

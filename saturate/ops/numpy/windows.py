@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import primitives
+from saturate.ir import control, primitives, scalar
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.value import Value
-from saturate.ops.numpy.products import conjugate, matmul
+from saturate.ops.numpy.products import Factor, conjugate, matmul, multiply_out
 from saturate.ops.numpy.registry import as_axis, provides
 from saturate.ops.numpy.shapes import flip, with_rank
 from saturate.ops.numpy.sizes import as_items, as_shape, require
@@ -44,7 +44,24 @@ def _slide(signal: Value, kernel: Value, mode: str) -> Value:
     if mode not in margins:
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
     before, added = margins[mode]
-    return matmul(sliding_window_view(shifted(signal, 0, before, length=n + added), width), kernel)
+
+    def windows() -> Value:
+        return sliding_window_view(shifted(signal, 0, before, length=n + added), width)
+
+    def quick() -> Value:
+        return matmul(windows(), kernel)
+
+    def careful() -> Value:
+        """A zero of the padding, times an infinity of the kernel, would be NaN."""
+        padded = windows()
+        at = primitives.iota(padded.shape, sum(axes(padded.shape)) - before)
+        weights = scalar.select((at >= 0) & (at < n), kernel, kernel.dtype.type(0))
+        return multiply_out([Factor(padded, "ik"), Factor(weights, "ik")], "i")
+
+    finite = kernel.constant is not None and np.isfinite(kernel.constant.array).all()
+    if added == 0 or kernel.dtype.kind not in "fc" or finite:
+        return quick()
+    return control.branch(np.isfinite(kernel).all(), quick, careful)[0]
 
 
 def _vectors(a: Value, v: Value) -> None:
