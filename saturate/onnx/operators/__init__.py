@@ -17,6 +17,7 @@ from saturate.onnx.operators import (  # noqa: F401
     sequences,
     shapes,
     signal,
+    support_vectors,
     training,
     trees,
     windows,

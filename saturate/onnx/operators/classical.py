@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from saturate import ops
-from saturate.ir import primitives
+from saturate.ir import control, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value, as_value
 from saturate.onnx.operators.indexing import gather
+from saturate.onnx.operators.shapes import flatten
 from saturate.onnx.registry import choose, operator
 from saturate.ops.spatial.windows import Window, patches
 
@@ -114,6 +115,24 @@ def imputer(
 @operator("ArrayFeatureExtractor", domain=ML)
 def extract_features(x: Value, indices: Value) -> Value:
     return gather(rows_of(x, x.dtype), indices.ravel(), axis=-1)
+
+
+@operator("FeatureVectorizer", domain=ML)
+def join_features(*parts: Value, inputdimensions: Sequence[int]) -> Value:
+    def fitted(part: Value, width: int) -> Value:
+        rows = flatten(rows_of(part))[:, :width]
+        return np.pad(rows, [(0, 0), (0, width - rows.shape[1])])
+
+    return np.concatenate([fitted(*pair) for pair in zip(parts, inputdimensions, strict=True)], 1)
+
+
+@operator("OneHotEncoder", domain=ML)
+def encode_one_hot(x: Value, *, cats_int64s: Sequence[int], zeros: int = 1) -> Value:
+    hot = x.astype(np.int64)[..., None] == np.array(cats_int64s, np.int64)
+    if not zeros:
+        message = "{} values are in none of the OneHotEncoder's categories"
+        control.bind((~hot.any(-1)).sum(), 0, 0, error=ValueError, message=message)
+    return hot.astype(np.float32)
 
 
 @operator("TfIdfVectorizer")
