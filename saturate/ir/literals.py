@@ -109,7 +109,7 @@ class Literals(Tokens):
         if token.text in self.symbols or token.key in RESERVED:
             self.fail(f"the name {token.text} is taken", token)
         bound: set[type] = {int, Expr, type(None)}
-        kinds = [{str}, bound, bound, {int}]
+        kinds: list[set[type]] = [{str}, bound, bound, {int}]
         if len(fields) > 4 or any(
             type(value) not in kind for value, kind in zip(fields.values(), kinds, strict=True)
         ):

@@ -1,9 +1,11 @@
 """Composite ops. They work on traced values and on plain arrays."""
 
+from typing import TYPE_CHECKING
+
 from saturate.ops import nn, numpy, spatial  # noqa: F401 (numpy registers NumPy's functions)
 from saturate.ops.math import erf, erfc, expit
 from saturate.ops.nn import *  # noqa: F403 (nn lists its names once)
 from saturate.ops.spatial import *  # noqa: F403
 
-__all__ = ["erf", "erfc", "expit"]
-__all__ += nn.__all__ + spatial.__all__
+if not TYPE_CHECKING:  # as in nn
+    __all__ = ["erf", "erfc", "expit", *nn.__all__, *spatial.__all__]

@@ -171,6 +171,8 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
     state.stored_because[var] = (
         "fusing it would make a kernel too large"
         if fused == float("inf")
+        else "fusing it would save no time"
+        if fused < 1.005 * stored
         else f"fusing it would take {fused / stored:.2f} times as long"
     )
 

@@ -4,6 +4,8 @@ Each topic lists its own public names, so that a new op touches one file.
 """
 
 # ruff: noqa: F403
+from typing import TYPE_CHECKING
+
 from saturate.ops.nn import (
     activation,
     arithmetic,
@@ -23,12 +25,9 @@ from saturate.ops.nn.masks import *
 from saturate.ops.nn.normalization import *
 from saturate.ops.nn.shape import *
 
-__all__ = []
-__all__ += activation.__all__
-__all__ += arithmetic.__all__
-__all__ += indexing.__all__
-__all__ += logits.__all__
-__all__ += loss.__all__
-__all__ += masks.__all__
-__all__ += normalization.__all__
-__all__ += shape.__all__
+if not TYPE_CHECKING:  # mypy cannot read a computed list; without one it follows the imports
+    __all__ = [
+        name
+        for topic in (activation, arithmetic, indexing, logits, loss, masks, normalization, shape)
+        for name in topic.__all__
+    ]
