@@ -12,6 +12,7 @@ import numpy as np
 
 from saturate.cli import arguments, targets
 from saturate.cli.progress import working
+from saturate.frontend.ready import ReadyModel
 from saturate.frontend.trees import parts
 from saturate.ir.errors import Error
 from saturate.ir.types import Type
@@ -73,7 +74,11 @@ def run(
             raise Error(f"run needs data, such as a .npy file, in place of the type {types[0]}")
         arguments.check_count(fast.__saturate_inline__(), given)
         step("compiling and running")
-        results = dict(_named(fast(*given.args, **given.kwargs)))
+        result, function = fast(*given.args, **given.kwargs), fast.__saturate_inline__()
+        if isinstance(function, ReadyModel):
+            arrays = result if isinstance(result, tuple) else (result,)
+            result = dict(zip(function.model.output_names, arrays, strict=True))
+        results = dict(_named(result))
         if output and path:
             _save(results, path, output.suffix.lower() == ".npy")
     for name, array in results.items():

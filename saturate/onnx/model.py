@@ -52,6 +52,12 @@ def _dimensions(value: onnx.ValueInfoProto) -> Dimensions | None:
     )
 
 
+def _fits(shape: Sequence[Any], dimensions: Dimensions) -> bool:
+    return len(shape) == len(dimensions) and all(
+        n == d for n, d in zip(shape, dimensions, strict=True) if type(n) is type(d) is int
+    )
+
+
 def _without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Any]]:
     """A copy of the model whose stored tensors have become its last inputs, and those tensors."""
     stored, graph = initializers(model.graph), model.graph
@@ -93,6 +99,7 @@ class Model:
         survey(self._proto, self._functions, name)
         inputs = [value for value in model.graph.input if value.name not in stored]
         self.names = tuple(value.name for value in inputs)
+        self.output_names = tuple(value.name for value in model.graph.output)
         self.dimensions = tuple(map(_dimensions, inputs))
         self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
         try:
@@ -127,25 +134,20 @@ class Model:
         if missing := [name for name in self.names if name not in given]:
             raise TypeError(f"{expected}, but did not get {', '.join(missing)}")
         arrays = [np.asarray(given[name]) for name in self.names]
-        for name, array, dtype, dimensions in zip(
-            self.names, arrays, self.dtypes, self.dimensions, strict=True
-        ):
-            if array.dtype.newbyteorder("=") != dtype:
-                raise TypeError(f"input {name!r} of {self.name} must be {dtype}, not {array.dtype}")
-            if dimensions is not None and (
-                len(dimensions) != array.ndim
-                or any(
-                    isinstance(d, int) and d != n
-                    for d, n in zip(dimensions, array.shape, strict=True)
-                )
-            ):
-                shape = ", ".join("?" if d is None else str(d) for d in dimensions)
-                raise ValueError(
-                    f"input {name!r} of {self.name} must have shape [{shape}],"
-                    f" not {list(array.shape)}"
-                )
+        self._check_inputs(arrays)
         self._check_named_sizes(arrays)
         return arrays
+
+    def _check_inputs(self, inputs: Sequence[np.ndarray | Type]) -> None:
+        declared = zip(self.names, inputs, self.dtypes, self.dimensions, strict=True)
+        for name, x, dtype, dimensions in declared:
+            if x.dtype.newbyteorder("=") != dtype:
+                raise TypeError(f"input {name!r} of {self.name} must be {dtype}, not {x.dtype}")
+            if dimensions is not None and not _fits(x.shape, dimensions):
+                shape = ", ".join("?" if d is None else str(d) for d in dimensions)
+                raise ValueError(
+                    f"input {name!r} of {self.name} must have shape [{shape}], not {list(x.shape)}"
+                )
 
     def _check_named_sizes(self, arrays: Sequence[np.ndarray]) -> None:
         first: dict[str, tuple[str, int]] = {}
@@ -165,6 +167,7 @@ class Model:
 
         Those are taken from `arrays`, and are given by position.
         """
+        self._check_inputs(types)
         builder = Builder()
         inputs = [builder.input(type, name) for type, name in zip(types, self.names, strict=True)]
         folder = Folder(inputs, arrays)

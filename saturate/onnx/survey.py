@@ -14,6 +14,7 @@ from saturate.onnx.tensors import ModelError
 
 MAX_NODES = 1_000_000  # after the model's own functions are expanded
 MAX_NESTING = 32  # of subgraphs and function calls
+_READINGS = {"Loop": 3, "Scan": 2}  # a body is read for its types before it becomes a region
 _RANDOM = {"Bernoulli"}  # operators whose standard bodies draw random numbers
 
 
@@ -57,7 +58,7 @@ def survey(model: onnx.ModelProto, functions: Functions, name: str) -> None:
                 inner.append(measured[key])
             else:
                 gaps.update(_gaps(node, opsets))
-            count += 1 + sum(n for n, _ in inner)
+            count += 1 + _READINGS.get(node.op_type, 1) * sum(n for n, _ in inner)
             depth = max([depth, *(1 + d for _, d in inner)])
         if level + depth > MAX_NESTING:
             raise ModelError(f"{name} nests graphs and functions more than {MAX_NESTING} deep")

@@ -90,6 +90,17 @@ def test_a_function_that_calls_itself_is_refused():
         optimized(model)
 
 
+def test_loops_nested_too_deep_to_import_are_refused_at_once():
+    body = "r0 = Neg(x)"
+    for i in range(14):
+        inner = (
+            f"b (int64 i{i}, bool on{i}) => (bool c{i}, r{i}) {{ c{i} = Identity(on{i}) {body} }}"
+        )
+        body = f"r{i + 1} = Loop (trips, go) <body = {inner}>"
+    with pytest.raises(ModelError, match="more than 1,000,000 nodes"):
+        optimized(model_of(f"{body} y = Identity(r14)", trips=1, go=True))
+
+
 def with_data_at(location, folder):
     model = scaling()
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)

@@ -1,0 +1,49 @@
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from saturate.cli import main
+from tests.onnx.models import normal, parsed
+
+X = normal(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = """g (float[batch_size,4] x) => (float[batch_size,4] "out/relu", float[batch_size,4] neg) {
+        "out/relu" = Relu(x)
+        neg = Neg(x)
+    }"""
+    onnx.save(parsed(text), "m.onnx")
+    np.save("x.npy", X)
+    np.save("wide.npy", X.astype(float))
+    (tmp_path / "cut.onnx").write_bytes((tmp_path / "m.onnx").read_bytes()[:50])
+
+
+def test_run_names_the_results_as_the_model_does():
+    done = CliRunner().invoke(main, "run m.onnx x=x.npy -o y.npz")
+    assert done.exit_code == 0, done.output
+    with np.load("y.npz") as results:
+        assert list(results) == ["out/relu", "neg"]
+        np.testing.assert_array_equal(results["out/relu"], np.maximum(X, 0))
+        np.testing.assert_array_equal(results["neg"], -X)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run cut.onnx x.npy", "cut.onnx is truncated"),
+        ("run m.onnx wide.npy", "must be float32, not float64"),
+        ("run m.onnx image=x.npy", "takes x, but got 'image'"),
+        ("report m.onnx --dim batch=1", "the named sizes are: batch_size"),
+        ("report m.onnx --arg f32[1,5]", "must have shape [batch_size, 4]"),
+        ("report m.onnx --arg f32[n,5]", "must have shape [batch_size, 4]"),
+        ("report m.onnx --arg f64[n,4]", "must be float32, not float64"),
+    ],
+)
+def test_a_mistake_is_explained(command, message):
+    done = CliRunner().invoke(main, command)
+    assert isinstance(done.exception, SystemExit) and done.exit_code
+    assert message in done.output
