@@ -17,7 +17,7 @@ from saturate.frontend.call import (
     View,
     window,
 )
-from saturate.frontend.guards import OfType, Shaped
+from saturate.frontend.guards import Equal, OfType, Shaped
 from saturate.ir.types import Type
 from saturate.lower.runtime import table as layout
 from saturate.lower.runtime.executable import Executable
@@ -57,6 +57,9 @@ class _Translation:
             self.reads.object(input.read),
             self.call.reads[input.read].guard,
         )
+        if input.form == "scalar" and isinstance(guard, Equal):
+            data = np.array(guard.value, type.dtype)
+            return table.step(Step.LOAD, table.pin(data), layout.DATA)
         if (
             input.form == "scalar"
             and isinstance(guard, OfType)
