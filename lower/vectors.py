@@ -171,6 +171,14 @@ def load_block(fn: Function, pointer: Operand, scalar: str, count: int) -> Opera
     return fn.pure(text, scalar, count, pointer, floor=fn.floor)
 
 
+def _zeros(fn: Function, nbytes: int) -> Operand:
+    """What a load reads in place of its array where its guard fails."""
+    name = f"@zeros{nbytes}"
+    declaration = f"{name} = private constant [{nbytes} x i8] zeroinitializer, align {LINE}"
+    fn.module.declarations[declaration] = None
+    return Operand(name, "ptr")
+
+
 def _load(
     fn: Function,
     base: Operand,
@@ -182,10 +190,7 @@ def _load(
     def plain(at: Size, count: int) -> Operand:
         pointer = fn.offset(base, scalar, at)
         if guard:
-            fn.module.declarations[
-                "@nothing = private constant [1024 x i8] zeroinitializer, align 64"
-            ] = None
-            pointer = fn.select(guard, pointer, Operand("@nothing", "ptr"))
+            pointer = fn.select(guard, pointer, _zeros(fn, max(count, 1) * type_bytes(scalar)))
         return load_block(fn, pointer, scalar, count)
 
     step, varies = lane_stride(fn, address, lanes), guard and guard.lanes
@@ -253,7 +258,7 @@ def store(
     values = [fn.splat(x, lanes.count) for x in values]
     step = lane_stride(fn, address, lanes)
     if lanes.used is not None and lanes.used > 1 and step in (1, -1):
-        order = range(lanes.used)[:: int(step)]  # type: ignore[arg-type]
+        order = range(lanes.used)[:: 1 if step == 1 else -1]
         picks = [i + part * lanes.count for i in order for part in range(len(values))]
         block = values[0]
         if picks != list(range(lanes.count)):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,7 +11,9 @@ from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import Type
 from saturate.ir.value import as_value
-from tests.compiling import HOST, MACHINES, assert_runs_as_interpreted, binary_of, program_of
+from saturate.lower.entry import lower_plan
+from saturate.search.planner import best_plan
+from tests.compiling import HOST, MACHINES, WIDE, assert_runs_as_interpreted, binary_of, program_of
 from tests.guarded import run_guarded
 
 SIZES = st.sampled_from([4, 6, 7, 11, 16, 17, 31, 48, 70, 131])
@@ -68,3 +72,22 @@ def test_a_constant_operand_is_packed_ahead_and_held_once():
     a, b = integers((40, 64), "f4"), integers((64, 128), "f4")
     (packed,) = binary_of(program_of(lambda a: a @ as_value(b), a), HOST).constants
     assert packed.array.size == b.size and packed.array.shape != b.shape
+
+
+def test_a_load_that_padding_hides_reads_only_zeros():
+    """Packing float32 panels from strided float64 makes the longest loads of all."""
+    a, b = integers((40, 33), "f4"), integers((30, 64 * 9), "f8")
+
+    def padded_product(a, b):
+        k, j = axes((33, 64))
+        return a @ primitives.pad(b, IndexMap((33, 64), (k - 1, 9 * j))).astype(np.float32)
+
+    program = program_of(padded_product, a, b)
+    staging = {"stage_view", "stage_elementwise"}
+    text = lower_plan(best_plan([program], WIDE, staging), WIDE).text
+    loads = re.findall(
+        r"(%v\d+) = select .* @zeros(\d+)\n.* = load <(\d+) x double>, ptr \1,", text
+    )
+    assert loads and all(8 * int(count) <= int(zeros) for _, zeros, count in loads)
+    assert max(int(count) for *_, count in loads) == 15 * 9 + 1
+    assert_runs_as_interpreted(program, [a, b], WIDE, staging)
