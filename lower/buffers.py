@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from saturate.ir.expr import Size, hint, limits
 from saturate.ir.program import Program, Var
 from saturate.lower.llvm import Operand
+from saturate.plan.machine import LINE
 from saturate.plan.overwrite import overwritten
-from saturate.plan.plan import Plan, Step, is_reshape
-from saturate.plan.schedule import LINE
+from saturate.plan.plan import Kernel, Plan, Step, is_reshape
 
 PAGE = 4096
 
@@ -93,9 +93,9 @@ class Liveness:
         return self.is_free(storage) and sum(self.storage[v] is storage for v in operands) == 1
 
 
-def _uses(step: object) -> tuple[Var, ...]:
+def _uses(step: Kernel | Step) -> tuple[Var, ...]:
     skipped = isinstance(step, Step) and step.op.name == "write_back"
-    return () if skipped else step.operands  # type: ignore[attr-defined]
+    return () if skipped else step.operands
 
 
 def origins(region: Program) -> list[int | None]:

@@ -28,12 +28,12 @@ from saturate.lower.microkernel import UNROLL, Strip, microkernel
 from saturate.lower.nests import Point
 from saturate.lower.packing import STRIP_LANES, Chunk, Packer, pack_constant
 from saturate.lower.vectors import multiple_of
+from saturate.plan.addresses import stride
 from saturate.plan.nest import Access
 from saturate.plan.product import contiguous_along, in_place
-from saturate.plan.schedule import stride
 
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
-STREAMED_PANELS = 2
+STREAMED_PANELS = 2  # in a block of weights that is prefetched while the one before is in use
 
 
 class Memory(Protocol):
@@ -260,7 +260,8 @@ class ProductEmitter(Packer):
         def multiply(number: Size, slot: Size, rows: list[Size]) -> None:
             points = [chunk.point | self.unflattened(p.rows, row) for row in rows]
             if direct:
-                a = [self.pointer(p.a, point) for point in points]  # type: ignore[arg-type]
+                assert isinstance(p.a, Access)
+                a = [self.pointer(p.a, point) for point in points]
             else:
                 own, step = packed_at(number, slot), 1 if turned else row_size
                 if not turned:
@@ -317,10 +318,11 @@ class ProductEmitter(Packer):
 
     def depth_loops(self, chunk: Chunk) -> tuple[list[Size], list[Size]]:
         """The counts and strides that walk a chunk of `a` where it lies."""
+        assert isinstance(self.p.a, Access)
         counts: list[Size] = []
         steps: list[Size] = []
         for axis, n in list(zip(self.p.depth, chunk.extents, strict=True))[self.cut :]:
-            step = stride(self.stage.address(self.p.a), axis)  # type: ignore[arg-type]
+            step = stride(self.stage.address(self.p.a), axis)
             assert step is not None
             if counts and steps[-1] == step * n:
                 counts[-1], steps[-1] = counts[-1] * n, step

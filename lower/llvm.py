@@ -19,6 +19,7 @@ from saturate.plan.machine import Machine
 
 T = TypeVar("T")
 UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
+_FIRST_VARIABLE = 1000  # the positions of a function's variables lie above those of a nest's axes
 
 
 class Scope:
@@ -141,7 +142,7 @@ class Function:
 
     def variable(self, value: Operand, extent: Size) -> Size:
         """An index below `extent` whose value is `value`."""
-        atom = Axis(1000 + next(self._numbers), extent)
+        atom = Axis(_FIRST_VARIABLE + next(self._numbers), extent)
         self.atoms[atom] = value
         return atom.expr
 

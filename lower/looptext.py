@@ -12,18 +12,28 @@ from saturate.ir.program import Var
 from saturate.ir.types import DTYPE_NAMES
 from saturate.lower.looptree import LoopTree, Stage
 from saturate.plan.machine import Machine
-from saturate.plan.nest import Access, Apply, Constant, Indexed, Node, Position, Reduce, Store
+from saturate.plan.nest import (
+    Access,
+    Apply,
+    Constant,
+    Indexed,
+    Node,
+    Position,
+    Reduce,
+    Store,
+    reachable,
+)
 from saturate.plan.product import product_of
-from saturate.plan.schedule import Level, reachable
+from saturate.plan.schedule import Level
 from saturate.plan.tracker import Pattern
 
 INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "equal": "=="}
 LONGEST = 48  # characters of an expression; a longer one gets a name of its own
 
 
-def _size(size: Size | Axis | Symbol, indirect: Mapping[Symbol, str] = {}) -> str:  # noqa: B006
+def _size(size: Size | Axis | Symbol, indirect: Mapping[Symbol, str] | None = None) -> str:
     """Axes are i0, i1...; tile counters t0, t1...; an index that is data is written out."""
-    data = {symbol.name: text for symbol, text in indirect.items()}
+    data = {symbol.name: text for symbol, text in (indirect or {}).items()}
     text = re.sub(r"\$(\d+)", r"i\1", repr(size))
     return re.sub(r"@(\d+)", lambda found: data.get(found[0], f"t{found[1]}"), text)
 
@@ -180,7 +190,8 @@ class _StageText:
         return lines
 
     def scan(self) -> list[str]:
-        nest, body = self.stage.nest, []  # type: ignore[var-annotated]
+        nest = self.stage.nest
+        body: list[str] = []
         (store,), combine = nest.stores, nest.op.attrs["combine"]
         term = _bare(self.value(store.value, body))
         body.append(f"accumulate {_combined('running', combine, term)}")
@@ -191,7 +202,9 @@ class _StageText:
         return [f"init running = {identity(combine, store.value.dtype)}", *_nested(along, body)]
 
     def product(self) -> list[str]:
-        p, lines, body = product_of(self.stage.nest, self.machine), [], []  # type: ignore[var-annotated]
+        p = product_of(self.stage.nest, self.machine)
+        lines: list[str] = []
+        body: list[str] = []
         target = self.indexed(self.stage.nest.stores[0].target, lines)
         body.append(f"accumulate {target} += {self.value(p.a, body)} * {self.value(p.b, body)}")
         loops = [self.loop("serial", [axis]) for axis in p.outer]

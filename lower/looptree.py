@@ -27,19 +27,20 @@ from saturate.ir.index import IndexMap, Shape, axes, row_major
 from saturate.ir.primitives import identity
 from saturate.ir.program import Attrs, Op, Var
 from saturate.ir.types import Tensor, Type
+from saturate.plan.addresses import dense_address, stride
 from saturate.plan.cost import DISPATCH
 from saturate.plan.demand import Box, Span, push_demand
-from saturate.plan.machine import Machine
+from saturate.plan.machine import LINE, Machine
 from saturate.plan.nest import Access, Nest, Reduce, axis_atoms, build_nest
 from saturate.plan.pieces import pieces
 from saturate.plan.plan import Kernel
 from saturate.plan.product import product_of
-from saturate.plan.schedule import LINE, Schedule, dense_address, schedule, stride
+from saturate.plan.schedule import Schedule, schedule
 from saturate.plan.tracker import Pattern
 
 TASKS_A_THREAD = 8  # enough to even out a thread that runs late
 TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
-MOST_MERGED = 8
+MOST_MERGED, MOST_MERGED_INSTRUCTIONS = 8, 800  # in the nests that become one
 PREFETCH_BYTES = 2048  # ahead of a stream, enough to cover the latency of memory
 
 
@@ -58,20 +59,16 @@ class TileLoop(NamedTuple):
 
 @dataclass(frozen=True)
 class Buffer:
-    """Where a value's elements lie: its own array, a thread's tile or a task's partial result."""
+    """Where a value lies if not in its own array: a thread's tile or a task's partial result."""
 
-    place: str  # "array", "tile" or "partial"
+    place: str  # "tile" or "partial"
     origin: tuple[Size, ...]
     strides: Shape
-    offset: Size = 0  # bytes into the thread's or the task's scratch
+    offset: Size  # bytes into the thread's or the task's scratch
 
     @functools.lru_cache(maxsize=1 << 10)  # noqa: B019 (bounded, and buffers are small values)
     def address(self, index: tuple[Size, ...]) -> Size:
         return sum((i - o) * s for i, o, s in zip(index, self.origin, self.strides, strict=True))
-
-
-def dense(shape: Shape, place: str = "array", offset: Size = 0) -> Buffer:
-    return Buffer(place, (0,) * len(shape), row_major(shape), offset)
 
 
 @dataclass(frozen=True)
@@ -267,7 +264,9 @@ class _TreeBuilder:
                 elif not looped.isdisjoint(self.pattern.roots[var][rank:]):
                     assert isinstance(store.value, Reduce)
                     partials.append((var, store.value.combine))
-                    self.buffers[var] = dense(var.type.shape, "partial", partial_bytes)
+                    shape = var.type.shape
+                    origin = (0,) * len(shape)
+                    self.buffers[var] = Buffer("partial", origin, row_major(shape), partial_bytes)
                     partial_bytes += padded(var.type.nbytes)
         stages = [stage for nest in nests for stage in self.stages(nest)]
         tiles = max(1, hint(product(loop.trips for loop in self.loops)))
@@ -363,7 +362,7 @@ class _TreeBuilder:
         elif (last.kind, last.rank) != (nest.kind, nest.rank) or maps and nest.kind == "reduce":
             return False
         members = {member.op.result for member in group}
-        return sum(n.instructions for n in (*group, nest)) < 800 and all(
+        return sum(n.instructions for n in (*group, nest)) < MOST_MERGED_INSTRUCTIONS and all(
             read.var in maps and read.index == axes(nest.domain) and not read.guards
             for read in nest.reads
             if read.var in members

@@ -12,9 +12,9 @@ from saturate.lower import vectors
 from saturate.lower.arithmetic import constant, multiply_add, primitive
 from saturate.lower.llvm import Function, Module, Operand, memory_type
 from saturate.lower.vectors import Lanes, new_lanes
-from saturate.plan.schedule import LINE
+from saturate.plan.machine import LINE
 
-UNROLL = 4
+UNROLL = 4  # steps of the depth in one trip of the innermost loop
 
 
 class Strip(NamedTuple):
@@ -89,7 +89,7 @@ class _Microkernel:
             for slot, *_ in cells:
                 fn.put(slot, zero)
             for c in self.c:
-                for v in range(0, count, max(1, 64 // fn.machine.vector_bytes)):
+                for v in range(0, count, max(1, LINE // fn.machine.vector_bytes)):
                     vectors.prefetch(fn, fn.offset(c, self.scalar, column + v * strip.lanes), True)
             row = minimum(panel, strip.rows - 1) if strip.fetches else panel
             self.ahead = fn.offset(self.following, self.scalar, row * self.row)

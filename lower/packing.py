@@ -26,12 +26,13 @@ from saturate.lower.llvm import Function, Operand, memory_type
 from saturate.lower.looptree import Stage
 from saturate.lower.nests import Evaluator, Point
 from saturate.lower.vectors import multiple_of, new_lanes, vector_loop
-from saturate.plan.nest import Access, Node
+from saturate.plan.addresses import stride
+from saturate.plan.machine import LINE
+from saturate.plan.nest import Access, Node, reachable
 from saturate.plan.product import Product, contiguous_along, product_of
-from saturate.plan.schedule import reachable, stride
 
-STRIP_LANES = 8
-ROWS_AHEAD = 8
+STRIP_LANES = 8  # of a transposed strip of `a`: no register tile has more rows
+ROWS_AHEAD = 8  # of the row being packed, that a far operand is prefetched
 
 
 class Chunk(NamedTuple):
@@ -172,7 +173,9 @@ def pack_constant(data: Tensor, p: Product) -> Tensor:
     spanned = (*p.outer, p.column, *p.depth)
     shape = tuple(axis.extent for axis in spanned)
     index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in p.b.index)
-    array = DEFINITIONS["view"].evaluate(data.array, map=IndexMap(shape, index))  # type: ignore[misc]
+    view = DEFINITIONS["view"].evaluate
+    assert view
+    array = view(data.array, map=IndexMap(shape, index))
     at, columns = len(p.outer), hint(p.column.extent)
     if columns % p.width:
         array = np.pad(array, [(0, -columns % p.width * (i == at)) for i in range(len(shape))])
@@ -181,7 +184,7 @@ def pack_constant(data: Tensor, p: Product) -> Tensor:
 
 
 def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    raw = np.empty(array.nbytes + 64, np.uint8)
-    result = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    raw = np.empty(array.nbytes + LINE, np.uint8)
+    result = raw[-raw.ctypes.data % LINE :][: array.nbytes].view(array.dtype).reshape(array.shape)
     result[...] = array
     return result

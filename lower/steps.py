@@ -206,22 +206,18 @@ class Region:
 
     def _branch(self, op: Op, *arms: Plan) -> None:
         condition, *inputs = self.memories(op.operands)
-        operands, results = op.operands[1:], []
+        results: list[Storage] = []
         dead = [memory for memory in inputs if self.live.is_free(memory)]
         for result, at in zip(op.results, branch_origins(op.regions), strict=True):
-            reused = (
-                at is not None
-                and result.type.shape
-                and inputs[at] in dead
-                and inputs[at] not in results
-            )
-            results.append(self.own(result, inputs[at]) if reused else self.new(result))  # type: ignore[index]
+            origin: Memory = None if at is None else inputs[at]
+            reused = result.type.shape and origin in dead and origin not in results
+            results.append(self.own(result, origin) if reused else self.new(result))
         taken = self.scalar(condition, "i1")
         for arm, test in zip(
             arms, (taken, self.fn.binary("xor", taken, literal(True, "i1"))), strict=True
         ):
             with self.fn.when(test):
-                region = Region(self.frame, arm, inputs[: len(operands)], dead, self.looped)
+                region = Region(self.frame, arm, inputs, dead, self.looped)
                 region.deliver(region.run(), results, [r for r in results if r not in inputs])
 
     def deliver(

@@ -32,8 +32,10 @@ from saturate.lower.llvm import (
     type_bytes,
     vector_type,
 )
+from saturate.plan.addresses import lane_offsets, stride
+from saturate.plan.machine import LINE
 from saturate.plan.nest import axis_atoms
-from saturate.plan.schedule import LINE, lane_offsets, stride, widest_record
+from saturate.plan.schedule import widest_record
 
 
 @dataclass(frozen=True)

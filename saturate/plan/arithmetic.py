@@ -33,7 +33,11 @@ def work(name: str, dtypes: tuple[np.dtype, ...], attrs: Attrs) -> Work:
         parts = [
             work(op.name, tuple(v.type.dtype for v in op.operands), op.attrs) for op in program.ops
         ]
-        return Work(*map(sum, zip(Work(0, 0.0, 0.0), *parts, strict=True)))  # type: ignore[arg-type]
+        return Work(
+            sum(part.instructions for part in parts),
+            sum(part.vector_cycles for part in parts),
+            sum(part.lane_cycles for part in parts),
+        )
     if name in DIVIDER:
         return Work(1, DIVIDER[name][dtypes[0].itemsize == 8], 0.0)
     return Work(1, SLOW.get(name, USUAL), PER_LANE.get(name, 0.0))

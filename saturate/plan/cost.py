@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from saturate.plan.machine import Machine
+from saturate.plan.machine import LINE, Machine
 from saturate.plan.memory import CALL, bandwidth, last_level
-from saturate.plan.schedule import LINE, MISS, STREAMS
+from saturate.plan.schedule import MISS, STREAMS
 from saturate.plan.summary import Gemm, Part, Summary
 
 Blocks = tuple[tuple[int, int], ...]  # the outer loops: an axis of the space, and its block size

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LINE = 64  # bytes in a cache line
+
 
 @dataclass(frozen=True)
 class Machine:

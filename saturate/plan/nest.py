@@ -109,6 +109,17 @@ class Reduce(Node):
         self.free -= set(self.axes)
 
 
+def reachable(roots: Sequence[Node]) -> list[Node]:
+    found: dict[Node, None] = {}
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found[node] = None
+            pending += node.args
+    return list(found)
+
+
 def axis_atoms(index: Iterable[Size]) -> tuple[Axis, ...]:
     return tuple(v for e in index for v in variables(e) if isinstance(v, Axis))
 
@@ -223,15 +234,15 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
 
     Maps may come before reductions, and are then stored from inside the reductions' loops.
     """
-    first, builder = ops[-1], _NestBuilder(domain_of(ops[0]), inlined)
+    last, builder = ops[-1], _NestBuilder(domain_of(ops[0]), inlined)
     stores = [builder.store(op) for op in ops]
     kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "put": "put"}
-    name = "multiply" if is_outer_product(first) else first.name
+    name = "multiply" if is_outer_product(last) else last.name
     return Nest(
-        first,
-        "product" if is_matrix_product(first) else kind.get(name, "map"),
+        last,
+        "product" if is_matrix_product(last) else kind.get(name, "map"),
         builder.domain,
-        len(builder.domain) - len(reduced_shape(first)),
+        len(builder.domain) - len(reduced_shape(last)),
         stores,
         builder.nodes,
         builder.evaluated,
@@ -261,7 +272,7 @@ class _NestBuilder:
 
     def store(self, op: Op) -> Store:
         index, rank = axes(self.domain), len(op.result.type.shape)
-        at, combine = index[:rank], None
+        at = index[:rank]
         if op.name == "update":
             at, value = op.attrs["map"].index, self.element(op.operands[1], index, ())
         elif op.name == "put":
@@ -274,7 +285,7 @@ class _NestBuilder:
             value = self.reduction(op, at, index[rank:], ())
         else:
             value = self.known[op.result, at, ()] = self.compute(op, at, ())
-        return Store(Access(op.result, at, (), self.indirect), value, combine)
+        return Store(Access(op.result, at, (), self.indirect), value)
 
     def element(self, var: Var, index: Index, guards: Index) -> Node:
         key = var, index, guards if index else ()

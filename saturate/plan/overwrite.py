@@ -10,6 +10,8 @@ from saturate.plan.demand import push_demand
 from saturate.plan.nest import Access, Nest
 from saturate.plan.tracker import Pattern
 
+_UNUSED_POSITIONS = 5000  # no nest has an axis from here on
+
 
 def overwritten(op: Op) -> tuple[Var, ...]:
     """The operands whose memory an op takes over, if nothing later needs them."""
@@ -22,8 +24,8 @@ def overwritten(op: Op) -> tuple[Var, ...]:
 
 def _elsewhere(e: Size) -> Size:
     """The index as any other iteration of any nest has it."""
-    moved = {v: Axis(v.position + 5000, v.extent).expr for v in variables(e) if isinstance(v, Axis)}
-    return substitute(e, moved)
+    axes = (v for v in variables(e) if isinstance(v, Axis))
+    return substitute(e, {v: Axis(v.position + _UNUSED_POSITIONS, v.extent).expr for v in axes})
 
 
 def _disjoint(read: Access, target: Access) -> bool:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from saturate.ir.expr import Axis, hint, variables
 from saturate.ir.index import axes
 from saturate.ir.primitives import contraction_labels
+from saturate.plan.addresses import dense_address, stride
 from saturate.plan.arithmetic import cycles
 from saturate.plan.machine import Machine
-from saturate.plan.nest import Access, Apply, Nest, Node, axis_atoms
-from saturate.plan.schedule import dense_address, reachable, stride
+from saturate.plan.nest import Access, Apply, Nest, Node, axis_atoms, reachable
 
 
 @dataclass(frozen=True)

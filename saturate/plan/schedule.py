@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saturate.ir.expr import Axis, Size, hint, split, substitute, variables
-from saturate.ir.index import axes, flatten
+from saturate.ir.expr import Axis, Size, hint
+from saturate.ir.index import axes
+from saturate.plan.addresses import by_lane, dense_address, lane_offsets, stride
 from saturate.plan.arithmetic import work
-from saturate.plan.machine import Machine
+from saturate.plan.machine import LINE, Machine
 from saturate.plan.nest import (
     Access,
     Apply,
@@ -23,10 +23,10 @@ from saturate.plan.nest import (
     Reduce,
     axis_atoms,
     instructions,
+    reachable,
 )
 
 Group = tuple[Axis, ...]  # adjacent axes that every access walks as one
-LINE = 64  # bytes in a cache line
 ALIASING = 1024  # rows a multiple of this apart, one to a lane, evict each other from the cache
 ADD_LATENCY = 3.5
 STREAMS = 8  # rows that can be walked side by side before the prefetchers lose track
@@ -54,37 +54,6 @@ class Schedule:
     top: Level
     reductions: dict[Reduce, Level]
     cycles: float
-
-
-def dense_address(access: Access) -> Size:
-    return _flattened(access.index, access.var.type.shape)
-
-
-_flattened = functools.lru_cache(maxsize=1 << 12)(flatten)
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def stride(address: Size, axis: Axis, lanes: int = 0) -> Size | None:
-    """How far `address` moves for a step along `axis`, or within one aligned vector of `lanes`."""
-    step, rest = split(address, axis)
-    if axis not in variables(step) | variables(rest):
-        return step
-    if not lanes:
-        return None
-    return stride(*_by_lane(address, axis, lanes))
-
-
-def _by_lane(address: Size, axis: Axis, lanes: int) -> tuple[Size, Axis]:
-    vector, lane = Axis(9998, hint(axis.extent)), Axis(9999, lanes)
-    return substitute(address, {axis: vector.expr * lanes + lane.expr}), lane
-
-
-@functools.lru_cache(maxsize=1 << 10)
-def lane_offsets(address: Size, lane: Axis) -> tuple[int, ...]:
-    """How far `address` is in each lane from the first; empty unless these are constants."""
-    found = [substitute(address, {lane: i}) for i in range(hint(lane.extent))]
-    offsets = [e - found[0] for e in found]
-    return tuple(map(hint, offsets)) if all(isinstance(e, int) for e in offsets) else ()
 
 
 def lanes_for(nodes: Sequence[Node], machine: Machine) -> int:
@@ -221,10 +190,9 @@ class _Scheduler:
                     break
                 unrolled.insert(0, loops.pop()[0])
                 grown *= n
-            if vector:
-                loops.append(vector)
             copies = 1
             if vector:
+                loops.append(vector)
                 copies = self.copies(grown, top, reduces)
                 while copies > 1 and copies * self.lanes > self.size(vector):
                     copies //= 2
@@ -353,7 +321,7 @@ class _Scheduler:
             if any(around.vector in arg.free for arg in node.args):
                 return cycles * lanes + 2.0 * lanes
             if step is None:
-                offsets = lane_offsets(*_by_lane(address, around.vector, lanes))
+                offsets = lane_offsets(*by_lane(address, around.vector, lanes))
                 close = offsets and max(offsets) - min(offsets) < 2 * lanes
                 return cycles + 1.5 if close and node not in self.targets else (cycles + 2) * lanes
             if around.rows and self.turns(node, around.vector, around.rows[0]):
@@ -393,14 +361,3 @@ def _code_size(body: Sequence[Node]) -> int:
             more = sum(map(instructions, varying)) * trips
             size += more if trips <= 32 and more <= UNROLLED_INSTRUCTIONS else 0
     return size
-
-
-def reachable(roots: Sequence[Node]) -> list[Node]:
-    found: dict[Node, None] = {}
-    pending = list(roots)
-    while pending:
-        node = pending.pop()
-        if node not in found:
-            found[node] = None
-            pending += node.args
-    return list(found)

@@ -11,12 +11,12 @@ from saturate.ir.expr import hint
 from saturate.ir.index import Shape
 from saturate.ir.program import Var
 from saturate.plan.demand import Alignment, Box, Demand, aligned_box, push_demand
-from saturate.plan.machine import Machine
+from saturate.plan.machine import LINE, Machine
 from saturate.plan.memory import Surroundings
 from saturate.plan.nest import Access, Apply, Nest, Reduce
 from saturate.plan.pieces import pieces
 from saturate.plan.product import in_place, packing_cycles, product_of
-from saturate.plan.schedule import LINE, MISS, Schedule, schedule
+from saturate.plan.schedule import MISS, Schedule, schedule
 
 
 def dense_schedule(nest: Nest, machine: Machine) -> Schedule:
@@ -174,10 +174,10 @@ def summarize(
                 size,
                 1 + visits.pop(var, 0),
                 kind,
-                1 << 62,
-                True,
-                part,
-                surroundings.bandwidth(var),
+                touched=1 << 62,  # no bound beyond its part
+                exact=True,
+                readers=part,
+                bandwidth=surroundings.bandwidth(var),
             )
         )
     for var, count in visits.items():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import overload
 
 from saturate.ir.index import IndexMap, Shape
@@ -145,7 +145,7 @@ class _Draft:
     roots: dict[Var, Alignment]
     space: Shape
     blocks: Blocks = ()
-    spare: int = field(default=0)  # copies that are not fused yet
+    spare: int = 0  # copies that are not fused yet
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class FusionState:
         """The time of one root's kernel, with the copies that its reads force on updates."""
         nests = self.members([root])
         own = nests[-1]
-        if len(nests) > MOST_NESTS or any(map(too_large, nests)):
+        if len(nests) > MOST_NESTS or any(map(_too_large, nests)):
             return float("inf")
         cost = self.cost(nests, {root: own_alignment(own.domain)}, own.domain, False)
         here = self.position[root]
@@ -119,7 +119,7 @@ class FusionState:
         return Pattern(ops, forms, roots, space)
 
 
-def too_large(nest: Nest) -> bool:
+def _too_large(nest: Nest) -> bool:
     """One op alone is never too large, whatever it expands to."""
     several = sum(isinstance(node, Apply) for node in nest.nodes) > 1
     return len(nest.inlined) > 2 * MOST_INLINED or (

@@ -10,10 +10,10 @@ from saturate.ir.expr import variables
 from saturate.ir.index import IndexMap, axes
 from saturate.lower.entry import lower_plan
 from saturate.lower.jit import assembly
+from saturate.plan.addresses import dense_address, stride
 from saturate.plan.host import named_machine
 from saturate.plan.nest import axis_atoms
 from saturate.plan.pieces import pieces
-from saturate.plan.schedule import dense_address, stride
 from saturate.search.planner import best_plan
 from tests.compiling import HOST, MACHINES, assert_runs_as_interpreted, binary_of, program_of
 from tests.guarded import run_guarded
