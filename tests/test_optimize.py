@@ -49,3 +49,14 @@ def test_a_scalar_that_is_both_an_input_and_a_constant_keeps_the_native_path(mon
     fast(np.ones(4), 2)
     monkeypatch.delattr("saturate.frontend.call.TracedCall.match")
     assert fast(np.arange(4.0), 2).tolist() == [0, 0.5]
+
+
+@pytest.mark.parametrize("dynamic", [False, {"y": {0: "n"}}])
+def test_a_mask_that_selects_one_element_broadcasts(dynamic):
+    fast = saturate.optimize(lambda x, y: x[x > 0] - y, fallback=False, dynamic=dynamic)
+    y = np.arange(3.0)
+    assert fast(np.array([0.0, 5, 0, 0]), y).tolist() == [5, 4, 3]
+    assert fast(np.array([7.0, 5, 0, 2]), y).tolist() == [7, 4, 0]
+    for x in np.zeros(4), np.ones(4):
+        with pytest.raises(ValueError, match="broadcast"):
+            fast(x, y)

@@ -66,9 +66,9 @@ whose size depends on data (`x[mask]`, `nonzero`, `bincount`, `unique`) takes it
 LIMITS = """\
 ## Limits
 
-- A size that is known only at run time does not broadcast: `x[mask] + y` raises `ValueError` if the
-  mask selects one element and `y` has several. `convolve`, `correlate`, `polyfit`, `place`, and
-  `squeeze` without an `axis`, do not compile for such an array.
+- Two sizes that are known only at run time must be equal: `x[a] + y[b]` raises `ValueError` if one
+  mask selects one element and the other several. `convolve`, `correlate`, `polyfit`, `place`, and
+  `squeeze` without an `axis`, do not compile for an array of such a size.
 - The sign of a slice's step, and the tolerances of `pinv`, `lstsq` and `matrix_rank`, must be known
   when compiling.
 - `eig` and `eigvals` take complex matrices only, since for real ones the dtype depends on the data.

@@ -194,6 +194,23 @@ def may_match(a: Size, b: Size) -> bool:
     return expr.equal(a, b) if known else True
 
 
+def _at_run_time(size: Size) -> bool:
+    return not expr.variables(size) <= current().root.argument_symbols
+
+
+def _may_stretch(have: Size, want: Size) -> bool:
+    """Whether to allow for a run-time size of 1, at the price of a slower read.
+
+    A count, such as a mask's, is often 1 beside a known size. A slice's length seldom is.
+    """
+    count = isinstance(have, Expr) and have == have.atoms()[0].expr and not _at_run_time(want)
+    return (
+        _at_run_time(have)
+        and expr.nonnegative(want - 1)
+        and (count or expr.hint(have) == 1 != expr.hint(want))
+    )
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
     result: list[Size] = [1] * rank
@@ -204,7 +221,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if result[at] == 1:
                 result[at] = n
             elif may_match(n, result[at]):
-                result[at] = n if isinstance(n, int) else result[at]
+                known = isinstance(n, int) or (_at_run_time(result[at]) and not _at_run_time(n))
+                result[at] = n if known else result[at]
             elif expr.equal(result[at], 1):
                 result[at] = n
             elif not expr.equal(n, 1):
@@ -230,7 +248,11 @@ def broadcast(x: Value, shape: Shape) -> Value:
             if not expr.equal(have, 1):
                 raise ValueError(problem)
             index[at] = 0
-        elif not expr.variables(have - want) <= current().root.argument_symbols:
+        elif _may_stretch(have, want):
+            size = as_value(have)
+            last = emit("select", (size == 1) | (size == want), size - 1, as_value(-1))
+            index[at] = expr.minimum(index[at], bind(last, 0, have - 1, 0, ValueError, problem))
+        elif _at_run_time(have - want):
             low, high = expr.maximum(0, have - want), expr.minimum(0, have - want)
             index[at] += bind(0, low, high, 0, ValueError, problem)
     return emit("view", x, map=IndexMap(shape, tuple(index)))
