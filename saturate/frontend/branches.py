@@ -15,6 +15,7 @@ from saturate.frontend.traced import Array, Scalar, truth
 from saturate.ir import control, scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import Size
 from saturate.ir.interpreter import ERRORS
 from saturate.ir.value import Value
 
@@ -77,6 +78,7 @@ def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
         joins.join(Kept(a), b, "the result" if slot is None else slot.name)
         for slot, a, b in zip(slots, *objects, strict=True)
     ]
+    joined = joins.tied(joined, *objects)
     leaves = [
         [
             leaf
@@ -102,8 +104,10 @@ def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
         for array, (_, source) in zip(made, row, strict=True):
             if type(array) is Array and type(source) is Array:
                 array.storage.may_be(source.storage.aliases())
-    rest = iter(made)
-    results = {slot: joins.filled(known, rest) for slot, known in zip(slots, joined, strict=True)}
+    rest, sizes = iter(made), dict[int, Size]()
+    results = {
+        slot: joins.filled(known, rest, sizes) for slot, known in zip(slots, joined, strict=True)
+    }
     for slot in state.dead:
         slot.set(MISSING)
     for slot in slots[1:]:

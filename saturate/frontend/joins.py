@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,9 +65,13 @@ class Nested:
 
 @dataclass(frozen=True)
 class Ragged:
-    """An array whose length differs between paths: the start of a `buffer`, and that length."""
+    """An array whose length differs between paths: the start of a `buffer`, and that length.
+
+    Those with one `tie` have equal lengths on every path, and so share a size.
+    """
 
     buffer: Varying
+    tie: int | None = None
 
     def __str__(self) -> str:
         return f"a part of {self.buffer}"
@@ -147,7 +151,9 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
         if (new := varying(x)) and _holds(known.buffer, new):
-            return Ragged(replace(known.buffer, dense=known.buffer.dense and new.dense))
+            return replace(
+                known, buffer=replace(known.buffer, dense=known.buffer.dense and new.dense)
+            )
     else:
         old, new = varying(known.value) if type(known) is Kept else known, varying(x)
         if old and new and (both := _common(old, new)):  # type: ignore[arg-type]
@@ -210,6 +216,19 @@ def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
     return None
 
 
+def tied(joined: Iterable[Join], *paths: Iterable[Any]) -> list[Join]:
+    """The joins, given each one's object on each path. Ties only ever split."""
+    ties: dict[Any, int] = {}
+
+    def tie(known: Join, *objects: Any) -> Join:
+        if type(known) is not Ragged or any(type(x) is not Array for x in objects):
+            return replace(known, tie=None) if type(known) is Ragged else known
+        key = known.tie, known.buffer.type.shape[0], *(x.type.shape[0] for x in objects)
+        return replace(known, tie=ties.setdefault(key, len(ties)))
+
+    return list(map(tie, joined, *paths))
+
+
 def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
     """Each part of `x` that is a value of the program, with its description."""
     if type(known) is Varying:
@@ -241,12 +260,13 @@ def traced(known: Varying, value: Value) -> Any:
     return Scalar(value.weakened(known.form == "python"))
 
 
-def filled(known: Join, leaves: Iterator[Any]) -> Any:
-    """The variable's object, given those of its varying leaves."""
+def filled(known: Join, leaves: Iterator[Any], sizes: dict[int, Size]) -> Any:
+    """The variable's object, given those of its varying leaves. `sizes` collects those of ties."""
     if isinstance(known, Nested):
-        return known.parts.make([filled(item, leaves) for item in known.items])
+        return known.parts.make([filled(item, leaves, sizes) for item in known.items])
     if isinstance(known, Ragged):
         buffer, length, shape = next(leaves), next(leaves), known.buffer.type.shape
         size = bind_once(length.read(), 0, shape[0], max(expr.hint(shape[0]) // 2, 1))
+        size = size if known.tie is None else sizes.setdefault(known.tie, size)
         return buffer.through(stretch(shape, 0, 0, size))
     return known.value if isinstance(known, Kept) else next(leaves)

@@ -55,9 +55,9 @@ def _leaves(joined: dict[Slot, Join], objects: dict[Slot, Any]) -> list[tuple[Va
 
 
 def _assign(joined: dict[Slot, Join], leaves: Sequence[Any]) -> None:
-    rest = iter(leaves)
+    rest, sizes = iter(leaves), dict[int, Size]()
     for slot, known in joined.items():
-        slot.set(joins.filled(known, rest))
+        slot.set(joins.filled(known, rest, sizes))
 
 
 def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
@@ -87,6 +87,8 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
                 for slot, end in ends.items()
             }
         found = {slot: known for slot, known in found.items() if known != Kept(state.before[slot])}
+        paths = ([objects[slot] for slot in found] for objects in (state.before, ends))
+        found = dict(zip(found, joins.tied(found.values(), *paths), strict=True))
         if found == joined:
             break
         joined = found

@@ -88,8 +88,13 @@ def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = real(fn)
     if kind is range and 1 <= len(args) <= 3 and not kwargs:
         return _range(*args)
-    if kind is itertools.count and not kwargs and all(type(x) is int for x in args):
-        start, step = [*args, *[0, 1][len(args) :]]
+    if (
+        kind is itertools.count
+        and len(args) <= 2
+        and not kwargs
+        and all(type(x) is int for x in args)
+    ):
+        start, step = args[0] if args else 0, args[1] if len(args) > 1 else 1
         return Counted(lambda: ENDLESS, lambda i: start + step * i, lambda k: True, plain)
     if kind is np.ndindex and args and not kwargs:
         extents = args[0] if type(args[0]) is tuple else args

@@ -262,6 +262,15 @@ def drops_the_points_that_escape(c):
     return counts, z
 
 
+@loop(random(30), random(30, seed=1))
+def lengths_that_part_on_a_later_trip(a, b):
+    c = a + b
+    for trip in range(12):
+        keep = a > trip / 8 - 2
+        a, b, c = a[keep], b[: len(c)], c[keep]
+    return a * c, b + 0
+
+
 @loop(random(40, 2))
 def shortens_an_array(v):
     for _ in range(37):
