@@ -1,6 +1,6 @@
 """Embed sentences with all-MiniLM-L6-v2, and find the one that is closest to a question.
 
-    pip install 'saturate[onnx]' huggingface_hub 'tokenizers>=1'
+    pip install '.[onnx]' huggingface_hub 'tokenizers>=1'
     python examples/embed_sentences.py ["A question of your own?"]
 
 The first run downloads the model (90 MB) and compiles it. Later runs load both from disk.

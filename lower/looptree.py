@@ -151,7 +151,7 @@ def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access
                 or hint(read.var.type.nbytes) < 2 * machine.l2
             ):
                 continue
-            step = stride(substitute(stage.address(read), starts), counter)  # type: ignore[arg-type]
+            step = stride(substitute(stage.address(read), starts), counter)
             if step is None or hint(step) <= 0:
                 continue
             least, most = (n // read.dtype.itemsize for n in (PREFETCH_BYTES, machine.l2 // 8))
@@ -170,7 +170,7 @@ class _TreeBuilder:
         self.pattern: Pattern = kernel.pattern
         self.machine, self.seconds = machine, kernel.seconds
         self.tile = [Range(0, n, n) for n in self.pattern.space]
-        self.loops = []
+        self.loops: list[TileLoop] = []
         for axis, block in self.pattern.blocks:
             n = self.pattern.space[axis]
             trips, step = (

@@ -83,7 +83,8 @@ class Evaluator:
         if isinstance(node, Apply):
             calls = list(zip(*[self.values(arg, points) for arg in node.args], strict=True))
             dtypes = tuple(arg.dtype for arg in node.args)
-            return apply(fn, node.name, dtypes, node.attrs, calls, self.lanes and self.lanes.mask)
+            mask = self.lanes.mask if self.lanes else None
+            return apply(fn, node.name, dtypes, node.attrs, calls, mask)
         assert isinstance(node, Indexed)
         if isinstance(node, Access) and self.lanes and not node.guards and not node.indirect:
             addresses = [substitute(self.stage.address(node), point) for point in points]

@@ -103,7 +103,7 @@ def baseline() -> Machine:
 
 @functools.cache
 def numpy_api() -> dict[str, int]:
-    capsule = _multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    capsule = _multiarray_umath._ARRAY_API
     table = c_function("PyCapsule_GetPointer", Word, Object, Word)(capsule, None)
     return {
         name: ctypes.c_int64.from_address(table + 8 * i).value for name, i in _NUMPY_API.items()

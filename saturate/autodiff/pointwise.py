@@ -23,7 +23,7 @@ PICKING = ("maximum", "minimum", "fmax", "fmin")
 
 
 def conjugate(x: Value) -> Value:
-    return np.conjugate(x) if x.dtype.kind == "c" else x  # type: ignore[call-overload]
+    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 def _number(x: Value) -> Any:

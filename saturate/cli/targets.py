@@ -92,7 +92,7 @@ def _function(path: str, name: str) -> Any:
 
 
 def _program(path: str, name: str) -> Any:
-    found = saturate.load(existing(path))  # type: ignore[operator]
+    found = saturate.load(existing(path))
     programs = found if isinstance(found, Mapping) else {found.name: found}
     if not name and len(programs) == 1:
         return next(iter(programs.values()))

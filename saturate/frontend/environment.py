@@ -126,7 +126,7 @@ class Environment:
         if kind is list or kind is set or kind in _DICTS:
             return self._container(read, x)
         if issubclass(kind, tuple) and hasattr(kind, "_make") and not _has_code(kind):
-            return kind._make(self.items(read))  # type: ignore[attr-defined]
+            return kind._make(self.items(read))
         if kind is slice:
             trace.guard(read, OfType(kind))
             return slice(*(self._member(read, name) for name in ("start", "stop", "step")))

@@ -287,7 +287,7 @@ def _op(name: str) -> Callable[..., Value]:
 
 
 def _hypot(*values: Value) -> Value:
-    return functools.reduce(np.hypot, values[1:], abs(values[0]))  # type: ignore[arg-type]
+    return functools.reduce(np.hypot, values[1:], abs(values[0]))
 
 
 _PLAIN = {

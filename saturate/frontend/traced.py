@@ -167,7 +167,7 @@ class Array(Traced):
         return operator.index(self.type.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (operator.getitem(self, i) for i in range(len(self)))  # type: ignore[call-overload]
+        return (operator.getitem(self, i) for i in range(len(self)))
 
     __hash__ = None  # type: ignore[assignment]
 

@@ -108,7 +108,7 @@ class Composite:
         return {name: _annotation(p.annotation) for name, p in self.signature.parameters.items()}
 
     def _decompose(self, *operands: Value, **attrs: Any) -> Any:
-        arguments = inspect.BoundArguments(self.signature, _filled(attrs, operands))  # type: ignore[arg-type]
+        arguments = inspect.BoundArguments(self.signature, _filled(attrs, operands))
         results = self.fn(*arguments.args, **arguments.kwargs)
         if len(as_list(results)) == 1:
             self._wraps_one = isinstance(results, list | tuple)

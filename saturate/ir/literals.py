@@ -168,7 +168,7 @@ class Literals(Tokens):
         found = self.items("{}", lambda: self.element(type.dtype))
         if len(found) != count:
             self.fail(f"{type} has {count} elements, not {len(found)}", token)
-        return np.array(found, type.dtype).reshape(type.shape)  # type: ignore[arg-type]
+        return np.array(found, type.dtype).reshape(type.shape)
 
     def element_count(self, type: Type) -> int:
         if len(type.shape) > 64 or not all(isinstance(n, int) and n >= 0 for n in type.shape):

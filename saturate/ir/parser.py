@@ -117,7 +117,7 @@ class Parser(Literals):
             self.fail(f"{type} needs {type.nbytes} bytes, not {len(raw)}", token)
         if type.dtype == bool and raw.translate(None, b"\0\1"):
             self.fail("a bool is the byte 0 or 1", token)
-        return np.frombuffer(raw, type.dtype.newbyteorder("<")).reshape(type.shape)  # type: ignore[arg-type]
+        return np.frombuffer(raw, type.dtype.newbyteorder("<")).reshape(type.shape)
 
     def _program(self) -> Program:
         self.symbols = {}
@@ -248,7 +248,7 @@ def _completed(signature: inspect.Signature, loose: list[Operand], attrs: Any) -
     for name in attrs:
         if name in found or name not in signature.parameters:
             raise TypeError(f"{name} is {'given twice' if name in found else 'not an argument'}")
-    bound = inspect.BoundArguments(signature, found | attrs)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, found | attrs)
     bound.apply_defaults()
     for name in signature.parameters:
         if name not in bound.arguments:

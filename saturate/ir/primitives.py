@@ -43,10 +43,9 @@ def expect(condition: bool, message: str) -> None:
 
 
 def _indices(map: IndexMap) -> tuple[np.ndarray, ...]:
-    grid = np.indices(map.shape, sparse=True)  # type: ignore[arg-type]
+    grid = np.indices(map.shape, sparse=True)
     return tuple(
-        np.broadcast_to(evaluate(e, lambda axis: grid[axis.position]), map.shape)  # type: ignore[arg-type]
-        for e in map.index
+        np.broadcast_to(evaluate(e, lambda axis: grid[axis.position]), map.shape) for e in map.index
     )
 
 
@@ -116,7 +115,7 @@ def _pad_type(x: Type, fill: Type, *, map: IndexMap) -> Type:
 
 
 def _pad(x: np.ndarray, fill: np.ndarray, *, map: IndexMap) -> np.ndarray:
-    index, result = _indices(map), np.full(map.shape, fill)  # type: ignore[arg-type]
+    index, result = _indices(map), np.full(map.shape, fill)
     inside = np.ones(result.shape, bool)
     for i, n in zip(index, x.shape, strict=True):
         inside &= (i >= 0) & (i < n)

@@ -103,7 +103,8 @@ class Loaded:
 
         No rule expands such a square, so they are computed in full whatever else reads them.
         """
-        nodes, found = self.terms.nodes, set()
+        nodes = self.terms.nodes
+        found: set[int] = set()
         for term in reversed(self.written):
             head, operands = nodes[term][:2]
             twice = head.name == "multiply" and operands[0] == operands[1]

@@ -99,7 +99,7 @@ def resize(
     if transform == "tf_crop_and_resize":
         corners = zip(over, numbers(roi).astype(float).reshape(2, -1).T, strict=True)
         crops = {axis: crop for axis, crop in corners if tuple(crop) != (0, 1)}
-        targets = {axis: (int(x.shape[axis]),) * 2 for axis in crops} | targets  # type: ignore[assignment]
+        targets = {axis: (int(x.shape[axis]),) * 2 for axis in crops} | targets
     taps, outside = {}, np.zeros((), bool)
     for axis, (count, width) in targets.items():
         length = int(x.shape[axis])

@@ -119,7 +119,7 @@ def clip(
         return np.positive(x, **options) if high is None else scalar.minimum(x, high, **options)
     if high is None:
         return scalar.maximum(x, low, **options)
-    x, low, high = promote(np._core.umath.clip, x, low, high, **options)  # type: ignore[attr-defined]
+    x, low, high = promote(np._core.umath.clip, x, low, high, **options)
     return scalar.minimum(scalar.maximum(x, low), high)
 
 

@@ -22,7 +22,7 @@ PROVIDED: dict[Any, Callable[..., Any]] = {}
 VIEWS: set[Any] = set()
 LIBRARY: set[Any] = set()
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 
 
 def array(x: Any, dtype: Any = None) -> Value:
