@@ -159,10 +159,18 @@ class Case:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             results = _traced(function, arguments, inspect)
+        if caught and self.numerics == "fast":  # which is true of real numbers only
+            raise Unusable
         # Casts of NaN are undefined, and a float that overflows has rounded.
         if any("invalid value" not in str(w.message) or "cast" in str(w.message) for w in caught):
             raise Unusable
         return results, arguments
+
+    def precise(self, call):
+        """The last value in extended precision. NumPy's own sums along outer axes are coarse."""
+        formula = re.sub(r"\b[xv]\d+", r"(\g<0> * np.longdouble(1))", self.rounding[0])
+        with np.errstate(all="ignore"):
+            return self.function(formula)(*self.arguments(call))[-1]
 
     def well_typed(self, call, at, settling=0):
         """Whether a statement has one type on all paths. If not, a compiler may refuse it.

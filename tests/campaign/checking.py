@@ -28,7 +28,18 @@ class WrongType(AssertionError):
     pass
 
 
-def _compare(case, who, got, arguments, expected):
+@np.errstate(all="ignore")
+def _near(case, call, got, wanted, unit):
+    """Where a rounded value is within its ULPs of NumPy's, or else of the true one."""
+    ulps = case.rounding[-1 if case.numerics == "fast" else -2]
+    allowed = ulps * (unit + np.finfo(wanted.dtype).smallest_subnormal)
+    near = abs(got.astype(np.float64) - wanted) <= allowed
+    if ulps and not near.all():
+        near |= abs(got - case.precise(call)) <= allowed
+    return near & np.isfinite(wanted)
+
+
+def _compare(case, call, who, got, arguments, expected):
     (*wanted,), wanted_arguments = expected
     epsilon, magnitude = (wanted.pop(), wanted.pop()) if case.rounding else (None, None)
     assert len(got) == len(wanted), f"{who}: {len(got)} results, not {len(wanted)}"
@@ -38,10 +49,7 @@ def _compare(case, who, got, arguments, expected):
         if (a.dtype, a.shape) != (b.dtype, b.shape):
             raise WrongType(f"{where}: {a.dtype}{a.shape}, not {b.dtype}{b.shape}")
         if case.rounding and at == len(got) - 1:
-            ulps = case.rounding[-1 if case.numerics == "fast" else -2]
-            with np.errstate(all="ignore"):
-                allowed = ulps * epsilon * np.asarray(magnitude, np.float64)
-                a = np.where(np.isfinite(b) & (abs(a.astype(np.float64) - b) <= allowed), b, a)
+            a = np.where(_near(case, call, a, b, epsilon * np.float64(magnitude)), b, a)
         if a.tobytes() != b.tobytes():
             np.testing.assert_array_equal(a, b, err_msg=where)
 
@@ -53,7 +61,7 @@ def _interpret(case, function, expected):
     inputs = [x for x in arguments if type(x) is not bool]  # a flag is part of the signature
     got = saturate.trace(function, *arguments).run(*inputs)
     got = () if got is None else got if isinstance(got, tuple) else (got,)
-    _compare(case, "the interpreter", got, arguments, expected)
+    _compare(case, 0, "the interpreter", got, arguments, expected)
 
 
 def _well_typed(case, call):
@@ -85,7 +93,7 @@ def _call(case, fast, call, expected):
             warnings.filterwarnings("ignore", ".* is specialized on sizes")
             arguments = case.arguments(call)
             got = fast(*arguments)
-        _compare(case, who, got, arguments, expected)
+        _compare(case, call, who, got, arguments, expected)
         kinds = [[type(x) for x in results[: len(got)]] for results in (got, expected[0])]
         if kinds[0] != kinds[1]:
             raise WrongType(f"{who}: types {kinds[0]}, not {kinds[1]}")
