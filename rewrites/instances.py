@@ -228,14 +228,14 @@ class Instance:
         for name in self.ranks:
             type = self.types[name]
             count = math.prod(map(hint, type.shape)) * (2 if type.dtype.kind == "c" else 1)
-            pool = np.array(self._pool(type.dtype, bool(picks[-1] % 2)), float)
+            pool = np.array(self._pool(type.dtype, int(picks[-1]) % 3), float)
             values = pool[np.resize(picks, count) % len(pool)]
             values = values.view(complex) if type.dtype.kind == "c" else values
             arrays.append(_converted(values, type.dtype).reshape(tuple(map(hint, type.shape))))
             picks = np.roll(picks, -count)
         return arrays
 
-    def _pool(self, dtype: np.dtype, wild: bool) -> list[float]:
+    def _pool(self, dtype: np.dtype, wildness: int) -> list[float]:
         """Numbers that suit the rule's class; sums of small integers are exact in any order."""
         sums = any(term.name in ("reduce", "contract") for term in self.terms)
         numerics = self.rule.numerics
@@ -246,7 +246,9 @@ class Instance:
             pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
         elif sums:
             rounded = self.bound.get("combine") == "multiply"  # a product's order is the user's
-            pool += SPECIAL * wild + [0.3, -7.1, 1.7] * rounded
+            pool += [0.3, -7.1, 1.7] * rounded
+            # Where special values are common, most sums are NaN, and any two forms agree.
+            pool = [pool, pool * 4 + [0, math.inf, -math.inf], pool + SPECIAL][wildness]
         else:
             pool += [*SPECIAL, *_extremes(dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
         return pool
