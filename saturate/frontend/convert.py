@@ -16,6 +16,7 @@ from saturate.ir.builder import current
 from saturate.ir.composite import FRONT_END
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, hint, limits
+from saturate.ir.program import symbols_in
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value, call_numpy
 
@@ -182,13 +183,16 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
     """What NumPy raises for such a call, or else that we cannot compile it."""
     if isinstance(problem, UnsupportedError):
         return problem
+    # Examples have guessed sizes in place of symbols, and NumPy may accept the real ones.
+    guessed = any(type(x) is Array and symbols_in(x.type) for x in leaves((args, kwargs)))
     args, kwargs = map_leaves(_example, (args, kwargs))
     try:
         with np.errstate(all="ignore"):
             function(*args, **kwargs)
     except Exception as error:
-        recording().numpy_error = error.with_traceback(None)
-        return error
+        if not guessed:
+            recording().numpy_error = error
+        return error.with_traceback(None)
     name = getattr(function, "__name__", function)
     unsupported = UnsupportedError(f"{name} is not supported with these arguments ({problem})")
     unsupported.__cause__ = problem

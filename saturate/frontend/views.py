@@ -16,6 +16,7 @@ from saturate.frontend.traced import Array, Scalar, is_traced, numpy_error
 from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir import expr, scalar
 from saturate.ir.builder import current, decomposition
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import IndexMap
 from saturate.ir.program import Op, Var, symbols_in
 from saturate.ir.types import as_dtype
@@ -285,7 +286,7 @@ def astype(
         problem = convert.diagnosis(
             TypeError(), np.ndarray.astype, (as_array(x), dtype), {"casting": casting}
         )
-        if problem is recording().numpy_error:
+        if not isinstance(problem, UnsupportedError):
             raise problem
         if casting == "same_value":
             raise refusal("casting='same_value' is not supported")

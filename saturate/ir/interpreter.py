@@ -121,7 +121,14 @@ def _call(region: Program, sizes: Sizes, args: Any, more: Sizes | None = None) -
 
 ERRORS = {
     kind.__name__: kind
-    for kind in (AssertionError, IndexError, OverflowError, ValueError, ZeroDivisionError)
+    for kind in (
+        AssertionError,
+        IndexError,
+        OverflowError,
+        TypeError,
+        ValueError,
+        ZeroDivisionError,
+    )
 }
 
 

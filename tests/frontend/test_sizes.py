@@ -123,3 +123,14 @@ def test_an_integer_that_gives_an_arrays_size_is_that_size():
     assert len(traced.calls) == 2
     assert "bind" not in traced.ops()
     agree(traced, 9, random(12, 12))
+
+
+def test_weights_are_compared_with_a_selection_at_run_time():
+    traced = agree(lambda x: np.average(x[x > 6], weights=x[1:4]), np.arange(10.0))
+    with pytest.raises(TypeError, match="Axis must be specified"):
+        traced(np.arange(10.0) + 1)
+
+
+def test_an_error_reports_the_real_size_of_a_selection():
+    with pytest.raises(IndexError, match="with size 3$"):
+        saturate.optimize(lambda x: x[x > 6][50], cache=False)(np.arange(10.0))
