@@ -26,6 +26,10 @@ def test_a_reduction_has_an_anchor_descriptors_an_init_and_an_accumulation():
     )
 
 
+def test_a_count_of_tasks_that_depends_on_a_size_is_shown_as_its_bound():
+    assert re.search(r"up to \d+ tasks on 2 threads", loops(lambda x: x.max(1), "f32[n,32000]"))
+
+
 def test_one_thread_has_no_parallel_loop():
     assert "parallel" not in loops(lambda x: x.max(1), "f32[2048,1024]", threads=1)
 
