@@ -25,6 +25,7 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.program import Program
 from saturate.plan.forking import COMPILING
 from saturate.plan.options import NUMERICS_MODES, Options
+from saturate.startup import uncollected
 
 if TYPE_CHECKING:
     from saturate.report import Report
@@ -207,7 +208,8 @@ class Optimized:
         return self._function.call_for(args, history, self._dynamic)
 
     def _compiled(self, args: Any, kwargs: Any) -> tuple[Entry, list[Any]]:
-        from saturate.native.entry import native_entry
+        with uncollected():
+            from saturate.native.entry import native_entry
 
         call = with_state(self._traced(args, kwargs, self._history))
         try:

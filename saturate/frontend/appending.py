@@ -40,7 +40,7 @@ class _Tail(Holder):
         self.held = {"last": items[-1]} if items and looks_back else {}
         self.trips, self.builder, self.region = count, current(), REGION.get()
         self.rows: Any = None
-        self.shared = False  # whether other names may reach the arrays that are appended
+        self.shared: set[Storage] = set()  # what is appended, if other names may reach it
 
     def begin(self, trip: Size) -> None:
         self.trip, self.body, self.began = trip, REGION.get(), now()
@@ -67,7 +67,7 @@ class _Tail(Holder):
         if self.item is None:
             _unsupported()
         memory = self.item.storage.aliases() if type(self.item) is Array else set()
-        self.shared = any(s in named or s.made < self.began for s in memory)
+        self.shared = memory if any(s in named or s.made < self.began for s in memory) else set()
         if any(s.stored > self.appended for s in memory):
             _unsupported()
         if self.shared and any(s.stored > self.began for s in older):
@@ -124,7 +124,7 @@ def emit_appending(
     for items in lists:
         tail = tails[id(items)]
         if tail.shared:
-            tail.rows.storage.may_be(before.memory | after.memory)
+            tail.rows.storage.may_be(tail.shared | before.memory | after.memory)
         items += tail.items()
 
 

@@ -320,6 +320,15 @@ def changes_an_appended_array_afterwards(u):
     return np.array(frames)
 
 
+@unrolled(random(10, 2))
+def changes_the_array_whose_rows_it_appended(x):
+    rows = []
+    for row in x:
+        rows.append(row)
+    x[0, 0] = 7
+    return np.array(rows)
+
+
 @unrolled(random(10))
 def reads_the_list_that_it_grows(x):
     items = [1.0]
