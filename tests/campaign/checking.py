@@ -14,13 +14,15 @@ from tests.guarded import guard_pages
 
 MACHINES = {"host": HOST, "cramped": CRAMPED, "wide": WIDE, "narrow": NARROW}
 
-# What saturate refuses by design.
+# What saturate refuses by design, as patterns on the message and then the source.
 LIMITS = (
     # Whether two arrays are the same memory would be known only at run time.
     "may or may not change",
     "that two names may share",
     # A size that is known only at run time does not broadcast.
     r"could not broadcast an array of shape \([^)]*n\d",
+    # Nor can it decide a rank, or which operand of a convolution is the longer.
+    r"whether .* is known only at run time[\s\S]*np\.(squeeze|convolve)",
 )
 
 
@@ -118,7 +120,7 @@ def check(case):
             if call == 0 or _well_typed(case, call):
                 raise
         except (saturate.UnsupportedError, ValueError) as error:
-            if re.search("|".join(LIMITS), str(error)):
+            if re.search("|".join(LIMITS), f"{error}\n{case.source()}"):
                 return False
             if isinstance(error, saturate.UnsupportedError) and not _well_typed(case, call):
                 return False

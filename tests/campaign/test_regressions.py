@@ -47,3 +47,11 @@ def test_an_infinite_tap_does_not_meet_a_convolutions_padding(call):
 def test_a_selection_of_at_most_one_element_may_be_empty():
     agree(case(["np.ones(0)", "np.ones(1)"], "v = np.einsum('i,i', x0, x1[x1 < 0])"))
     agree(case(["np.ones(0)"], "v = np.einsum('i,i', x0, x0[x0 < 0])"))
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_a_product_does_not_overflow_after_a_zero(symbolic):
+    threes = "np.float32(3) * (np.arange(8000) > 0)"
+    agree(
+        case([threes], "v = np.prod(x0), np.prod(x0[x0 < 0])", "v = np.array(v)", symbolic=symbolic)
+    )

@@ -21,7 +21,7 @@ from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.registry import NO_VALUE, array, as_axes, as_axis, provides, sample
 from saturate.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape
 from saturate.ops.numpy.sizes import greatest, require, resized
-from saturate.ops.numpy.slicing import along
+from saturate.ops.numpy.slicing import along, shifted
 
 _ON_BOOLEANS = {"logical_and": "multiply", "logical_or": "add", "logical_xor": "bitwise_xor"}
 _SKIPPING_NAN = {"fmax": "maximum", "fmin": "minimum"}
@@ -85,14 +85,21 @@ def span(a: Value, axis: Any, keepdims: Any = False, where: Any = True) -> Span:
     return Span(a, over, None, kept)
 
 
+def _rows(x: Value, part: Span) -> Value:
+    """`x` with the reduced axes as its first."""
+    x = moveaxis(x, part.over, range(len(part.over)))
+    return reshape(x, (part.length, *x.shape[len(part.over) :]))
+
+
+def _product(part: Span) -> Value:
+    """Floats, in order. Partial products in vector lanes can overflow where NumPy's do not."""
+    running = primitives.scan(_rows(part.filled(1), part), "multiply", 0)
+    return shifted(running, 0, 1 - part.length, fill=1, length=1)[0]
+
+
 def _fold(ufunc: np.ufunc, part: Span, initial: Value | None) -> Value:
     """Any ufunc, applied row after row in a loop."""
-
-    def rows(x: Value) -> Value:
-        x = moveaxis(x, part.over, range(len(part.over)))
-        return reshape(x, (part.length, *x.shape[len(part.over) :]))
-
-    x, mask = rows(part.x), None if part.mask is None else rows(part.mask)
+    x, mask = _rows(part.x, part), None if part.mask is None else _rows(part.mask, part)
     skipped = int(initial is None)
 
     def body(i: Size, total: Value) -> tuple[bool, list[Value]]:
@@ -107,6 +114,8 @@ def _fold(ufunc: np.ufunc, part: Span, initial: Value | None) -> Value:
 def _combined(ufunc: np.ufunc, part: Span) -> Value | None:
     """The reduction in closed form, if it has one. No elements give what changes no result."""
     name, dtype = ufunc.__name__, part.x.dtype
+    if name == "multiply" and dtype.kind == "f" and not expr.nonnegative(2 - part.length):
+        return _product(part)
     if combine := combiner(ufunc, dtype):
         neutral = 0 if combine == "add" else primitives.identity(combine, dtype)
         return primitives.reduce(part.filled(neutral), combine, part.over)
