@@ -46,6 +46,7 @@ _RING = (
     *(operator.and_, operator.or_, operator.xor),
 )
 _SIZE_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
+_LEAST = -(2**63)  # the one int64 whose negation is none
 
 
 def _is_size(x: Any) -> bool:
@@ -140,6 +141,8 @@ def _compute(op: Any, ufunc: np.ufunc, a: Any, b: Any) -> Value:
     value = call_numpy(ufunc, x, y if is_traced(b) or op is not operator.pow else b)
     if op in (operator.truediv, operator.floordiv, operator.mod) and (is_traced(b) or not b):
         _check(y != 0, ZeroDivisionError, "division by zero")
+    if op is operator.floordiv and dtype == I64 and (is_traced(b) or b == -1):
+        _check((x != _LEAST) | (y != -1), OverflowError, TOO_LARGE)
     if op is operator.rshift and (is_traced(b) or b < 0):
         _check(y >= 0, ValueError, "negative shift count")
     if op is not operator.pow:
@@ -205,6 +208,8 @@ def unary(op: Any, ufunc: np.ufunc, x: Scalar) -> Any:
             else {operator.neg: -size, operator.pos: size}.get(op, -size - 1)
         )
     value = x.read().astype(I64) if x.type.dtype == BOOL else x.read()
+    if op in (abs, operator.neg) and x.type.dtype == I64 and not x.term:
+        _check(value != _LEAST, OverflowError, TOO_LARGE)
     return _finished(_term(op, (x,)), lambda: call_numpy(ufunc, value))
 
 

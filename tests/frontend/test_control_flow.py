@@ -586,3 +586,10 @@ def test_an_endless_iterator_that_cannot_be_indexed_is_refused():
 
     with pytest.raises(UnsupportedError, match="cannot be indexed"):
         Traced(halve)(np.ones(2))
+
+
+@pytest.mark.parametrize("negate", [lambda n: -n, lambda n: abs(n), lambda n: n // -1])
+def test_the_least_integer_is_not_its_own_negation(negate):
+    traced = agree(lambda x: negate(int(x.min())), np.array([1 - 2**63, 5]))
+    with pytest.raises(OverflowError):
+        traced(np.array([-(2**63), 5]))

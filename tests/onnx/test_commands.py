@@ -12,7 +12,8 @@ X = normal(3, 4)
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = """g (float[batch_size,4] x) => (float[batch_size,4] "out/relu", float[batch_size,4] neg) {
+    text = """g (float[batch_size,4] x)
+        => (float[batch_size,4] "out/relu", float[batch_size,4] neg) {
         "out/relu" = Relu(x)
         neg = Neg(x)
     }"""
