@@ -3,12 +3,12 @@ import numpy as np
 import pytest
 from scipy import special
 
-import saturate
+import saturate.ops.chain
 from saturate.ir.elementwise import ELEMENTWISE
 from saturate.ops.math.gamma import polygamma
 from tests.ops.math.expanded import traced
 
-BINARY = {"float_fmod"}
+BINARY = {"float_fmod", "chain"}
 OPS = [op for op in ELEMENTWISE.values() if op.derivative and not op.native and op is not polygamma]
 
 
