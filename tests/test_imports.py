@@ -11,6 +11,7 @@ BACK_END = {"ir", "plan", "lower"}
 MAY_IMPORT = {
     "ir": set(),
     "launcher": set(),
+    "startup": set(),
     "ops": {"ir"},
     "plan": {"ir"},
     "storage": {"ir"},
