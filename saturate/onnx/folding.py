@@ -224,5 +224,7 @@ def sizes(x: Any, low: int | None = 0, specialize: bool = True) -> list[Size]:
     array = known(x, specialize) if isinstance(x, Value) else np.asarray(x)
     if array is not None:
         return [n if isinstance(n, Expr) else int(n) for n in array.flat]
+    if isinstance(x.size, Expr):
+        raise UnsupportedError(f"the length of its operand {x.type} must be known when compiling")
     message = "a size that is computed from the data must not be negative, but is {}"
     return [control.bind(n, low, error=ValueError, message=message) for n in x.reshape(-1)]

@@ -71,6 +71,11 @@ def test_an_input_that_gives_a_shape_is_specialized_on_and_guarded():
     assert fast.compilations == 2
 
 
+def test_an_input_that_gives_a_shape_may_change_its_length():
+    model = parsed("g (float[12] x, int64[rank] to) => (y) { y = Reshape(x, to) }")
+    assert_compiles(model, *[(normal(12), np.array(to)) for to in ([3, 4], [2, 3, 2])])
+
+
 def test_an_input_that_gives_an_axis_is_specialized_on():
     model = parsed("g (float[3,3] x, int64[1] axes) => (float[a,b] y) { y = ReduceSum(x, axes) }")
     assert assert_compiles(model, *[(normal(3, 3), np.array([a])) for a in (0, 1, 0)]) == 2
