@@ -75,7 +75,8 @@ def reduce_nothing(x: Value, combine: Combiner, over: Axes) -> Value:
 def extremum_of_repeats(x: Value, f: IndexMap, combine: Combiner, over: Axes) -> Value:
     """broadcast(x).max() = x.max()"""
     require(combine in ("maximum", "minimum", "bitwise_and", "bitwise_or"))
-    worthwhile(is_broadcast(f) and all(nonnegative(f.shape[i] - 1) for i in over))
+    require(all(nonnegative(f.shape[i] - 1) for i in over))  # a symbolic size may be 0
+    worthwhile(is_broadcast(f))
     labels = LABELS[: len(f.shape)]
     out = without(labels, [labels[i] for i in over])
     small = unbroadcast(Spread(x, f), labels)

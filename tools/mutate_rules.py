@@ -25,6 +25,7 @@ EQUIVALENT: dict[str, dict[str, str]] = tomllib.loads(
     Path(__file__).with_name("equivalent_mutants.toml").read_text(encoding="utf-8")
 )
 EXAMPLES = 10, 40, 150  # most mutants die of the first few
+LAST_EXAMPLES = 500  # for one that is still alive, and is not listed
 COMMUTATIVE = ast.Add, ast.Mult, ast.BitAnd, ast.BitOr
 Change = tuple[ast.expr, ast.expr]
 
@@ -117,11 +118,12 @@ def mutants(function: FunctionType) -> Iterator[tuple[str, CodeType]]:
             yield labels[-1] + f" #{count}" * (count > 1), _compiled(definition, old, new)
 
 
-def survives(function: FunctionType, code: CodeType, rules: list[Rule]) -> bool:
+def survives(function: FunctionType, code: CodeType, rules: list[Rule], listed: bool) -> bool:
+    counts = EXAMPLES if listed else (*EXAMPLES, LAST_EXAMPLES)
     original, function.__code__ = function.__code__, code
     try:
         with warnings.catch_warnings(action="ignore"):
-            return all(check_rule(rule, n, shrink=False) for n in EXAMPLES for rule in rules)
+            return all(check_rule(rule, n, shrink=False) for n in counts for rule in rules)
     except UnsoundRule:
         return False
     finally:
@@ -136,9 +138,9 @@ def main(names: list[str]) -> int:
     for function, rules in users.items():
         if names and function.__name__ not in names:
             continue
-        made = dict(mutants(function))
-        alive = {label for label, code in made.items() if survives(function, code, rules)}
-        wrong = alive ^ set(EQUIVALENT.get(function.__name__, ()))
+        made, listed = dict(mutants(function)), set(EQUIVALENT.get(function.__name__, ()))
+        alive = {x for x, code in made.items() if survives(function, code, rules, x in listed)}
+        wrong = alive ^ listed
         for label in sorted(wrong):
             verdict = "survived" if label in alive else "listed, but no survivor"
             print(f"{function.__name__}: {label}: {verdict}", flush=True)

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import saturate
+from saturate.ir.value import as_value
+from saturate.plan.options import Options
 from saturate.rewrites.library import RULES
+from saturate.search.algebra import rewrite
+from tests.compiling import HOST, program_of
 from tests.search.searching import normal, rewritten, rules
 
 MODES = "strict", "safe", "fast"
@@ -74,3 +78,26 @@ def test_a_difference_of_inputs_is_not_expanded(fn):
     for program in rewritten(fn, x, w).candidates:
         got = program.run(x, w)
         np.testing.assert_allclose(got, fn(x, w), rtol=0, atol=1e-10 * abs(want).max())
+
+
+def test_a_reduction_over_repeats_allows_for_a_symbolic_size_of_zero():
+    def largest(x, y):
+        return np.broadcast_to(x, (y[y > 0].shape[0], 300)).max(0, initial=0)
+
+    x = np.ones(300)
+    for program in rewritten(largest, x, x).candidates:
+        assert program.run(x, x).all() and not program.run(x, -x).any()
+
+
+@pytest.mark.parametrize(("scale", "folded"), [(3, True), (1e22, False), (1e-22, False)])
+def test_a_scale_joins_constant_weights_only_while_they_stay_in_range(scale, folded):
+    x, w = normal((200, 32), (32, 64), dtype=np.float32)
+    x, w, s = x / scale, w * scale, np.float32(scale)
+
+    def layer(x):
+        return x @ as_value(w) * s
+
+    program = rewrite(program_of(layer, x), Options(), HOST).candidates[0]
+    assert ("scale_weights" in rules(program)) == folded
+    want = x @ w * s
+    np.testing.assert_allclose(program.run(x), want, rtol=0, atol=1e-5 * abs(want).max())
