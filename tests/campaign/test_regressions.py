@@ -52,6 +52,5 @@ def test_a_selection_of_at_most_one_element_may_be_empty():
 @pytest.mark.parametrize("symbolic", [False, True])
 def test_a_product_does_not_overflow_after_a_zero(symbolic):
     threes = "np.float32(3) * (np.arange(8000) > 0)"
-    agree(
-        case([threes], "v = np.prod(x0), np.prod(x0[x0 < 0])", "v = np.array(v)", symbolic=symbolic)
-    )
+    products = "v = np.array([np.prod(x0), np.prod(x0[x0 < 0])])"
+    agree(case([threes], products, symbolic=symbolic))
