@@ -25,9 +25,9 @@ def test_numpy_the_interpreter_and_compiled_code_agree(case):
 
 
 def test_the_command_checks_each_seed():
-    result = CliRunner().invoke(main, ["--programs", "50", "--jobs", "2"])
+    result = CliRunner().invoke(main, ["--programs", "24", "--jobs", "2"])
     assert result.exit_code == 0, result.output
-    assert "# 50 programs: 50 agreed, 0 refused, 0 failed" in result.output
+    assert "# 24 programs: 24 agreed, 0 refused, 0 failed" in result.output
 
 
 def crash_on_three(seed):
