@@ -23,7 +23,9 @@ LIMITS = (
     "that two names may share",
     # A size that is known only at run time does not broadcast.
     r"could not broadcast an array of shape \([^)]*n\d",
-    # Nor can it decide a rank, or which operand of a convolution is the longer.
+    # Nor does a mask that turns out to be empty fit an axis of any size, as it does in NumPy.
+    r":\d+: boolean index did not match",
+    # Nor can such a size decide a rank, or which operand of a convolution is the longer.
     r"whether .* is known only at run time[\s\S]*np\.(squeeze|convolve)",
 )
 
@@ -63,7 +65,8 @@ def _interpret(case, function, expected):
     if any(text.startswith("x0") for text in case.inputs):
         return  # the inputs of a Program do not overlap
     program = saturate.trace(function, *arguments)
-    if any(op.name == "loop" and hint(op.attrs["count"] or 0) > 2000 for op in walk(program)):
+    counts = [op.attrs["count"] for op in walk(program) if op.name == "loop"]
+    if any(n is not None and hint(n) > 2000 for n in counts):
         return  # a product of complex numbers, say, which would take minutes
     got = program.run(*[x for x in arguments if type(x) is not bool])  # a flag is no input
     if case.rounding and re.search("sum|mean|var|@", case.rounding[0]):
@@ -126,7 +129,7 @@ def check(case):
             # A sum that starts as 0.0 has its terms' type even if the loop turns out to be empty.
             if call == 0 or _well_typed(case, call):
                 raise
-        except (saturate.UnsupportedError, ValueError) as error:
+        except (saturate.UnsupportedError, IndexError, ValueError) as error:
             if re.search("|".join(LIMITS), f"{error}\n{case.source()}"):
                 return False
             if isinstance(error, saturate.UnsupportedError) and not _well_typed(case, call):

@@ -119,7 +119,10 @@ def _listed(*tables):
 
 WORDS["value"] = _listed(ELEMENTWISE, VIEWS, ARRANGING, REDUCING, REDUCING, CONTRACTING)
 # NumPy's `at` forgets to refuse a read-only array, so an empty store comes first.
-WORDS["write"] = [*_listed(WRITING), "$a[:0] = 0; np.add.at($a, np.ravel($positions)[:99], 1)"]
+WORDS["write"] = [
+    *_listed(WRITING),
+    "$a[:0] = 0; np.add.at($a, np.ravel($positions)[:99], np.uint8(1))",
+]
 WORDS["step"] = [
     *["$write", "$write", "$a = $a $op $x", "$a = np.minimum($a + $b, 3)", "$a = $a[::-1] - $b"],
     *["$a = np.roll($a, 1, 0)", "$a = np.clip($a @ $b, -2, 2)", "$a, $b = $b, np.abs($a - $b)"],
