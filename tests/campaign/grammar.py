@@ -161,12 +161,12 @@ WORDS["control"] = CONTROL
 ROUNDING = [
     ("$a / 3 + $b * 0.1", "abs($a / 3) + abs($b * 0.1)", "$a / 3, $b * 0.1", 0, 4),
     (
-        "($a * 0.1 - $b) / (abs($c) + 0.7)",
-        "(abs($a * 0.1) + abs($b * 1.0)) / abs(abs($c) + 0.7)",
+        "($a * 0.1 - $b) / (abs($c.real) + 0.7)",
+        "(abs($a * 0.1) + abs($b * 1.0)) / abs(abs($c.real) + 0.7)",
         "$a * 0.1, $c + 0.7",
         *(0, 4),
     ),
-    ("np.sqrt(abs($a * 1.1)) * $b", "abs(np.sqrt(abs($a * 1.1)) * $b)", "$a * 1.1", 0, 4),
+    ("np.sqrt(abs($a.real * 1.1)) * $b", "abs(np.sqrt(abs($a * 1.1)) * $b)", "$a * 1.1", 0, 4),
     ("np.exp(np.minimum($a, 4))", "np.exp(np.minimum($a, 4))", "", 8, 8),
     ("np.log(abs($a) + 2.0)", "np.log(abs($a) + 2.0)", "", 8, 8),
     ("np.sin($a) * $b", "abs(np.sin($a) * $b)", "np.sin($a)", 9, 9),
