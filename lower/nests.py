@@ -176,6 +176,9 @@ class Evaluator:
         ends = [e for axis in first.axes for e in self.stage.range(axis)[:2]]
         used = {v for point in points for axis in first.free for v in variables(point[axis])}
         around = [fn.atoms[v] for v in used.union(*map(variables, ends)) if v in fn.atoms]
+        if any(x.lanes for x in around):
+            # A reduction that two others share is scheduled for one, and the other may be in lanes.
+            level = level._replace(vector=False)
         lanes = self.stage.schedule.lanes if level.vector else max([0, *(x.lanes for x in around)])
         with fn.at(fn.deepest(around, fn.floor)):
             sums = _Sums(self, nodes, level, len(points), lanes)

@@ -54,3 +54,9 @@ def test_a_product_does_not_overflow_after_a_zero(symbolic):
     threes = "np.float32(3) * (np.arange(8000) > 0)"
     products = "v = np.array([np.prod(x0), np.prod(x0[x0 < 0])])"
     agree(case([threes], products, symbolic=symbolic))
+
+
+def test_a_sum_that_two_sums_share_is_not_vectorized_twice():
+    inputs = ["filled(rng, [k, n, m], 'complex128')", "filled(rng, [n, m], 'complex128')"]
+    statements = "z = np.einsum('...i,...i', x1, x0)", "v = np.sum(z, -1, where=~np.isnan(z))"
+    agree(case(inputs, *statements, sizes=(15, 130, 3), machine="narrow", threads=3))
