@@ -60,8 +60,10 @@ def _extended(random, case, variables):
     for attempt in range(ATTEMPTS):
         if attempt % 4 == 0:
             template = _spelt(random, kind, ["a", "b", "c", "v"])
-        if re.search(r"np\.(tensor)?dot", template) and "True" in case.inputs[0]:
-            continue  # with a single zero for an operand, BLAS skips the other's special values
+        # With a single zero for an operand, BLAS skips the other's special values. An einsum has
+        # no written order, so an axis that only one operand has may be summed first.
+        if re.search(r"np\.(dot|tensordot|einsum)", template) and "True" in case.inputs[0]:
+            continue
         longer = replace(case, statements=(*case.statements, _bound(random, template, variables)))
         if _runs(longer) is not None and longer.well_typed(0, len(case.statements), 1):
             return longer, [*variables, *[f"v{len(variables)}"] * ("$v" in template)]

@@ -131,7 +131,11 @@ WORDS["indexed"] = [
     *["$a[i] = $b[i] $op $x", "$a[i] $op= $a[i - 1]", "$a[i] = $b[:i].sum()", "$a[:i] += 1"],
     *["$a[i] = i % 3", "$a[i:] = np.maximum($a[i:], $b[i])", "$a[i], $a[0] = $a[0], $a[i]"],
     *["$a[i] -= $b[i, :i] @ $c[:i]", "$c = $c + $a[i]", "$a[i] = max($a[i], $a[-i])", "$step"],
-    *["$a[i] = $b[i : i + 3].max()", "$a[..., i] = $b[i]", "$a[i] = $b[i].max() if $test else 1"],
+    *[
+        "$a[i] = $b[i : i + 3].max()",
+        "$a[..., i] = $b[i]",
+        "$a[i] = $b[i].max() if $b[i].max() > 0 else 1",
+    ],
 ]
 WORDS["range"] = ["len($a)", "1, len($a)", "len($a) - 1, -1, -1", "0, len($a), 2", "$count"]
 WORDS["jump"] = ["break", "continue"]
