@@ -193,7 +193,7 @@ def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
     try:
         import hypothesis
     except ImportError:
-        raise Error("checking a rule needs Hypothesis: pip install 'saturate[check]'") from None
+        raise Error("checking a rule needs Hypothesis: pip install hypothesis") from None
     if not isinstance(rule, Rule):
         raise Error(f"{rule!r} is not a rule: declare it with saturate.rule")
     if not isinstance(examples, int) or examples < 1:

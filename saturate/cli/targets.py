@@ -112,7 +112,7 @@ def load(target: str) -> Any:
     if suffix != ".onnx":
         return (_function if suffix == ".py" else _program)(path, name.strip())
     if importlib.util.find_spec("onnx") is None:
-        raise Error("ONNX models need the onnx package: pip install 'saturate[onnx]'")
+        raise Error("ONNX models need the onnx package: pip install onnx")
     return existing(path)
 
 

@@ -1,4 +1,4 @@
-"""The ONNX front end. It needs the `onnx` package, which `saturate[onnx]` installs."""
+"""The ONNX front end. It needs the `onnx` package, which the `onnx` extra installs."""
 
 from saturate.onnx.model import Model, as_function
 from saturate.onnx.tensors import ModelError

@@ -113,7 +113,7 @@ class _Emitter(_Ops):
         self.ops.append(Op("redo", operands, self.values[slot], Attrs(), (written,), source, rules))
 
 
-def _without_idle_binds(program: Program) -> Program:
+def without_idle_binds(program: Program) -> Program:
     """Pruned, also of the binds that cannot fail and whose symbol nothing mentions."""
     if not any(op.binds and not op.attrs["message"] for op in program.ops):
         return program.pruned()
@@ -134,4 +134,4 @@ def emit(choices: Choices, chosen: Mapping[int, Option], nested: Nested) -> Prog
         emitter.emit(slot)
     outputs = tuple(emitter.values[choices.slot[term]][0] for term in choices.loaded.outputs)
     program = choices.loaded.program.replace(ops=tuple(emitter.ops), outputs=outputs, gradients=())
-    return _without_idle_binds(program)
+    return without_idle_binds(program)

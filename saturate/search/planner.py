@@ -11,6 +11,7 @@ from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.summary import flops
 from saturate.plan.tracker import Form, log_of
 from saturate.rewrites.fusion import MERGE_SIBLINGS
+from saturate.search.emission import without_idle_binds
 from saturate.search.fusion_choice import choose_forms
 from saturate.search.fusion_forms import Forms, compiled_regions, legal_forms
 from saturate.search.fusion_merge import merge_siblings, units_of
@@ -37,17 +38,12 @@ def best_plan(
 
 
 def _needed(program: Program) -> Program:
-    """Without dead ops. A `bind` with no message cannot fail, so it is dead if nothing uses it."""
-    live: set[object] = {*program.outputs}
-    kept = []
-    for op in reversed(program.ops):
-        effect = op.has_effect and (op.binds is None or op.attrs["message"] or op.binds in live)
-        if effect or not live.isdisjoint(op.results):
-            if compiled_regions(op):
-                op = op.replace(regions=tuple(map(_needed, op.regions)))
-            live.update(op.operands, op.symbols)
-            kept.append(op)
-    return program.replace(ops=tuple(reversed(kept)))
+    """Without dead ops, also in the regions that are compiled."""
+    ops = tuple(
+        op.replace(regions=tuple(map(_needed, op.regions))) if compiled_regions(op) else op
+        for op in program.ops
+    )
+    return without_idle_binds(program.replace(ops=ops))
 
 
 def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan:

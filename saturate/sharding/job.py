@@ -36,7 +36,7 @@ def mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         raise Error(
             f"sharded arrays need mpi4py and an MPI library ({error});"
-            " install them with: pip install 'saturate[mpi]' mpich"
+            " install them with: pip install mpi4py mpich"
         ) from None
     return MPI
 
