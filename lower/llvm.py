@@ -324,12 +324,16 @@ class Function:
         return self.when(tests[0]) if tests else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def repeated(self, condition: Callable[[], Operand]) -> Iterator[None]:
-        """A while loop. `condition` emits its test."""
-        head, inside, end = self.label(), self.label(), self.label()
+    def repeated(self, condition: Callable[[], Operand]) -> Iterator[str]:
+        """A while loop. `condition` emits its test. Yields the label of its end."""
+        head, end = self.label(), self.label()
         with self.block([f"br label %{head}", f"{head}:"], [f"br label %{head}", f"{end}:"]):
-            self.emit(f"br {condition()}, label %{inside}, label %{end}\n{inside}:")
-            yield
+            self.leave_unless(condition(), end)
+            yield end
+
+    def leave_unless(self, condition: Operand, end: str) -> None:
+        inside = self.label()
+        self.emit(f"br {condition}, label %{inside}, label %{end}\n{inside}:")
 
     def loop(self, count: Size) -> Iterator[Size]:
         """`for i in fn.loop(n)` emits its body once, inside a loop, or not at all if `n` is 0."""

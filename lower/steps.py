@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from saturate.ir.expr import hint, product
@@ -245,34 +246,32 @@ class Region:
         """Runs of trips, with a look for Ctrl-C after each whole one and none inside it."""
         fn, count = self.fn, op.attrs["count"]
         carried = _Carried(self, op)
-        go, trip = fn.alloca("i1"), fn.alloca("i64")
-        fn.put(go, self.scalar(self.live.storage[op.operands[0]], "i1"))
+        go, trip = self.scalar(self.live.storage[op.operands[0]], "i1"), fn.alloca("i64")
         fn.put(trip, fn.index(0))
         limit = fn.index(1 << 62 if count is None else count)
         run = max(1, int(POLL_SECONDS / max(body.seconds, 1e-9)))
 
-        def before(end: Operand) -> Operand:
-            return fn.binary(
-                "and", fn.get(go, "i1"), fn.binary("icmp slt", fn.get(trip, "i64"), end)
-            )
+        def until(end: Operand) -> AbstractContextManager[str]:
+            return fn.repeated(lambda: fn.binary("icmp slt", fn.get(trip, "i64"), end))
 
-        def trips(end: Operand) -> None:
-            with fn.repeated(lambda: before(end)):
-                i = fn.atoms[op.attrs["counter"]] = fn.get(trip, "i64")
-                inputs = carried.enter()
-                captured = self.memories(op.operands[1 + len(inputs) :])
-                region = Region(self.frame, body, [*inputs, *captured], inputs, looped=True)
-                again, *outputs = region.run()
-                fn.put(go, self.scalar(again, "i1"))
-                carried.advance(region, inputs, outputs)
-                fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
+        def one_trip(done: str) -> None:
+            i = fn.atoms[op.attrs["counter"]] = fn.get(trip, "i64")
+            inputs = carried.enter()
+            captured = self.memories(op.operands[1 + len(inputs) :])
+            region = Region(self.frame, body, [*inputs, *captured], inputs, looped=True)
+            condition, *outputs = region.run()
+            again = self.scalar(condition, "i1")
+            carried.advance(region, inputs, outputs)
+            fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
+            fn.leave_unless(again, done)  # its only use, so LLVM can branch on each comparison
 
-        if isinstance(count, int) and count <= 8 * run:
-            trips(limit)
-        else:
-            with fn.repeated(lambda: before(limit)):
+        with fn.when(go), until(limit) as done:
+            if isinstance(count, int) and count <= 8 * run:
+                one_trip(done)
+            else:
                 pause = fn.binary("add nuw nsw", fn.get(trip, "i64"), fn.index(run))
-                trips(pause if count is None else fn.intrinsic("smin", pause, limit))
+                with until(pause if count is None else fn.intrinsic("smin", pause, limit)):
+                    one_trip(done)
                 with fn.when(fn.binary("icmp eq", fn.get(trip, "i64"), pause), UNLIKELY):
                     hidden = "memory(inaccessiblemem: readwrite)"
                     self.frame.runtime("interrupted", "i32", attributes=hidden)
