@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,16 +9,8 @@ import numpy as np
 from saturate.ir.expr import Size
 from saturate.lower.arithmetic import Element
 from saturate.lower.llvm import Function, Operand, memory_type
-from saturate.lower.vectors import Lanes, in_lane, lane_stride, load_block, put
+from saturate.lower.vectors import Lanes, in_lane, joined, lane_stride, load_block, put
 from saturate.plan.schedule import widest_record
-
-
-def _joined(fn: Function, rows: Sequence[Operand]) -> Operand:
-    """Vectors end to end, and zeros up to a power of two."""
-    while len(rows) > 1:
-        pairs = itertools.zip_longest(rows[::2], rows[1::2])
-        rows = [fn.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
-    return rows[0]
 
 
 def transpose(fn: Function, rows: Sequence[Operand]) -> list[Operand]:
@@ -57,7 +48,7 @@ def load_turned(
         load_block(fn, fn.offset(base, memory_type(dtype), at), memory_type(dtype), side)
         for at in starts
     ]
-    return transpose(fn, [_joined(fn, rows[i::side]) for i in range(side)])
+    return transpose(fn, [joined(fn, rows[i::side]) for i in range(side)])
 
 
 def store_records(
@@ -86,5 +77,5 @@ def store_records(
     for first, found in records:
         rows = [fn.splat(fn.convert("zext", x, memory_type(dtype)), lanes.count) for x in found]
         picks = [i * lanes.count + lane for lane in range(lanes.used) for i in range(step)]
-        put(fn, base, in_lane(first, lanes, 0), fn.shuffle(_joined(fn, rows), None, picks))
+        put(fn, base, in_lane(first, lanes, 0), fn.shuffle(joined(fn, rows), None, picks))
     return True

@@ -6,7 +6,8 @@ No access touches a lane that is not in use, so tails stay inside their arrays.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,6 +37,8 @@ from saturate.plan.addresses import lane_offsets, stride
 from saturate.plan.machine import LINE
 from saturate.plan.nest import axis_atoms
 from saturate.plan.schedule import widest_record
+
+SEGMENT = 16  # bytes of a register within which any shuffle is one instruction
 
 
 @dataclass(frozen=True)
@@ -205,6 +208,8 @@ def _load(
         if not 1 < span <= lanes.used * widest_record(lanes.count, fn.machine):
             each = _each_lane(fn, address, lanes)
             return assemble(fn, [plain(at, 0) for at in each], lanes.count)
+        if widened := _widened(fn, plain, scalar, in_lane(address, lanes, 0), offsets, lanes):
+            return widened
         block = plain(in_lane(address, lanes, 0) + min(offsets), span)
         picks = [at - min(offsets) for at in offsets] + [span] * (lanes.count - lanes.used)
         return block if picks == list(range(span)) else fn.shuffle(block, None, picks)
@@ -214,6 +219,46 @@ def _load(
         zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
     )
     return fn.pure(call, scalar, lanes.count, pointer, mask, floor=fn.floor)
+
+
+def _widened(
+    fn: Function,
+    read: Callable[[Size, int], Operand],
+    scalar: str,
+    first: Size,
+    offsets: Sequence[int],
+    lanes: Lanes,
+) -> Operand | None:
+    """Narrow integers that lie apart, such as one colour of some pixels, in lanes that fill a
+    register. Each segment of it loads a window of its own, so that one shuffle places them all.
+
+    None, with nothing emitted, if a segment's lanes do not fit a window.
+    """
+    size, wide = type_bytes(scalar), fn.machine.vector_bytes // lanes.count
+    window, ratio = SEGMENT // size, wide // size
+    if scalar[0] != "i" or ratio < 2 or wide > 8 or len(offsets) < lanes.count:
+        return None
+    each = SEGMENT // wide
+    groups = [offsets[at : at + each] for at in range(0, lanes.count, each)]
+    last = max(offsets) - window + 1
+    if last < min(offsets) or any(max(group) - min(group) >= window for group in groups):
+        return None
+    starts = [min(*group, last) for group in groups]
+    block = joined(fn, [read(first + start, window) for start in starts])
+    picks = [block.lanes] * block.lanes
+    for lane, offset in enumerate(offsets):
+        picks[lane * ratio] = lane // each * window + offset - starts[lane // each]
+    placed, whole = fn.shuffle(block, None, picks), f"i{8 * wide}"
+    text = f"bitcast {placed} to {vector_type(whole, lanes.count)}"
+    return fn.convert("trunc", fn.pure(text, whole, lanes.count, placed), scalar)
+
+
+def joined(fn: Function, rows: Sequence[Operand]) -> Operand:
+    """Vectors end to end, and zeros up to a power of two."""
+    while len(rows) > 1:
+        pairs = itertools.zip_longest(rows[::2], rows[1::2])
+        rows = [fn.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+    return rows[0]
 
 
 def _offsets(fn: Function, address: Size, step: Size | None, lanes: Lanes) -> Sequence[int]:

@@ -66,6 +66,23 @@ def divide_by_power_of_two(x: Value, c: Constant) -> Value:
     return x * reciprocal(c)
 
 
+@rule("exact", lambda x, dtype, c: cast(x, dtype) / c)
+def divide_small_integers(x: Value, dtype: DType, c: Constant) -> Value:
+    """pixel / 255 = pixel * high + pixel * low, if every value of its type agrees"""
+    require(x.dtype.kind in "iu" and x.dtype.itemsize <= 2 and dtype.kind == "f")
+    limits = np.iinfo(x.dtype)
+    every = np.arange(limits.min, limits.max + 1).astype(dtype)
+    with np.errstate(all="ignore"):
+        # `high` is the leading bits of 1 / c, few enough that its products do not round.
+        fraction, exponent = np.frexp(reciprocal(c))
+        bits = np.finfo(dtype).nmant - limits.bits
+        high = np.ldexp(np.trunc(np.ldexp(fraction, bits)), exponent - bits)
+        low = (1 - high * np.longdouble(c)) / c
+        high, low = dtype.type(high), dtype.type(low)
+        require((every * high + every * low).tobytes() == (every / c).tobytes())
+    return cast(x, dtype) * high + cast(x, dtype) * low
+
+
 @rule("exact", lambda x: -(-x))  # noqa: B002
 def double_negation(x: Value) -> Value:
     """-(-x) = x"""

@@ -62,6 +62,41 @@ def test_nan_wins_an_extremum_from_any_lane(reduction, at):
     assert_runs_as_interpreted(program_of(lambda x: (reduction(x), np.maximum(x, x[::-1])), x), [x])
 
 
+@pytest.mark.parametrize("machine", MACHINES, ids=["host", "cramped", "wide", "narrow"])
+@pytest.mark.parametrize("narrow, wide", [("u1", "i2"), ("i1", "f4"), ("u1", "f8"), ("i2", "i4")])
+def test_narrow_integers_that_lie_apart_are_read_within_bounds(machine, narrow, wide):
+    def colours(x):
+        return [x[::step].astype(wide) * 3 for step in (2, 3, 4, 5, 9, -2, -3)]
+
+    x = np.random.default_rng(0).integers(-30000, 30000, 64 * 9 - 1).astype(narrow)
+    got = run_guarded(binary_of(program_of(colours, x), machine), x)
+    for a, b in zip(got, colours(x), strict=True):
+        np.testing.assert_array_equal(a, b)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2"])
+@pytest.mark.parametrize("divisor", [255, 127.5, -3, 0.229, 1e-38, 3e38])
+def test_a_quotient_of_small_integers_has_numpys_bits(dtype, divisor):
+    def scaled(x):
+        return x.astype(np.float32) / divisor, x / divisor
+
+    x = np.arange(-(1 << 15), 1 << 15).astype(dtype)
+    with np.errstate(all="ignore"):
+        want = scaled(x)
+    got = saturate.optimize(scaled, fallback=False, cache=False, numerics="strict")(x)
+    assert [part.tobytes() for part in got] == [part.tobytes() for part in want]
+
+
+def test_pixels_are_scaled_without_a_division():
+    fast = saturate.optimize(lambda x: x.astype(np.float32) / 255, cache=False)
+    assert "fdiv" not in fast.explain(np.zeros(1000, np.uint8)).show("llvm")
+
+
+def test_pixels_made_complex_are_still_divided():
+    fast = saturate.optimize(lambda x: x.astype(np.complex64) / 255, fallback=False, cache=False)
+    np.testing.assert_allclose(fast(np.arange(256, dtype="u1")), np.arange(256) / 255, rtol=3e-7)
+
+
 def test_an_update_in_a_loop_does_not_copy_the_array():
     def swap_ends(x):
         def body(i, a):
