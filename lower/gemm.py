@@ -30,9 +30,10 @@ from saturate.lower.packing import STRIP_LANES, Chunk, Packer, pack_constant
 from saturate.lower.vectors import multiple_of
 from saturate.plan.addresses import stride
 from saturate.plan.nest import Access
-from saturate.plan.product import contiguous_along, in_place
+from saturate.plan.product import Product, contiguous_along, in_place
 
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
+BUSY_CHAINS = 8  # independent sums that two multipliers of four cycles need
 STREAMED_PANELS = 2  # in a block of weights that is prefetched while the one before is in use
 
 
@@ -276,6 +277,7 @@ class ProductEmitter(Packer):
                 p.vectors,
                 len(counts),
                 hint(steps[-1]),
+                counts[-1] if isinstance(counts[-1], int) and counts[-1] < 2 * UNROLL else None,
                 tail,
                 row_step != 0,
                 pace,
@@ -288,7 +290,9 @@ class ProductEmitter(Packer):
                 ahead = fn.offset(following, self.scalar, part * depth * pace), shared[2]
             fn.call(microkernel(fn.module, strip), [*a, *c, *ahead, *shared, *sizes])
 
-        whole = floor_div(total, p.height)
+        even = isinstance(total, int) and not turned
+        short = _last_strips(hint(total), p) if even else []
+        whole = floor_div(total - sum(short), p.height)
         for g in fn.loop(ceil_div(whole, group)):
             start = g * group
             strips = minimum(group, whole - start) if turned else 1
@@ -298,7 +302,9 @@ class ProductEmitter(Packer):
             for s in fn.loop(strips):
                 multiply(start + s, s, [(start + s) * p.height + r for r in range(p.height)])
         first, rest = whole * p.height, total - whole * p.height
-        if multiple_of(total, p.height):
+        for at, n in enumerate(short):
+            multiply(whole + at, 0, [first + sum(short[:at]) + r for r in range(n)])
+        if short or multiple_of(total, p.height):
             return
         if turned:
             with unless_kept(), fn.provided(rest - 1):
@@ -332,6 +338,16 @@ class ProductEmitter(Packer):
         if not isinstance(steps[-1], int):
             return [*counts, 1], [*steps, 1]
         return counts, steps
+
+
+def _last_strips(rows: int, p: Product) -> list[int]:
+    """Heights that even out the last strips, where the remainder would idle the multipliers."""
+    least, rest = -(-BUSY_CHAINS // p.vectors), rows % p.height
+    if not 0 < rest < least < p.height:
+        return []
+    count = min(-(-(p.height - rest) // (p.height - least)), rows // p.height + 1)
+    shared = rest + (count - 1) * p.height
+    return [(shared + i) // count for i in range(count)]
 
 
 def _even(n: int, most: int, granule: int) -> int:

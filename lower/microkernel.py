@@ -26,6 +26,7 @@ class Strip(NamedTuple):
     vectors: int
     depth_loops: int
     step: int  # of `a`, along the innermost loop of the depth
+    run: int | None  # that loop's count, where it is so short that it is unrolled whole
     tail: int | None  # the columns after the last whole panel, where that is known
     fetches: bool  # whether each panel prefetches one row of the next strip
     pace: int  # or else, the elements of its successor that it prefetches at each step
@@ -120,13 +121,14 @@ class _Microkernel:
             for i in fn.loop(count):
                 self.depth(slots, b, lanes, loop + 1, k * count + i, at + i * step)
             return
-        for positions, _ in vectors.vector_loop(fn, count, 0, UNROLL):
+        count, unroll = strip.run or count, strip.run or UNROLL
+        for positions, _ in vectors.vector_loop(fn, count, 0, unroll):
             if strip.fetches and len(positions) > 1:
                 vectors.prefetch(
                     fn, fn.offset(self.ahead, self.scalar, at + positions[0] * step), False
                 )
             for line in range(
-                0, strip.pace * UNROLL * (len(positions) > 1), LINE // strip.dtype.itemsize
+                0, strip.pace * unroll * (len(positions) > 1), LINE // strip.dtype.itemsize
             ):
                 ahead = (k * count + positions[0]) * strip.pace + line
                 vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False)

@@ -41,6 +41,15 @@ def test_any_layout_and_size_stays_in_bounds(machine, m, k, n, dtype, left, righ
     np.testing.assert_array_equal(run_guarded(binary_of(program, machine), a, b)[0], f(a) @ g(b))
 
 
+@pytest.mark.parametrize("rows", [7, 8, 9, 13, 14, 15, 49])
+@pytest.mark.parametrize("left", ["plain", "prologue"])
+def test_the_last_strips_share_a_short_remainder(rows, left):
+    f = LAYOUTS[left][1]
+    a, b = integers((rows, 300), "f4"), integers((300, 530), "f4")
+    binary = binary_of(program_of(lambda x, y: f(x) @ y, a, b), HOST)
+    np.testing.assert_array_equal(run_guarded(binary, a, b)[0], f(a) @ b)
+
+
 @pytest.mark.parametrize("machine", MACHINES[:3], ids=["host", "cramped", "wide"])
 @pytest.mark.parametrize("spec", ["ik,kj->ij", "ki,jk->ij"])
 def test_one_binary_serves_every_size(machine, spec):
