@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections import Counter
 
 from saturate.ir.expr import hint
-from saturate.ir.index import axes
+from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Var
+from saturate.plan.addresses import stride
 from saturate.plan.arithmetic import work
-from saturate.plan.nest import Index, domain_of
+from saturate.plan.nest import Index, axis_atoms, domain_of
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import is_reshape
 from saturate.plan.tracker import Form
@@ -128,9 +129,18 @@ def _cannot_lose(state: FusionState, op: Op, uses: list[Use]) -> bool:
     last = max(state.position[nest] for nest, _, _ in uses)
     if any(state.overwritten_at.get(operand, last) < last for operand in op.operands):
         return False
+    if op.name == "view" and _scrambles(op):
+        return all(once for _, _, once in uses)
     if op.name in ("view", "iota"):
         return True
     return state.kind[var] != Kind.REDUCTION and len(uses) == 1 and uses[0][2]
+
+
+def _scrambles(view: Op) -> bool:
+    """Whether it has no strides, like a flattened transpose, so that reading it again is dear."""
+    map = view.attrs["map"]
+    address = flatten(map.index, view.operands[0].type.shape)
+    return any(stride(address, axis) is None for axis in axis_atoms(axes(map.shape)))
 
 
 def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) -> None:

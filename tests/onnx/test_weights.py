@@ -116,6 +116,6 @@ def test_a_dense_layer_after_a_convolution_reads_its_weights_in_order():
         w=normal(256, 2304) / 48,
     )
     loops = optimized(model, threads=1).explain(normal(1, 64, 12, 12)).show("loops")
-    outputs = [line for line in loops.splitlines() if line.endswith(" in 0..256:")]
-    assert outputs and not any("vector" in line for line in outputs)  # a lane to a row thrashes
+    sums = [line for line in loops.splitlines() if "reduce" in line and "0..2304" in line]
+    assert sums and all("vector" in line for line in sums)  # a lane to a row would thrash
     assert_compiles(model, (normal(1, 64, 12, 12),))
