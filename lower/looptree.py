@@ -38,7 +38,7 @@ from saturate.plan.product import product_of
 from saturate.plan.schedule import Schedule, schedule
 from saturate.plan.tracker import Pattern
 
-TASKS_A_THREAD = 8  # enough to even out a thread that runs late
+TASKS_A_THREAD = 16  # enough to even out a thread that runs late
 TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
 MOST_MERGED, MOST_MERGED_INSTRUCTIONS = 8, 800  # in the nests that become one
 PREFETCH_BYTES = 2048  # ahead of a stream, enough to cover the latency of memory

@@ -90,6 +90,7 @@ class _Context(NamedTuple):
     unrolled: tuple[tuple[Axis, int], ...] = ()
     vector: Axis | None = None
     rows: tuple[Axis, int] | None = None
+    copies: tuple[int, ...] = ()  # the trips of each loop that run at once
 
     def around(self, node: Node) -> _Context:
         """The loops that `node` cannot be hoisted out of."""
@@ -98,7 +99,7 @@ class _Context(NamedTuple):
             depth -= 1
         unrolled = tuple(item for item in self.unrolled if item[0] in node.free)
         vector = self.vector if self.vector in node.free else None
-        return _Context(self.loops[:depth], unrolled, vector, self.rows)
+        return _Context(self.loops[:depth], unrolled, vector, self.rows, self.copies[:depth])
 
     @property
     def trips(self) -> float:
@@ -139,7 +140,7 @@ class _Scheduler:
             context = self.enter(_Context(), level)
             context = self.enter(context, Level(tuple((a,) for a in inner), (), False, 1))
             levels: dict[Reduce, Level] = {}
-            cycles = self.price(roots, context, set(), levels, level.copies)
+            cycles = self.price(roots, context, set(), levels)
             if nest.kind == "scan":
                 cycles = max(cycles, context.trips * ADD_LATENCY / level.copies)
             found.append(Schedule(self.lanes, level, levels, cycles))
@@ -194,6 +195,8 @@ class _Scheduler:
             if vector:
                 loops.append(vector)
                 copies = self.copies(grown, top, reduces)
+                if copies > 2 and self.spills(vector[-1], bool(unrolled), reduces):
+                    copies = 2
                 while copies > 1 and copies * self.lanes > self.size(vector):
                     copies //= 2
             elif top and loops and grown <= 24 and (reduces or self.nest.kind == "scan"):
@@ -203,6 +206,18 @@ class _Scheduler:
             )
             if vector and self.nest.kind == "map" and not (reduces or unrolled):
                 yield from self.turned(loops[:-1], vector, weight)
+
+    def spills(self, vector: Axis, unrolled: bool, reduces: bool) -> bool:
+        """Whether four copies outgrow 16 registers, as they do with many loads or with shuffles."""
+        if self.machine.vector_registers > 16:
+            return False
+        if unrolled or self.streams > 6:
+            return True
+        return not reduces and any(
+            stride(address, vector, self.lanes) not in (0, 1)
+            or any(vector in arg.free for arg in access.args)
+            for access, address in self.addresses.items()
+        )
 
     def turned(self, others: Sequence[Group], vector: Group, weight: int) -> Iterator[Level]:
         """The candidate that walks several rows at once, if it reads some array transposed."""
@@ -242,7 +257,14 @@ class _Scheduler:
         unrolled = tuple((axis, hint(self.extent(axis))) for axis in level.unrolled)
         vector = level.loops[-1][-1] if level.vector else context.vector
         rows = (level.loops[-2][-1], level.rows) if level.rows > 1 else None
-        return _Context(tuple(loops), context.unrolled + unrolled, vector, rows or context.rows)
+        copies = [level.copies if group is level.loops[-1] else 1 for group in level.loops]
+        return _Context(
+            tuple(loops),
+            context.unrolled + unrolled,
+            vector,
+            rows or context.rows,
+            (*context.copies, *copies),
+        )
 
     def price(
         self,
@@ -250,7 +272,6 @@ class _Scheduler:
         context: _Context,
         seen: set[Node],
         levels: dict[Reduce, Level],
-        copies: int,
     ) -> float:
         total, pending = 0.0, list(roots)
         contexts: dict[frozenset[Axis], tuple[_Context, float]] = {}
@@ -264,7 +285,7 @@ class _Scheduler:
                 contexts[node.free] = around, around.trips
             around, trips = contexts[node.free]
             if isinstance(node, Reduce):
-                total += self.price_reduction(node, around, seen, levels, copies)
+                total += self.price_reduction(node, around, seen, levels)
             else:
                 total += trips * self.cycles(node, around)
                 pending += node.args
@@ -276,17 +297,16 @@ class _Scheduler:
         around: _Context,
         seen: set[Node],
         levels: dict[Reduce, Level],
-        copies: int,
     ) -> float:
         stores = self.nest.inner_stores if node is self.nest.stores[-1].value else []
         body = [*node.args, *(x for store in stores for x in (store.value, store.target))]
-        chains = copies * math.prod(n for _, n in around.unrolled)
+        chains = math.prod(around.copies) * math.prod(n for _, n in around.unrolled)
         options = list(self.levels(node.axes, reachable(body), (), False, chains))
         found = []
         for level in options[-1:] if around.vector else options:
             level = level._replace(copies=max(1, min(level.copies, 8 // chains)))
             inside, visited, chosen = self.enter(around, level), set(seen), {node: level}
-            cycles = self.price(body, inside, visited, chosen, chains * level.copies)
+            cycles = self.price(body, inside, visited, chosen)
             cycles += inside.trips * (0.5 if node.combine == "add" else 1.0)
             if level.loops and node.dtype.kind == "f":
                 cycles = max(cycles, inside.trips * ADD_LATENCY / (chains * level.copies))
