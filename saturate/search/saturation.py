@@ -197,7 +197,12 @@ class Saturation:
     def _match(self) -> None:
         if not self.egraph.step("match"):
             return
-        rows = {row for width in self.widths for row in self.egraph.rows(f"Match{width}")}
+        names = [f"Match{width}" for width in self.widths]
+        # Reading the whole e-graph costs 3 us a term, and one table 250 us and 15 us a row.
+        if 3 * len(self.terms.nodes) < sum(250 + 15 * self.egraph.size(name) for name in names):
+            rows = {row[:-1] for table in self.egraph.tables(*names).values() for row in table}
+        else:
+            rows = {row for name in names for row in self.egraph.rows(name)}
         for row in sorted(rows - self.seen):
             for form in self.forms[row[0]]:
                 self.pending[form.rule].append((form, row[1:]))
