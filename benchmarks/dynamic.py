@@ -6,14 +6,15 @@ python benchmarks/dynamic.py
 import functools
 import statistics
 import time
+import timeit
 
 import numpy as np
-from compare import median_seconds
 from workloads import WORKLOADS
 
 import saturate
 
 ROUNDS = 3
+PAIRS = 300  # the two plans take turns, so that a change in the machine's load meets both
 
 
 def changing_sizes(name):
@@ -28,8 +29,8 @@ def changing_sizes(name):
     compilations, want = general.compilations, work.fn(x, *rest)
     np.testing.assert_allclose(general(x, *rest), want, atol=1e-4 * abs(want).max())
     calls = [functools.partial(fast, x, *rest) for fast in (general, special)]
-    rounds = [[median_seconds(call, 1) for call in calls] for _ in range(ROUNDS)]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    pairs = [[timeit.timeit(call, number=1) for call in calls] for _ in range(PAIRS)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     print(
         f"{name:12}{compilations:14}{ours * 1e3:9.2f} ms{theirs * 1e3:10.2f} ms{ours / theirs:7.2f}"
     )

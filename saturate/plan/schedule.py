@@ -187,6 +187,8 @@ class _Scheduler:
                 limit = self.record if top and vector else 4 if top or vector or jammed > 2 else 32
                 if not isinstance(n, int) or not 0 < n <= limit:
                     break
+                if top and vector and not reduces and n != loops[-1][0].extent:
+                    break  # the rows of a tile, which are written faster one after another
                 if grown * n > UNROLLED_INSTRUCTIONS * (4 if n <= 4 else 1):
                     break
                 unrolled.insert(0, loops.pop()[0])
