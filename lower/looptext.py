@@ -181,7 +181,9 @@ class _StageText:
         line = (
             f"accumulate {_combined(target, combine, value)}" if combine else f"{target} = {value}"
         )
-        lines.append(line + "  # past the caches" * (store.target.var in self.stage.streamed))
+        if (excess := self.stage.streamed.get(store.target.var)) is not None:
+            line += "  # past the caches" + ", when large" * (not isinstance(excess, int))
+        lines.append(line)
 
     def stores(self) -> list[str]:
         lines: list[str] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,7 +81,8 @@ class Stage:
     depth: int
     schedule: Schedule | None  # None for a packed product
     conditions: tuple[Size, ...] = ()  # it is skipped when one is negative
-    streamed: frozenset[Var] = frozenset()  # stored past the caches
+    # Stored past the caches, in calls where the size beside them is not negative.
+    streamed: Mapping[Var, Size] = dataclasses.field(default_factory=dict)
     prefetched: tuple[tuple[Access, Size], ...] = ()  # reads, each with how far ahead to fetch
 
     def range(self, axis: Axis) -> Range:
@@ -119,7 +120,7 @@ def loop_depth(loops: Sequence[TileLoop], sizes: Sequence[Size]) -> int:
 def build_tree(
     kernel: Kernel,
     machine: Machine,
-    streamed: Container[Var] = (),
+    streamed: Mapping[Var, Size] | None = None,
     lean: bool = False,
     looped: bool = False,
 ) -> LoopTree:
@@ -130,7 +131,8 @@ def build_tree(
     tree = _TreeBuilder(kernel, machine, 1 if lean else 8, looped).build()
     fetched, stages = _prefetches(tree, machine), []
     for at, stage in enumerate(tree.stages):
-        roots = frozenset(s.target.var for s in stage.nest.stores if s.target.var in streamed)
+        targets = {store.target.var for store in stage.nest.stores}
+        roots = {var: excess for var, excess in (streamed or {}).items() if var in targets}
         stages.append(
             dataclasses.replace(stage, streamed=roots, prefetched=tuple(fetched.get(at, ())))
         )

@@ -130,10 +130,9 @@ class Evaluator:
         addresses = [
             substitute(self.stage.address(target), at) for at in self.resolved(target, points)
         ]
-        if (
-            target.var in self.stage.streamed
-            and not combine
-            and vectors.stream(fn, base, target.dtype, addresses, self.lanes, values)
+        excess = None if combine else self.stage.streamed.get(target.var)
+        if excess is not None and vectors.stream(
+            fn, base, target.dtype, addresses, self.lanes, values, excess
         ):
             return
         for address, value in zip(addresses, values, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from saturate.ir.expr import hint, product
+from saturate.ir.expr import Size, hint, nonnegative, product
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor
 from saturate.lower.buffers import Liveness, Storage, branch_origins
@@ -133,19 +133,18 @@ class Region:
         )
         launch(self.fn, code, scratch, self.frame.pointer)
 
-    def streamed(self, kernel: Kernel) -> list[Var]:
-        """Large results that would only push the program's inputs out of the last cache."""
-        machine, program = self.fn.machine, self.plan.program
-        if self.looped or self.footprint < last_level(machine):
-            return []
-        return [
-            var
-            for var in kernel.results
-            if var in program.outputs
-            and self.live.storage[var] in self.made
-            and hint(var.type.nbytes) > 4 * machine.l2
-            and not any(var in step.operands for step in self.plan.steps)
-        ]
+    def streamed(self, kernel: Kernel) -> dict[Var, Size]:
+        """Large results that would only push the program's inputs out of the last cache, each with
+        the bytes by which it is large enough. The footprint is taken to grow as the result does."""
+        machine, found = self.fn.machine, {}
+        for var in () if self.looped else kernel.results:
+            if var not in self.plan.program.outputs or self.live.storage[var] not in self.made:
+                continue
+            share = hint(var.type.nbytes) / max(self.footprint, 1)
+            excess = var.type.nbytes - max(4 * machine.l2 + 1, int(share * last_level(machine)))
+            if not nonnegative(-1 - excess) and all(var not in s.operands for s in self.plan.steps):
+                found[var] = excess
+        return found
 
     def data(self, var: Var) -> Tensor | None:
         memory = self.live.storage.get(var)

@@ -18,6 +18,7 @@ from saturate.ir.expr import (
     ceil_div,
     floor_div,
     minimum,
+    nonnegative,
     substitute,
     terms_of,
     variables,
@@ -347,8 +348,10 @@ def stream(
     addresses: Sequence[Size],
     lanes: Lanes | None,
     values: Sequence[Element],
+    excess: Size,
 ) -> bool:
-    """Store neighbouring vectors without reading their cache lines first, where they are aligned.
+    """Store neighbouring vectors without reading their cache lines first, where they are aligned
+    and `excess` is not negative.
 
     False, with nothing emitted, if they are not whole lines.
     """
@@ -365,6 +368,8 @@ def stream(
         return False
     pointers = [fn.offset(base, memory_type(dtype), in_lane(at, lanes, 0)) for at in addresses]
     low_bits = fn.binary("and", fn.convert("ptrtoint", pointers[0], "i64"), fn.index(size - 1))
+    if not nonnegative(excess):
+        low_bits = fn.binary("or", low_bits, fn.convert("zext", fn.holds(-1 - excess), "i64"))
     for test, how in ("eq", f"{size}, !nontemporal !{{i32 1}}"), ("ne", "1"):
         with fn.when(fn.binary(f"icmp {test}", low_bits, fn.index(0))):
             for pointer, value in zip(pointers, values, strict=True):
