@@ -178,12 +178,9 @@ class _StageText:
         combine = store.combine
         if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
             combine = store.value.combine
-        line = (
+        lines.append(
             f"accumulate {_combined(target, combine, value)}" if combine else f"{target} = {value}"
         )
-        if (excess := self.stage.streamed.get(store.target.var)) is not None:
-            line += "  # past the caches" + ", when large" * (not isinstance(excess, int))
-        lines.append(line)
 
     def stores(self) -> list[str]:
         lines: list[str] = []

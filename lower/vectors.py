@@ -211,6 +211,8 @@ def _load(
             return assemble(fn, [plain(at, 0) for at in each], lanes.count)
         if widened := _widened(fn, plain, scalar, in_lane(address, lanes, 0), offsets, lanes):
             return widened
+        if fn.machine.vector_bytes == 64 and span > lanes.count:
+            return _picked(fn, plain, in_lane(address, lanes, 0), offsets, lanes.count)
         block = plain(in_lane(address, lanes, 0) + min(offsets), span)
         picks = [at - min(offsets) for at in offsets] + [span] * (lanes.count - lanes.used)
         return block if picks == list(range(span)) else fn.shuffle(block, None, picks)
@@ -220,6 +222,29 @@ def _load(
         zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
     )
     return fn.pure(call, scalar, lanes.count, pointer, mask, floor=fn.floor)
+
+
+def _picked(
+    fn: Function,
+    read: Callable[[Size, int], Operand],
+    first: Size,
+    offsets: Sequence[int],
+    count: int,
+) -> Operand:
+    """Elements out of several whole vectors, by one shuffle of two registers for each.
+
+    AVX-512 has that as an instruction. LLVM does not find it in a shuffle of one long vector.
+    """
+    low, last = min(offsets), max(offsets) - count + 1
+    starts = [*range(low, last, count), last]
+    found, picks = read(first + low, count), [min(at - low, count - 1) for at in offsets]
+    for start in starts[1:]:
+        for lane, at in enumerate(offsets):
+            if start <= at < start + count:
+                picks[lane] = count + at - start
+        picks += range(len(picks), count)
+        found, picks = fn.shuffle(found, read(first + start, count), picks), list(range(count))
+    return found
 
 
 def _widened(
@@ -236,10 +261,11 @@ def _widened(
     None, with nothing emitted, if a segment's lanes do not fit a window.
     """
     size, wide = type_bytes(scalar), fn.machine.vector_bytes // lanes.count
-    window, ratio = SEGMENT // size, wide // size
+    segment = 2 * SEGMENT if "+avx512vbmi" in fn.machine.features.split(",") else SEGMENT
+    window, ratio = segment // size, wide // size
     if scalar[0] != "i" or ratio < 2 or wide > 8 or len(offsets) < lanes.count:
         return None
-    each = SEGMENT // wide
+    each = segment // wide
     groups = [offsets[at : at + each] for at in range(0, lanes.count, each)]
     last = max(offsets) - window + 1
     if last < min(offsets) or any(max(group) - min(group) >= window for group in groups):

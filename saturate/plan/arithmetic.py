@@ -22,6 +22,13 @@ class Work(NamedTuple):
     instructions: int
     vector_cycles: float  # paid once a vector
     lane_cycles: float  # paid for each element
+    divider_cycles: float = 0.0  # paid once a vector, at the pace of the machine's divider
+
+    def per_vector(self, machine: Machine) -> float:
+        """Intel's divider takes longer the wider the vector is. The others keep their pace."""
+        steady = machine.cpu.startswith("znver") or not machine.triple.startswith("x86")
+        pace = 1 if steady else machine.vector_bytes / 20
+        return self.vector_cycles + self.divider_cycles * pace
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -37,9 +44,10 @@ def work(name: str, dtypes: tuple[np.dtype, ...], attrs: Attrs) -> Work:
             sum(part.instructions for part in parts),
             sum(part.vector_cycles for part in parts),
             sum(part.lane_cycles for part in parts),
+            sum(part.divider_cycles for part in parts),
         )
     if name in DIVIDER:
-        return Work(1, DIVIDER[name][dtypes[0].itemsize == 8], 0.0)
+        return Work(1, 0.0, 0.0, DIVIDER[name][dtypes[0].itemsize == 8])
     return Work(1, SLOW.get(name, USUAL), PER_LANE.get(name, 0.0))
 
 
@@ -47,4 +55,4 @@ def cycles(name: str, dtypes: tuple[np.dtype, ...], attrs: Attrs, machine: Machi
     """Cycles for one element of a vectorized loop."""
     cost = work(name, dtypes, attrs)
     widest = min(8, max(dtype.itemsize for dtype in dtypes))
-    return cost.vector_cycles * widest / machine.vector_bytes + cost.lane_cycles
+    return cost.per_vector(machine) * widest / machine.vector_bytes + cost.lane_cycles

@@ -333,7 +333,7 @@ class _Scheduler:
             cost = work(node.name, tuple(arg.dtype for arg in node.args), node.attrs)
             if node.dtype.kind in "iu" and cost.lane_cycles and isinstance(node.args[-1], Constant):
                 return cost.vector_cycles + 3  # dividing by a constant takes two multiplications
-            return cost.vector_cycles + cost.lane_cycles * lanes
+            return cost.per_vector(self.machine) + cost.lane_cycles * lanes
         if not isinstance(node, Access):
             return 1.0
         address, size = self.addresses[node], node.dtype.itemsize

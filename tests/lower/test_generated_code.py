@@ -63,8 +63,10 @@ def test_nan_wins_an_extremum_from_any_lane(reduction, at):
 
 
 @pytest.mark.parametrize("machine", MACHINES, ids=["host", "cramped", "wide", "narrow"])
-@pytest.mark.parametrize("narrow, wide", [("u1", "i2"), ("i1", "f4"), ("u1", "f8"), ("i2", "i4")])
-def test_narrow_integers_that_lie_apart_are_read_within_bounds(machine, narrow, wide):
+@pytest.mark.parametrize("types", ["u1 i2", "i1 f4", "u1 f8", "i2 i4", "u1 u1", "i4 i4", "f4 f8"])
+def test_elements_that_lie_apart_are_read_within_bounds(machine, types):
+    narrow, wide = types.split()
+
     def colours(x):
         return [x[::step].astype(wide) * 3 for step in (2, 3, 4, 5, 9, -2, -3)]
 
@@ -95,6 +97,13 @@ def test_pixels_are_scaled_without_a_division():
 def test_pixels_made_complex_are_still_divided():
     fast = saturate.optimize(lambda x: x.astype(np.complex64) / 255, fallback=False, cache=False)
     np.testing.assert_allclose(fast(np.arange(256, dtype="u1")), np.arange(256) / 255, rtol=3e-7)
+
+
+def test_a_result_of_changing_size_can_go_past_the_caches_though_planned_small():
+    def streams(shape):
+        return "nontemporal" in saturate.optimize(lambda x: x + 1).explain(shape).show("llvm")
+
+    assert streams("f32[n,768]") and streams("f32[1000000,768]") and not streams("f32[128,768]")
 
 
 def test_an_update_in_a_loop_does_not_copy_the_array():

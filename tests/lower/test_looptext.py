@@ -66,9 +66,3 @@ def test_what_an_inner_loop_does_not_change_stands_before_it():
     text = loops(lambda x: np.exp(x - x.max(1, keepdims=True)), "f32[500,512]", threads=1)
     lines_in_order(text, "init acc1", "accumulate acc1", r"i1 in 0\.\.512:", r"exp\(")
     assert not re.search(r"vector.* i1 in .*\n +(unrolled.*\n +)?init", text)
-
-
-def test_a_result_of_changing_size_goes_past_the_caches_only_in_calls_where_it_is_large():
-    assert "# past the caches, when large" in loops(lambda x: x + 1, "f32[n,768]")
-    assert "# past the caches\n" in loops(lambda x: x + 1, "f32[1000000,768]") + "\n"
-    assert "past the caches" not in loops(lambda x: x + 1, "f32[100,768]")
