@@ -261,7 +261,8 @@ def _widened(
     None, with nothing emitted, if a segment's lanes do not fit a window.
     """
     size, wide = type_bytes(scalar), fn.machine.vector_bytes // lanes.count
-    segment = 2 * SEGMENT if "+avx512vbmi" in fn.machine.features.split(",") else SEGMENT
+    crosses = fn.machine.vector_bytes == 64 and "+avx512vbmi" in fn.machine.features.split(",")
+    segment = 2 * SEGMENT if crosses else SEGMENT
     window, ratio = segment // size, wide // size
     if scalar[0] != "i" or ratio < 2 or wide > 8 or len(offsets) < lanes.count:
         return None
