@@ -29,6 +29,7 @@ from saturate.lower.nests import Point
 from saturate.lower.packing import STRIP_LANES, Chunk, Packer, pack_constant
 from saturate.lower.vectors import multiple_of
 from saturate.plan.addresses import stride
+from saturate.plan.machine import LINE
 from saturate.plan.nest import Access
 from saturate.plan.product import Product, contiguous_along, in_place
 
@@ -81,7 +82,9 @@ class ProductEmitter(Packer):
         self.streams = (
             self.weights() is not None and rows * panel_bytes <= self.p.width * fn.machine.l2 // 2
         )
-        self.fetching_strips = min(max(rows // self.p.height, 1), UNROLL)
+        # Prefetches queue up unless spread over many strips, down to half a cache line a trip.
+        most = max(UNROLL, 2 * UNROLL * self.p.width * self.dtype.itemsize // LINE)
+        self.fetching_strips = min(max(rows // self.p.height, 1), most)
         if self.streams:
             widest = min(widest, STREAMED_PANELS * self.p.width)
         columns = stage.range(self.p.column).capacity

@@ -131,7 +131,7 @@ class _Microkernel:
                 0, strip.pace * unroll * (len(positions) > 1), LINE // strip.dtype.itemsize
             ):
                 ahead = (k * count + positions[0]) * strip.pace + line
-                vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False)
+                vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False, level=2)
             for i in positions:
                 row = (k * count + i) * strip.lanes * strip.vectors + lanes.index
                 ys = [

@@ -354,9 +354,9 @@ def put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
     fn.emit(f"store {x}, {fn.offset(base, x.scalar, address)}, align {type_bytes(x.scalar)}")
 
 
-def prefetch(fn: Function, pointer: Operand, write: bool) -> None:
-    """Ask for a cache line. This never faults, wherever the pointer points."""
-    flags = [literal(flag, "i32") for flag in (int(write), 3, 1)]
+def prefetch(fn: Function, pointer: Operand, write: bool, level: int = 1) -> None:
+    """Ask for a cache line in one level of cache. This never faults, wherever the pointer points."""
+    flags = [literal(flag, "i32") for flag in (int(write), 4 - level, 1)]
     fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))
 
 

@@ -163,7 +163,8 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
             state.settled[root] = state.seconds(root)
     stored = sum(state.settled[root] for root in users)
     slack = state.slack([var], stored)
-    stored += 0 if is_reshape(own.op) else state.seconds(var)
+    if not is_reshape(own.op):
+        stored += _seconds_to_store(state, var) if len(users) > 1 else state.seconds(var)
     best, chosen, nests, fused = stored + slack, Form.STORED, before, float("inf")
     for form in forms if fusable else [form for form in forms if form != Form.INLINED]:
         state.set_form(var, form)
@@ -185,6 +186,22 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
         if fused < 1.005 * stored
         else f"fusing it would take {fused / stored:.2f} times as long"
     )
+
+
+def _seconds_to_store(state: FusionState, var: Var) -> float:
+    """As the epilogue of a product that only it reads, a value is stored in that one's place.
+
+    A product is staged in one kernel only, so to compute the value in several forgoes that.
+    """
+    seconds = state.seconds(var)
+    for operand in dict.fromkeys(read.var for read in state.nest(var).reads):
+        stages = Form.STAGED in state.legal.get(operand, {}) and state.is_kernel(operand)
+        if stages and state.kind[operand] == Kind.PRODUCT and len(state.consumers[operand]) == 1:
+            alone = state.seconds(operand)
+            state.set_form(operand, Form.STAGED)
+            seconds = min(seconds, state.seconds(var) - alone)
+            state.set_form(operand, Form.STORED)
+    return seconds
 
 
 def _why_not_fusable(state: FusionState, var: Var, forms: list[Form], users: list[Var]) -> str:
