@@ -355,7 +355,7 @@ def put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
 
 
 def prefetch(fn: Function, pointer: Operand, write: bool, level: int = 1) -> None:
-    """Ask for a cache line in one level of cache. This never faults, wherever the pointer points."""
+    """Ask for a line in one level of cache. This never faults, wherever the pointer points."""
     flags = [literal(flag, "i32") for flag in (int(write), 4 - level, 1)]
     fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))
 
