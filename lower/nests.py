@@ -102,7 +102,7 @@ class Evaluator:
                 for read, ahead in self.prefetched:
                     if read is node and self.lanes:
                         vectors.fetch_ahead(
-                            fn, self.base(node.var), node.dtype, address + ahead, self.lanes
+                            fn, self.base(node.var), node.dtype, address, ahead, self.lanes
                         )
             elif isinstance(node, Position):
                 position = substitute(node.index[0], at)

@@ -17,6 +17,7 @@ from saturate.ir.expr import (
     Size,
     ceil_div,
     floor_div,
+    hint,
     minimum,
     nonnegative,
     substitute,
@@ -360,12 +361,15 @@ def prefetch(fn: Function, pointer: Operand, write: bool, level: int = 1) -> Non
     fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))
 
 
-def fetch_ahead(fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes) -> None:
-    """Prefetch for a dense vector load, once a cache line."""
+def fetch_ahead(
+    fn: Function, base: Operand, dtype: np.dtype, address: Size, ahead: Size, lanes: Lanes
+) -> None:
+    """Prefetch for a dense vector load, once a line. What is far ahead stays out of L1."""
     if lane_stride(fn, address, lanes) == 1:
-        first = in_lane(address, lanes, 0) * dtype.itemsize
+        first = in_lane(address + ahead, lanes, 0) * dtype.itemsize
         if dict(terms_of(first)).get((), 0) % LINE < lanes.count * dtype.itemsize:
-            prefetch(fn, fn.offset(base, "i8", first), False)
+            far = hint(ahead) * dtype.itemsize > fn.machine.l1 // 4
+            prefetch(fn, fn.offset(base, "i8", first), False, level=2 if far else 1)
 
 
 def stream(
