@@ -125,6 +125,11 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
         found = compute(ufunc, exact, kwargs, operand)
     except UnsupportedError as error:
         return _on_constants(error, ufunc, args, given)
+    except ValueError as error:
+        if out is None:
+            raise
+        # The rank of `out` can change which axes of its operands a matmul contracts.
+        raise convert.diagnosis(error, ufunc, args, given) from None
     results = []
     for value, target in zip(found if ufunc.nout > 1 else (found,), outs, strict=True):
         for x in inputs if scalars and ufunc not in _COMPARISONS else ():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy import zeros
 
-from saturate import UnsupportedError
+from saturate import UnsupportedError, optimize
 from tests.frontend.plain import Traced, agree, cases, random
 
 CASES = {}
@@ -220,6 +220,19 @@ def test_writing_to_a_read_only_array_is_numpys_error():
         traced(frozen)
     with pytest.raises(ValueError, match="read-only"):
         Traced(lambda x: bump(np.broadcast_to(x, (2, 3))))(random(3))
+
+
+@pytest.mark.parametrize(("right", "out"), [((1, 3), ()), ((3, 4), (4,))])
+def test_an_out_that_drops_an_axis_of_a_product_gets_numpys_answer(right, out):
+    def product(a, b, c):
+        np.matmul(a, b, out=c)
+
+    a, b, c = random(1, 3), random(*right), np.zeros(out)
+    with pytest.warns(RuntimeWarning, match="matmul is not supported"):
+        optimize(product)(a, b, c)
+    np.testing.assert_array_equal(c, np.matmul(a, b, out=np.zeros(out)))
+    with pytest.raises(ValueError, match="mismatch in its core dimension"):
+        optimize(product)(a, random(2, 2), c)
 
 
 def test_a_write_that_may_or_may_not_be_seen_is_refused():
