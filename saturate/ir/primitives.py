@@ -274,6 +274,8 @@ def _contract_type(a: Type, b: Type, *, spec: str) -> Type:
 
 
 def _contract(a: np.ndarray, b: np.ndarray, *, spec: str) -> np.ndarray:
+    # einsum moves a broadcast factor out of the sum, where an infinity would meet no zero.
+    a, b = (x.copy() if 0 in x.strides else x for x in (a, b))
     return np.einsum(spec, a, b, optimize=a.size * b.size > 1 << 16)
 
 

@@ -1,5 +1,6 @@
 """Holds the interpreter and compiled code against NumPy on one generated program."""
 
+import contextvars
 import re
 import warnings
 from dataclasses import replace
@@ -8,8 +9,10 @@ from unittest import mock
 import numpy as np
 
 import saturate
+from saturate.compiler import compile_program
 from saturate.ir.expr import hint
 from saturate.ir.simplify import walk
+from saturate.ir.types import Tensor
 from tests.campaign.cases import Unusable
 from tests.compiling import CRAMPED, HOST, NARROW, WIDE
 from tests.guarded import guard_pages
@@ -27,6 +30,8 @@ LIMITS = (
     r":\d+: boolean index did not match",
     # Nor can such a size decide a rank, or which operand of a convolution is the longer.
     r"whether .* is known only at run time[\s\S]*np\.(squeeze|convolve)",
+    # NumPy lets the `out` of a product leave out a leading axis of size 1.
+    r"matmul is not supported .*\(1, [\s\S]*out=|matmul is not supported .*size 1 [\s\S]*out=",
 )
 
 
@@ -96,6 +101,13 @@ def _compiled(case, function):
     )
 
 
+def _compile_program(program, options):
+    """Only the constants that are kept get guards: a search makes more than Linux can map."""
+    binary = contextvars.Context().run(compile_program, program, options)  # NumPy's own allocator
+    return replace(binary, constants=tuple(Tensor(x.array.copy()) for x in binary.constants))
+
+
+@mock.patch("saturate.compiler.compile_program", _compile_program)
 def _call(case, fast, call, expected):
     who, machine = f"compiled call {call}", MACHINES[case.machine]
     planned = mock.patch("saturate.compiler.host_machine", lambda n: replace(machine, threads=n))
@@ -118,7 +130,7 @@ def check(case):
     for call in range(len(case.sizes)):
         try:
             expected = case.expected(call, *case.measures)
-        except (Unusable, ArithmeticError, IndexError, ValueError, TypeError):
+        except (Unusable, ArithmeticError, AttributeError, IndexError, ValueError, TypeError):
             continue  # the generator has tried only the first call's sizes
         try:
             _call(case, fast, call, expected)

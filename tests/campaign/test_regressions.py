@@ -60,3 +60,8 @@ def test_a_sum_that_two_sums_share_is_not_vectorized_twice():
     inputs = ["filled(rng, [k, n, m], 'complex128')", "filled(rng, [n, m], 'complex128')"]
     statements = "z = np.einsum('...i,...i', x1, x0)", "v = np.sum(z, -1, where=~np.isnan(z))"
     agree(case(inputs, *statements, sizes=(15, 130, 3), machine="narrow", threads=3))
+
+
+def test_a_broadcast_infinity_meets_each_zero_of_a_product():
+    operands = "np.broadcast_to(x0[0] * 0 + np.inf, (5,))", "np.arange(5, dtype='f') + x0 * 0"
+    agree(case([VECTOR], "v = {} @ ({})".format(*operands)))
