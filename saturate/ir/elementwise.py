@@ -211,14 +211,19 @@ def _may_stretch(have: Size, want: Size) -> bool:
     )
 
 
+def _is_one(size: Size, other: Size) -> bool:
+    """Beside a run-time size, a plan serves an argument's size either when it is 1 or when not."""
+    return size == 1 or (_at_run_time(other) and not _at_run_time(size) and expr.equal(size, 1))
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes), default=0)
     result: list[Size] = [1] * rank
     for shape in shapes:
         for at, n in enumerate(shape, rank - len(shape)):
-            if n == result[at] or n == 1:
+            if n == result[at] or _is_one(n, result[at]):
                 continue
-            if result[at] == 1:
+            if _is_one(result[at], n):
                 result[at] = n
             elif may_match(n, result[at]):
                 known = isinstance(n, int) or (_at_run_time(result[at]) and not _at_run_time(n))
@@ -244,7 +249,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
     for at, (have, want) in enumerate(zip(x.shape, shape[len(shape) - x.ndim :], strict=True)):
         if have == want or have == 1:
             continue
-        if not may_match(have, want):
+        if _is_one(have, want) or not may_match(have, want):
             if not expr.equal(have, 1):
                 raise ValueError(problem)
             index[at] = 0

@@ -19,6 +19,7 @@ import numpy as np
 from tests.campaign.rationing import rationed
 
 MAX_ELEMENTS, MAX_LINES_RUN = 200_000, 600
+SUMS = "@|matmul|inner|dot|mean|sum|convolve|correlate"
 
 
 class Unusable(Exception):
@@ -53,6 +54,12 @@ def _require_exact(x):
         limit = 16 * (32 if x.itemsize == 2 else 4096)
         if (units != np.rint(units)).any() or abs(units).max(initial=0) >= limit:
             raise Unusable
+
+
+def _may_cancel(values):
+    """Whether integers that no float holds exactly are summed as floats, where order matters."""
+    huge = [x for x in values if x.dtype.kind in "iu" and (abs(x.astype(float)) > 2**52).any()]
+    return bool(huge) and any(x.dtype.kind in "fc" for x in values)
 
 
 @functools.lru_cache(maxsize=64)
@@ -152,8 +159,12 @@ class Case:
 
         def inspect(frame):
             nonlocal previous
-            for name in set(re.findall(r"\b[xv]\d+", lines[previous])) & frame.f_locals.keys():
-                _require_exact(frame.f_locals[name])
+            names = set(re.findall(r"\b[xv]\d+", lines[previous])) & frame.f_locals.keys()
+            values = [np.asarray(frame.f_locals[name]) for name in names]
+            for value in values:
+                _require_exact(value)
+            if re.search(SUMS, lines[previous]) and _may_cancel(values):
+                raise Unusable
             previous = frame.f_lineno - 1
 
         with warnings.catch_warnings(record=True) as caught:

@@ -2,6 +2,7 @@
 
 import contextvars
 import re
+import traceback
 import warnings
 from dataclasses import replace
 from unittest import mock
@@ -19,13 +20,14 @@ from tests.guarded import guard_pages
 
 MACHINES = {"host": HOST, "cramped": CRAMPED, "wide": WIDE, "narrow": NARROW}
 
-# What saturate refuses by design, as patterns on the message and then the source.
+# What saturate refuses by design, as patterns on the message, the source and then the stack.
 LIMITS = (
     # Whether two arrays are the same memory would be known only at run time.
     "may or may not change",
     "that two names may share",
     # A size that is known only at run time does not broadcast.
     r"could not broadcast an array of shape \([^)]*n\d",
+    r"whether .* is known only at run time[\s\S]* in broadcast",
     # Nor does a mask that turns out to be empty fit an axis of any size, as it does in NumPy.
     r":\d+: boolean index did not match",
     # Nor can such a size decide a rank, or which operand of a convolution is the longer.
@@ -142,7 +144,8 @@ def check(case):
             if call == 0 or _well_typed(case, call):
                 raise
         except (saturate.UnsupportedError, IndexError, ValueError) as error:
-            if re.search("|".join(LIMITS), f"{error}\n{case.source()}"):
+            stack = "".join(f" in {f.name}" for f in traceback.extract_tb(error.__traceback__))
+            if re.search("|".join(LIMITS), f"{error}\n{case.source()}{stack}"):
                 return False
             if isinstance(error, saturate.UnsupportedError) and not _well_typed(case, call):
                 return False

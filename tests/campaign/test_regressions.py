@@ -65,3 +65,10 @@ def test_a_sum_that_two_sums_share_is_not_vectorized_twice():
 def test_a_broadcast_infinity_meets_each_zero_of_a_product():
     operands = "np.broadcast_to(x0[0] * 0 + np.inf, (5,))", "np.arange(5, dtype='f') + x0 * 0"
     agree(case([VECTOR], "v = {} @ ({})".format(*operands)))
+
+
+@pytest.mark.parametrize("value", ["np.maximum(v[i:], x1[i])", "x1[i] + v[i:]", "x1[i]"])
+def test_a_changing_size_of_one_broadcasts_to_a_slice_of_a_loop(value):
+    inputs = VECTOR, "filled(rng, [n, m], 'float32')"
+    loop = f"for i in range(len(v)):\n    v[i:] = {value}"
+    agree(case(inputs, "v = x0.copy()", loop, sizes=(4, 1, 1), symbolic=True))
