@@ -238,7 +238,7 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
     stores = [builder.store(op) for op in ops]
     kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "put": "put"}
     name = "multiply" if is_outer_product(last) else last.name
-    return Nest(
+    nest = Nest(
         last,
         "product" if is_matrix_product(last) else kind.get(name, "map"),
         builder.domain,
@@ -247,6 +247,10 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
         builder.nodes,
         builder.evaluated,
     )
+    # A reduction runs wherever the stores inside it must, even if its value is the same there.
+    for store in nest.inner_stores:
+        stores[-1].value.free |= {a for a in store.target.free if a.position < nest.rank}
+    return nest
 
 
 def _index_of(node: Node) -> Size | None:

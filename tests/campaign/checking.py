@@ -33,7 +33,7 @@ LIMITS = (
     # Nor can such a size decide a rank, or which operand of a convolution is the longer.
     r"whether .* is known only at run time[\s\S]*np\.(squeeze|convolve)",
     # NumPy lets the `out` of a product leave out a leading axis of size 1.
-    r"matmul is not supported .*\(1, [\s\S]*out=|matmul is not supported .*size 1 [\s\S]*out=",
+    r"matmul is not supported .*(\(1,|size 1 )[\s\S]*out=",
 )
 
 

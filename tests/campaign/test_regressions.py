@@ -72,3 +72,9 @@ def test_a_changing_size_of_one_broadcasts_to_a_slice_of_a_loop(value):
     inputs = VECTOR, "filled(rng, [n, m], 'float32')"
     loop = f"for i in range(len(v)):\n    v[i:] = {value}"
     agree(case(inputs, "v = x0.copy()", loop, sizes=(4, 1, 1), symbolic=True))
+
+
+def test_a_sum_that_every_row_shares_still_stores_every_row():
+    inputs = "filled(rng, [n, n], 'int32')", "filled(rng, [n], 'int64')"
+    statements = "x0[...] = x1 * 3", "v = (x0 * np.float32(2)).sum(1)"
+    agree(Case(inputs, ((1, 1, 1), (40, 1, 1)), statements, ("v",), (), "strict", symbolic=True))
