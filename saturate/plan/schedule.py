@@ -163,7 +163,9 @@ class _Scheduler:
             step = stride(e, inner)
             if step is None or stride(e, outer) != step * self.extent(inner):
                 return False
-        return True
+        # A reduction that varies along `outer` alone may have `inner` for an axis of its own.
+        sums = (node for node in self.nest.nodes if isinstance(node, Reduce))
+        return all((outer in node.free) == (inner in node.free) for node in sums)
 
     def size(self, group: Group) -> int:
         return max(1, math.prod(hint(self.extent(axis)) for axis in group))

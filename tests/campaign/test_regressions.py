@@ -78,3 +78,10 @@ def test_a_sum_that_every_row_shares_still_stores_every_row():
     inputs = "filled(rng, [n, n], 'int32')", "filled(rng, [n], 'int64')"
     statements = "x0[...] = x1 * 3", "v = (x0 * np.float32(2)).sum(1)"
     agree(Case(inputs, ((1, 1, 1), (40, 1, 1)), statements, ("v",), (), "strict", symbolic=True))
+
+
+@pytest.mark.parametrize("machine", ["wide", "narrow"])
+@pytest.mark.parametrize("rows", [5, 40])
+def test_rows_with_a_sum_of_their_own_are_not_walked_as_one_axis(rows, machine):
+    statement = "v = (x0 * x0.sum(-1, keepdims=True)).argmax() % 5"
+    agree(case(["filled(rng, [n, m], 'int64')"], statement, sizes=(rows, 4, 1), machine=machine))
