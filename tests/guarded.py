@@ -149,11 +149,16 @@ def run_guarded(binary, *arrays):
     return outputs
 
 
+def with_copied_constants(binary):
+    """Inside `guard_pages`, this gives its constants guards."""
+    constants = tuple(Tensor(tensor.array.copy()) for tensor in binary.constants)
+    return dataclasses.replace(binary, constants=constants)
+
+
 def _run(binary, arrays, at_end):
     with guard_pages(at_end):
-        constants = tuple(Tensor(tensor.array.copy()) for tensor in binary.constants)
         copies = [np.array(array, order="C") for array in arrays]
-        outputs = Executable(dataclasses.replace(binary, constants=constants))(*copies)
+        outputs = Executable(with_copied_constants(binary))(*copies)
     for i in set(range(len(arrays))) - binary.written:
         assert copies[i].tobytes() == np.asarray(arrays[i]).tobytes(), f"input {i} was written"
     return outputs, copies

@@ -42,7 +42,6 @@ def filled(rng, shape, dtype, special=False):
 
 
 def _require_exact(x):
-    x = np.asarray(x)
     if x.size > MAX_ELEMENTS or x.ndim > 4 or x.dtype.kind not in "biufc":
         raise Unusable
     if x.dtype.kind == "c":

@@ -13,10 +13,9 @@ import saturate
 from saturate.compiler import compile_program
 from saturate.ir.expr import hint
 from saturate.ir.simplify import walk
-from saturate.ir.types import Tensor
 from tests.campaign.cases import Unusable
 from tests.compiling import CRAMPED, HOST, NARROW, WIDE
-from tests.guarded import guard_pages
+from tests.guarded import guard_pages, with_copied_constants
 
 MACHINES = {"host": HOST, "cramped": CRAMPED, "wide": WIDE, "narrow": NARROW}
 
@@ -106,7 +105,7 @@ def _compiled(case, function):
 def _compile_program(program, options):
     """Only the constants that are kept get guards: a search makes more than Linux can map."""
     binary = contextvars.Context().run(compile_program, program, options)  # NumPy's own allocator
-    return replace(binary, constants=tuple(Tensor(x.array.copy()) for x in binary.constants))
+    return with_copied_constants(binary)
 
 
 @mock.patch("saturate.compiler.compile_program", _compile_program)
