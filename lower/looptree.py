@@ -83,7 +83,7 @@ class Stage:
     conditions: tuple[Size, ...] = ()  # it is skipped when one is negative
     # Stored past the caches, in calls where the size beside them is not negative.
     streamed: Mapping[Var, Size] = dataclasses.field(default_factory=dict)
-    prefetched: tuple[tuple[Access, Size], ...] = ()  # reads, each with how far ahead to fetch
+    prefetched: tuple[tuple[Access, Size], ...] = ()  # each with how far ahead to fetch it
 
     def range(self, axis: Axis) -> Range:
         return self.ranges.get(axis) or Range(0, axis.extent, axis.extent)
@@ -140,29 +140,35 @@ def build_tree(
 
 
 def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access, Size]]]:
-    """The slowest stage that reads a large array fetches the next tile of it meanwhile."""
-    best: dict[Var, tuple[float, int, Access, Size]] = {}
+    """Each large array is fetched ahead by the slowest stage that touches it, at its foremost
+    access. That includes results: a store waits for its cache line as a load does."""
+    best: dict[Var, tuple[tuple[float, int, int], Access, Size]] = {}
     for at, stage in enumerate(tree.stages):
         if not stage.schedule or not tree.loops:
             continue
         counter, starts = tree.loops[-1].counter, {a: r.start for a, r in stage.ranges.items()}
-        for read in stage.nest.reads:
-            if (
-                read.var in stage.buffers
-                or read.indirect
-                or hint(read.var.type.nbytes) < 2 * machine.l2
-            ):
+        ends = {a: r.start + r.capacity - 1 for a, r in stage.ranges.items()}
+        targets = [store.target for store in stage.nest.stores]
+        for access in (*stage.nest.reads, *targets):
+            var = access.var
+            if var in stage.buffers or access.indirect or hint(var.type.nbytes) < 2 * machine.l2:
                 continue
-            step = stride(substitute(stage.address(read), starts), counter)
+            first = substitute(stage.address(access), starts)
+            step = stride(first, counter)
             if step is None or hint(step) <= 0:
                 continue
-            least, most = (n // read.dtype.itemsize for n in (PREFETCH_BYTES, machine.l2 // 8))
+            least, most = (n // access.dtype.itemsize for n in (PREFETCH_BYTES, machine.l2 // 8))
             ahead = step if least <= hint(step) <= most else least
-            if read.var not in best or stage.schedule.cycles >= best[read.var][0]:
-                best[read.var] = stage.schedule.cycles, at, read, ahead
+            if access in targets:
+                if hint(substitute(stage.address(access), ends) - first) >= hint(step):
+                    continue  # tiles interleave, so what lies ahead may be another thread's
+                ahead = least
+            rank = stage.schedule.cycles, at, hint(first)
+            if var not in best or rank >= best[var][0]:
+                best[var] = rank, access, ahead
     found: dict[int, list[tuple[Access, Size]]] = {}
-    for _, at, read, ahead in best.values():
-        found.setdefault(at, []).append((read, ahead))
+    for (_, at, _), access, ahead in best.values():
+        found.setdefault(at, []).append((access, ahead))
     return found
 
 

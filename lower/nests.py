@@ -99,17 +99,19 @@ class Evaluator:
                 found.append(
                     vectors.load(fn, self.base(node.var), node.dtype, address, self.lanes, guards)
                 )
-                for read, ahead in self.prefetched:
-                    if read is node and self.lanes:
-                        vectors.fetch_ahead(
-                            fn, self.base(node.var), node.dtype, address, ahead, self.lanes
-                        )
+                self.prefetch(node, address)
             elif isinstance(node, Position):
                 position = substitute(node.index[0], at)
                 found.append(vectors.positions(fn, position, node.dtype, self.lanes))
             else:
                 found.append(vectors.guard_mask(fn, guards, self.lanes))
         return found
+
+    def prefetch(self, access: Access, address: Size) -> None:
+        for chosen, ahead in self.prefetched:
+            if chosen is access and self.lanes:
+                base = self.base(access.var)
+                vectors.fetch_ahead(self.fn, base, access.dtype, address, ahead, self.lanes)
 
     def resolved(self, node: Indexed, points: Sequence[Point]) -> list[dict[object, Size]]:
         """The points, with the clamped value of each index that comes from data."""
@@ -131,18 +133,18 @@ class Evaluator:
             substitute(self.stage.address(target), at) for at in self.resolved(target, points)
         ]
         excess = None if combine else self.stage.streamed.get(target.var)
-        if excess is not None and vectors.stream(
+        for _ in vectors.unless_streamed(
             fn, base, target.dtype, addresses, self.lanes, values, excess
         ):
-            return
-        for address, value in zip(addresses, values, strict=True):
-            if not combine:
-                vectors.store(fn, base, target.dtype, address, self.lanes, value)
-                continue
-            with fn.fenced():
-                old = vectors.load(fn, base, target.dtype, address, self.lanes)
-                (value,) = apply(fn, combine, (target.dtype,) * 2, NO_ATTRS, [(old, value)])
-                vectors.store(fn, base, target.dtype, address, self.lanes, value)
+            for address, value in zip(addresses, values, strict=True):
+                self.prefetch(target, address)
+                if not combine:
+                    vectors.store(fn, base, target.dtype, address, self.lanes, value)
+                    continue
+                with fn.fenced():
+                    old = vectors.load(fn, base, target.dtype, address, self.lanes)
+                    (value,) = apply(fn, combine, (target.dtype,) * 2, NO_ATTRS, [(old, value)])
+                    vectors.store(fn, base, target.dtype, address, self.lanes, value)
 
     def innermost(
         self, level: Level, points: list[Point], extent: Size, skip: Size = 0

@@ -364,7 +364,7 @@ def prefetch(fn: Function, pointer: Operand, write: bool, level: int = 1) -> Non
 def fetch_ahead(
     fn: Function, base: Operand, dtype: np.dtype, address: Size, ahead: Size, lanes: Lanes
 ) -> None:
-    """Prefetch for a dense vector load, once a line. What is far ahead stays out of L1."""
+    """Prefetch for a dense vector access, once a line. What is far ahead stays out of L1."""
     if lane_stride(fn, address, lanes) == 1:
         first = in_lane(address + ahead, lanes, 0) * dtype.itemsize
         if dict(terms_of(first)).get((), 0) % LINE < lanes.count * dtype.itemsize:
@@ -372,37 +372,41 @@ def fetch_ahead(
             prefetch(fn, fn.offset(base, "i8", first), False, level=2 if far else 1)
 
 
-def stream(
+def _whole_lines(fn: Function, dtype: np.dtype, addresses: Sequence[Size], lanes: Lanes) -> bool:
+    """Whether these are full vectors, side by side, that add up to some cache lines."""
+    size, steps = fn.machine.vector_bytes, [address - addresses[0] for address in addresses]
+    return (
+        not lanes.mask
+        and lanes.count * dtype.itemsize == size
+        and dtype.kind not in "bc"
+        and lane_stride(fn, addresses[0], lanes) == 1
+        and steps == [i * lanes.count for i in range(len(steps))]
+        and len(steps) * size % LINE == 0
+    )
+
+
+def unless_streamed(
     fn: Function,
     base: Operand,
     dtype: np.dtype,
     addresses: Sequence[Size],
     lanes: Lanes | None,
     values: Sequence[Element],
-    excess: Size,
-) -> bool:
-    """Store neighbouring vectors without reading their cache lines first, where they are aligned
-    and `excess` is not negative.
-
-    False, with nothing emitted, if they are not whole lines.
-    """
+    excess: Size | None,
+) -> Iterator[None]:
+    """Store whole cache lines without reading them first, where they are aligned and `excess` is
+    a size that is not negative. Yields once, for the plain stores of every other case."""
+    if excess is None or not lanes or not _whole_lines(fn, dtype, addresses, lanes):
+        yield
+        return
     size = fn.machine.vector_bytes
-    if not lanes or lanes.mask or lanes.count * dtype.itemsize != size or dtype.kind in "bc":
-        return False
-    steps = [address - addresses[0] for address in addresses]
-    dense = lane_stride(fn, addresses[0], lanes) == 1
-    if (
-        not dense
-        or steps != [i * lanes.count for i in range(len(steps))]
-        or len(steps) * size % LINE
-    ):
-        return False
     pointers = [fn.offset(base, memory_type(dtype), in_lane(at, lanes, 0)) for at in addresses]
     low_bits = fn.binary("and", fn.convert("ptrtoint", pointers[0], "i64"), fn.index(size - 1))
     if not nonnegative(excess):
         low_bits = fn.binary("or", low_bits, fn.convert("zext", fn.holds(-1 - excess), "i64"))
-    for test, how in ("eq", f"{size}, !nontemporal !{{i32 1}}"), ("ne", "1"):
-        with fn.when(fn.binary(f"icmp {test}", low_bits, fn.index(0))):
-            for pointer, value in zip(pointers, values, strict=True):
-                fn.emit(f"store {fn.splat(value, lanes.count)}, {pointer}, align {how}")
-    return True
+    with fn.when(fn.binary("icmp eq", low_bits, fn.index(0))):
+        for pointer, value in zip(pointers, values, strict=True):
+            stored = fn.splat(value, lanes.count)
+            fn.emit(f"store {stored}, {pointer}, align {size}, !nontemporal !{{i32 1}}")
+    with fn.when(fn.binary("icmp ne", low_bits, fn.index(0))):
+        yield

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from saturate.ir.expr import variables
 from saturate.ir.index import IndexMap, axes
 from saturate.lower.entry import lower_plan
 from saturate.lower.jit import assembly
+from saturate.lower.looptree import build_tree
 from saturate.plan.addresses import dense_address, stride
 from saturate.plan.host import named_machine
 from saturate.plan.nest import axis_atoms
@@ -104,6 +107,20 @@ def test_a_result_of_changing_size_can_go_past_the_caches_though_planned_small()
         return "nontemporal" in saturate.optimize(lambda x: x + 1).explain(shape).show("llvm")
 
     assert streams("f32[n,768]") and streams("f32[1000000,768]") and not streams("f32[128,768]")
+
+
+def test_a_large_result_is_prefetched_unless_another_thread_writes_just_ahead():
+    machine = dataclasses.replace(named_machine("haswell", threads=2), l2=1 << 18, l3=1 << 25)
+
+    def prefetched(function):
+        program = program_of(function, np.zeros((500, 500)))
+        (kernel,) = best_plan([program], machine).steps
+        stages = build_tree(kernel, machine).stages
+        found = {access.var for stage in stages for access, _ in stage.prefetched}
+        return program.inputs[0] in found, kernel.results[0] in found
+
+    assert prefetched(lambda x: x + 1) == (True, True)
+    assert prefetched(lambda x: np.cumsum(x, axis=0)) == (True, False)
 
 
 def test_an_update_in_a_loop_does_not_copy_the_array():
