@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -22,6 +22,7 @@ from saturate.ir.expr import Expr, Size
 from saturate.ir.interpreter import run_op
 from saturate.ir.program import Op, Var
 from saturate.ir.value import Value, as_value
+from saturate.ops.numpy.history import producer
 
 # Elements in the largest input to specialize on: pads or a region of interest, at rank 8.
 SMALL = 16
@@ -219,12 +220,27 @@ def integer(x: Any) -> int:
     return int(numbers(x).item())
 
 
-def sizes(x: Any, low: int | None = 0, specialize: bool = True) -> list[Size]:
-    """Integers as sizes. Those that depend on the data become run-time symbols from `low` up."""
+def elements(x: Any, specialize: bool = True) -> list[Size | Value]:
+    """Each of some integers as a size, or as a scalar if it depends on the data."""
     array = known(x, specialize) if isinstance(x, Value) else np.asarray(x)
     if array is not None:
         return [n if isinstance(n, Expr) else int(n) for n in array.flat]
     if isinstance(x.size, Expr):
         raise UnsupportedError(f"the length of its operand {x.type} must be known when compiling")
+    if x.ndim == 1 and (op := producer(x)) and op.name == "concatenate":
+        parts = (Value(var, x.builder) for var in op.operands)
+        return [n for part in parts for n in elements(part, specialize=False)]
+    return list(x.reshape(-1))
+
+
+def as_sizes(given: Iterable[Size | Value], low: int | None = 0) -> list[Size]:
+    """Those that depend on the data become run-time symbols from `low` up."""
     message = "a size that is computed from the data must not be negative, but is {}"
-    return [control.bind(n, low, error=ValueError, message=message) for n in x.reshape(-1)]
+    return [
+        control.bind(n, low, error=ValueError, message=message) if isinstance(n, Value) else n
+        for n in given
+    ]
+
+
+def sizes(x: Any, low: int | None = 0, specialize: bool = True) -> list[Size]:
+    return as_sizes(elements(x, specialize), low)

@@ -98,3 +98,15 @@ def test_a_branch_inside_a_loop_sees_the_outermost_names():
             }>
     }""")
     assert assert_compiles(model, *[(np.array(n), normal(3)) for n in (5, 0, 2000)]) == 1
+
+
+def test_an_unrolled_loop_of_no_trips_gives_empty_stacks():
+    text = """g (int64 count, float[2] x) => (float[n] y, float[t] sums) {
+        y, sums = Loop (count, go, x) <
+            body = b (int64 i, bool on, float[m] old) => (bool again, float[k] new, float sum) {
+                again = Identity(on)
+                new = Concat <axis = 0> (old, old)
+                sum = ReduceSum <keepdims = 0> (old)
+            }>
+    }"""
+    assert_compiles(parsed(text, go=True), (np.array(0), normal(2)))

@@ -30,6 +30,7 @@ OLD = [
     ("Clip", 10, X, [], {"min": -0.5}),
     ("Clip", 11, X, [None, np.float32(0.25)], {}),
     ("TopK", 9, X, [], {"k": 2, "axis": 1, "outputs": 2}),
+    ("STFT", 17, normal(2, 16), [4, normal(8), 8], {}),
     ("Dropout", 7, X, [], {"ratio": 0.3}),
     ("Upsample", 7, IMAGE, [], {"scales": [1.0, 1.0, 2.0, 3.0]}),
     ("Upsample", 9, IMAGE, [SCALES], {"mode": "linear"}),
@@ -156,3 +157,43 @@ def test_resizing_agrees(mode, transform):
     attributes = {"mode": mode, "coordinate_transformation_mode": transform}
     for target in [SCALES], [np.float32([1, 1, 0.7, 1.3])], [None, [2, 4, 8, 4]]:
         assert_interprets(single("Resize", 19, IMAGE, None, *target, **attributes), IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "weights", "attributes", "want"),
+    [
+        ("ReduceMean", np.int32([2**30] * 3), [], {}, [2**30]),
+        ("Pow", np.int64([2, 1, -1, -1, 3]), [[-1, -2, -3, -4, 2]], {}, [0, 1, -1, 1, 9]),
+        ("Shrink", np.int32([1, -5, 5]), [], {"lambd": 1.5, "bias": 1.5}, [0, -3, 3]),
+        ("Shrink", np.uint8([1, 5]), [], {"lambd": 1.5, "bias": 0.5}, [0, 4]),
+        ("Hardmax", normal(2, 0), [], {}, [[], []]),
+    ],
+)
+def test_integers_and_empty_axes_are_computed(op, x, weights, attributes, want):
+    y = as_function(single(op, 17, x, *weights, **attributes))(x)
+    assert (y.dtype, y.tolist()) == (x.dtype, want)
+
+
+def test_an_old_dropout_gives_a_mask_of_the_inputs_type():
+    _, mask = as_function(single("Dropout", 7, X, outputs=2))(X)
+    np.testing.assert_array_equal(mask, np.ones_like(X), strict=True)
+
+
+def test_an_old_prelu_has_a_slope_for_each_channel():
+    x = -np.ones((1, 2, 2), np.float32)
+    assert as_function(single("PRelu", 6, x, CHANNEL[:2]))(x).tolist() == [[[-1, -1], [-2, -2]]]
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_a_range_needs_a_step(dtype):
+    with pytest.raises(ValueError, match="delta must not be zero"):
+        as_function(single("Range", 11, dtype(0), dtype(3), dtype(0)))(dtype(0))
+
+
+def test_an_empty_optional_passes_through_identity():
+    text = """g () => (bool y) {
+        empty = Optional <type = float[2]> ()
+        same = Identity(empty)
+        y = OptionalHasElement(same)
+    }"""
+    assert not as_function(parsed(text, 18))()

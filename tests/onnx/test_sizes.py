@@ -97,3 +97,50 @@ def test_a_size_that_depends_on_the_data_needs_no_new_plan():
         y = Reshape(found, count)
     }""")
     assert assert_compiles(model, (normal(40),), (normal(40) + 1,)) == 1
+
+
+def counting(nodes, **weights):
+    """A model in which `k` is how many elements of `x` are positive."""
+    text = f"""g (float[4,6] x) => (float[] y) {{
+        positive = Greater(x, zero)
+        ones = Cast <to = 7> (positive)
+        count = ReduceSum(ones)
+        k = Reshape(count, one)
+        {nodes}
+    }}"""
+    return parsed(text, zero=np.float32(0), one=[1], **weights)
+
+
+def with_positives(count):
+    return (np.arange(count, count - 24, -1, np.float32).reshape(4, 6),)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weights"),
+    [
+        ("s = Concat <axis = 0> (a, k, b) y = Reshape(x, s)", {"a": [0], "b": [-1]}),
+        ("s = Mul(k, a) t = Add(s, b) y = Reshape(x, t)", {"a": [0, 1, 0], "b": [0, 0, -1]}),
+        ("s = Concat <axis = 0> (k, a) y = Pad(x, s)", {"a": [0, 0, -1]}),
+        ("r = Sub(a, k) s = Concat <axis = 0> (k, r) y, z = Split(x, s)", {"a": [4]}),
+        ("s = Mul(k, a) y = Slice(x, s, b, one, c)", {"a": [-3], "b": [-99], "c": [-1]}),
+    ],
+)
+def test_sizes_from_the_data_mean_what_constant_ones_do(nodes, weights):
+    assert assert_compiles(counting(nodes, **weights), *map(with_positives, (1, 2, 3))) == 1
+
+
+def test_top_k_checks_a_count_from_the_data():
+    fast = optimized(counting("y, places = TopK(x, k)"))
+    assert fast(*with_positives(6)).shape == (4, 6)
+    with pytest.raises(ValueError, match="cannot take k elements of 6"):
+        fast(*with_positives(7))
+
+
+def test_a_backward_slice_from_before_a_symbolic_axis_takes_its_first_element():
+    text = """g (float[n] x) => (float[m] y) {
+        length = Shape(x)
+        start = Sub(length, four)
+        y = Slice(x, start, end, axis, step)
+    }"""
+    model = parsed(text, four=[4], end=[-(2**63)], axis=[0], step=[-1])
+    assert_compiles(model, *[(normal(n),) for n in (5, 7, 1, 3)])

@@ -75,7 +75,7 @@ def collecting(
 
 
 def _unrolled(
-    body: Graph, count: Value | None, go: Value | None, carried: list[Any]
+    body: Graph, count: Value | None, go: Value | None, carried: list[Any], outputs: int
 ) -> tuple[Any, ...]:
     limit, stacks = None if count is None else sizes(np.maximum(count, 0))[0], []
     for trip in itertools.count():
@@ -93,18 +93,22 @@ def _unrolled(
         condition, *results = body(as_value(trip, I64), as_value(True, BOOL), *carried)
         go, carried = None if go is None else condition, results[: len(carried)]
         stacks.append(results[len(carried) :])
+    if not stacks and outputs > len(carried):  # only the body knows the types of the empty stacks
+        with Builder(current()).active():
+            rows = body(as_value(0, I64), as_value(True, BOOL), *carried)[1 + len(carried) :]
+        return *carried, *(primitives.empty((0, *row.shape), row.dtype) for row in rows)
     return *carried, *map(np.stack, zip(*stacks, strict=True))
 
 
 @operator("Loop")
 def loop(
-    count: Value | None = None, go: Value | None = None, *carried: Any, body: Graph
+    count: Value | None = None, go: Value | None = None, *carried: Any, body: Graph, outputs: int
 ) -> tuple[Any, ...]:
     state = len(carried)
     if count is None and go is None:
         raise ValueError("it has neither a trip count nor a condition, and would never end")
     if _types(carried) is None:
-        return _unrolled(body, count, go, list(carried))
+        return _unrolled(body, count, go, list(carried), outputs)
 
     def run(trip: Size, *values: Value) -> list[Value]:
         return body(as_value(trip, I64), as_value(True, BOOL), *values)
@@ -127,7 +131,7 @@ def loop(
             trip = probe.symbol("i", 0, None if limit is None else limit - 1, 0).expr
             results = run(trip, *(probe.input(v.type) for v in carried))[1:]
         if _types(results[:state]) != _types(carried):
-            return _unrolled(body, count, go, list(carried))
+            return _unrolled(body, count, go, list(carried), outputs)
     if go is not None:
 
         def counting(trip: Size, _: Value, *values: Value) -> tuple[Value, list[Value]]:

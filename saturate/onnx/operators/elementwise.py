@@ -33,7 +33,6 @@ _UNARY: dict[str, Any] = {
     "Expm1": np.expm1,
     "Floor": np.floor,
     "HardSwish": ops.hardswish,
-    "Identity": lambda x: x,
     "IsNaN": np.isnan,
     "Log1p": np.log1p,
     "Neg": np.negative,
@@ -82,6 +81,11 @@ for _name, _function in _FOLDED.items():
     operator(_name)(functools.partial(_fold, _function))
 
 
+@operator("Identity")
+def identity(x: Any = None) -> Any:
+    return x
+
+
 @operator("Mean")
 def mean(*operands: Value) -> Value:
     return _fold(np.add, *operands) / len(operands)
@@ -97,12 +101,18 @@ def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
     return np.fmod(a, b) if fmod else a % b
 
 
+def _integer_power(x: Value, y: Value) -> Value:
+    """A negative power is rounded towards zero, which leaves only those of 1 and -1."""
+    whole = x ** np.where(y < 0, y & 1, y).astype(x.dtype)
+    return np.where((y < 0) & (abs(x) != 1), 0, whole)
+
+
 @operator("Pow")
 def power(x: Value, y: Value) -> Value:
     if x.dtype.kind != "f":
-        return (
-            x.astype(np.float64) ** y if y.dtype.kind == "f" else x ** y.astype(x.dtype)
-        ).astype(x.dtype)
+        if y.dtype.kind == "f":
+            return (x.astype(np.float64) ** y).astype(x.dtype)
+        return _integer_power(x, y)
     exponent = known(y) if y.size == 1 and y.ndim <= x.ndim else None
     if exponent is not None and exponent.dtype != object:
         return x ** exponent.item()
@@ -157,11 +167,11 @@ def bit_cast(x: Value, *, to: int) -> Value:
 
 @operator("Dropout")
 def dropout(
-    x: Value, ratio: Any = 0.5, training_mode: Any = False, *, seed: int = 0
+    x: Value, ratio: Any = 0.5, training_mode: Any = False, *, seed: int = 0, opset: int
 ) -> tuple[Value, Value]:
     if numbers(training_mode) and (ratio is None or numbers(ratio)):
         raise UnsupportedError("random masks are not supported: export the model for inference")
-    return x, np.ones_like(x, bool)
+    return x, np.ones_like(x, bool if opset >= 10 else x.dtype)
 
 
 @operator("LeakyRelu")
@@ -170,13 +180,21 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
 
 
 @operator("PRelu")
-def prelu(x: Value, slope: Value) -> Value:
+def prelu(x: Value, slope: Value, *, opset: int) -> Value:
+    if opset < 7 and slope.ndim == 1:  # one for each channel
+        slope = slope.reshape(slope.shape + (1,) * (x.ndim - 2))
     return np.where(x < 0, x * slope, x)
 
 
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return np.where(x > alpha, x, 0)
+
+
+# Its standard body rounds the attributes to the type of `x`, and cannot negate an unsigned one.
+@operator("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
 
 
 @operator("Elu")

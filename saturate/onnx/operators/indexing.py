@@ -16,6 +16,7 @@ from saturate.ir.value import Value
 from saturate.onnx.folding import known, sizes
 from saturate.onnx.registry import choose, operator
 from saturate.ops.numpy.indexing import checked
+from saturate.ops.numpy.sizes import require
 from saturate.ops.numpy.slicing import along, ramp
 
 
@@ -148,8 +149,9 @@ def top_k(
 ) -> tuple[Value, Value]:
     axis = normalize_axis_index(axis, x.ndim)
     (count,), length = sizes(k), x.shape[axis]
-    if isinstance(count, int) and not 0 <= count <= length:
-        raise ValueError(f"cannot take {count} elements of {length}")
+    problem = f"cannot take {count if isinstance(count, int) else 'k'} elements of {length}"
+    require(count, problem)
+    require(length - count, problem)
     if largest:  # of equal elements, the earlier comes first either way
         order = length - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
     else:

@@ -27,6 +27,8 @@ def _softmax(x: Value, axis: int) -> Value:
 
 
 def _hardmax(x: Value, axis: int) -> Value:
+    if x.shape[axis] == 0:
+        return x
     place = primitives.iota(x.shape, axes(x.shape)[axis])
     return (place == np.argmax(x, axis, keepdims=True)).astype(x.dtype)
 

@@ -32,7 +32,7 @@ def _mean(x: Value, over: tuple[int, ...]) -> Value:
     count = expr.product(x.shape[i] for i in over)
     if x.dtype.kind == "f":
         return _sum(widened(x), over) / count
-    return scalar.quotient(_sum(x, over), count)
+    return scalar.quotient(_sum(x.astype(f"{x.dtype.kind}8"), over), count)
 
 
 def _log_sum_exp(x: Value, over: tuple[int, ...]) -> Value:

@@ -16,9 +16,10 @@ from saturate.ir.index import IndexMap
 from saturate.ir.index import axes as axes_of
 from saturate.ir.types import F32, I64
 from saturate.ir.value import Value, as_value
-from saturate.onnx.folding import ints, known, sizes
+from saturate.onnx.folding import as_sizes, elements, ints, known, sizes
 from saturate.onnx.registry import choose, operator
 from saturate.onnx.tensors import dtype_of
+from saturate.ops.numpy.sizes import ensure, greatest, require_equal
 from saturate.ops.numpy.slicing import along
 
 # Exporters write "to the end" as the largest 32-bit or 64-bit integer, or nearly.
@@ -69,9 +70,11 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     dtype = start.dtype
     wide = I64 if dtype.kind != "f" else dtype_of(stash_type) if dtype == np.float16 else dtype
     start, limit, delta = (x.reshape(()).astype(wide) for x in (start, limit, delta))
+    step = known(delta, specialize=dtype.kind != "f")
+    ensure((delta if step is None else step.item()) != 0, "delta must not be zero")
     if dtype.kind == "f":
         steps = np.ceil((limit - start) / delta).astype(I64)
-    elif (step := known(delta, specialize=True)) is not None and step.item() == 1:
+    elif step is not None and step.item() == 1:
         steps = limit - start
     else:
         steps = -((start - limit) // delta)
@@ -91,8 +94,20 @@ def size_of(x: Value) -> Value:
 
 @operator("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    wanted = sizes(shape)
-    return x.reshape([x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(wanted)])
+    def copied(axis: int, n: Size | Value) -> Size | Value:
+        if not isinstance(n, Value):
+            return x.shape[axis] if n == 0 else n
+        return np.where(n == 0, as_value(x.shape[axis], I64), n) if axis < x.ndim else n
+
+    wanted = [n if allowzero else copied(axis, n) for axis, n in enumerate(elements(shape))]
+    if any(isinstance(n, Value) for n in wanted):  # which one is -1 may depend on the data
+        others = -math.prod(as_value(n, I64) for n in wanted)
+        rest = as_value(x.size, I64) // np.maximum(others, 1)
+        wanted = [
+            np.where(n == -1, rest, n) if isinstance(n, Value) else rest if n == -1 else n
+            for n in wanted
+        ]
+    return x.reshape(as_sizes(wanted))
 
 
 @operator("Flatten")
@@ -140,8 +155,10 @@ def concat(*parts: Value, axis: int) -> Value:
 def pieces(x: Value, lengths: list[Size], axis: int) -> list[Value]:
     axis = normalize_axis_index(axis, x.ndim)
     ends = list(itertools.accumulate(lengths))
-    if any(n < 0 for n in lengths) or not expr.equal(sum(lengths), x.shape[axis]):
-        raise ValueError(f"cannot split an axis of {x.shape[axis]} into {lengths}")
+    problem = f"cannot split an axis of {x.shape[axis]} into {lengths}"
+    if any(n < 0 for n in lengths):
+        raise ValueError(problem)
+    require_equal(sum(lengths), x.shape[axis], problem)
     return [along(x, axis, slice(end - n, end)) for n, end in zip(lengths, ends, strict=True)]
 
 
@@ -170,8 +187,8 @@ def slice_out(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     key = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         n = x.shape[axis]
-        if step < 0 and isinstance(start, int) and start < 0 and start + n < 0:
-            start = 0  # where Python would take nothing
+        if step < 0:  # from before the first element Python takes nothing, and ONNX that one
+            start = greatest(start, -n)
         if isinstance(n, Expr):
             forwards = math.copysign(1, step)
             start = None if isinstance(start, int) and start * forwards <= -_FAR else start

@@ -46,6 +46,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Value:
+    x = x[..., None] if x.ndim == 2 else x  # as PyTorch exports a real signal
     size = integer(length) if length is not None else x.shape[1] if window is None else window.size
     frames = patches(widened(x), sliding([size], integer(step), 0, 1))
     frames = frames if window is None else frames * window[:, None]
