@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 import math
 import os
 import re
@@ -16,15 +17,18 @@ import numpy as np
 from saturate.cli.targets import existing
 from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram
 from saturate.ir.errors import Error
+from saturate.ir.expr import Expr, Size, Symbol
 from saturate.ir.interpreter import concrete
 from saturate.ir.parser import parse_type
 from saturate.ir.program import symbols_in
-from saturate.ir.types import DTYPE_NAMES, Type
+from saturate.ir.types import Type
 
 FORMS = 'a type such as "f32[4096,512]", a .npy or .npz file, or a Python literal'
 LONGEST = 4096  # characters of one argument
 _NAMED = re.compile(r"""([^=\[("']+)=(.*)""", re.DOTALL)
 _TYPED = re.compile(r"\w+\s*\[")
+# For each kind of dtype, the kinds of literal that it holds.
+_LITERALS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
 
 
 class Arguments(NamedTuple):
@@ -87,16 +91,21 @@ def _parsed(text: str) -> list[tuple[str | None, Any]]:
         raise Error(f"{text!r} is not {FORMS}") from error
 
 
+def _split(text: str) -> tuple[str | None, str]:
+    named = None if os.path.exists(text) else _NAMED.fullmatch(text)
+    return (named[1].strip(), named[2].strip()) if named else (None, text.strip())
+
+
 def parse(texts: Sequence[str]) -> Arguments:
     args, kwargs = [], {}
     for text in texts:
         if len(text) > LONGEST:
             raise Error(f"an argument has more than {LONGEST} characters")
-        named = None if os.path.exists(text) else _NAMED.fullmatch(text)
-        found = _parsed((named[2] if named else text).strip())
+        named, rest = _split(text)
+        found = _parsed(rest)
         if named and len(found) != 1:
             raise Error(f"{text!r} gives one name to {len(found)} arrays")
-        for name, value in [(named[1].strip(), found[0][1])] if named else found:
+        for name, value in [(named, found[0][1])] if named else found:
             if name in kwargs:
                 raise Error(f"the argument {name!r} is given twice")
             if name is None:
@@ -104,6 +113,11 @@ def parse(texts: Sequence[str]) -> Arguments:
             else:
                 kwargs[name] = value
     return Arguments(tuple(args), kwargs)
+
+
+def files_in(texts: Sequence[str]) -> list[str]:
+    """What may be the paths of files among these arguments."""
+    return [_split(text)[1] for text in texts]
 
 
 def parse_dims(texts: Sequence[str]) -> dict[str, int]:
@@ -115,18 +129,44 @@ def parse_dims(texts: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def _declared(function: Ready, at: int) -> Type:
+def _stated(function: Ready) -> list[tuple[np.dtype, Sequence[Size | None] | None]]:
+    """Each input's dtype and shape, with None for what a model leaves open."""
     if isinstance(function, ReadyProgram):
-        return function.program.inputs[at].type
+        return [(var.type.dtype, var.type.shape) for var in function.program.inputs]
     assert isinstance(function, ReadyModel)
-    name, shape = function.names[at], function.model.dimensions[at]
-    if shape is None or None in shape:
-        raise Error(f'{function.name} leaves the shape of {name} open: give --arg "{name}=TYPE"')
-    return parse_type(f"{DTYPE_NAMES[function.model.dtypes[at]]}[{','.join(map(str, shape))}]")
+    shapes = (
+        None if shape is None else [Symbol(n, 1).expr if isinstance(n, str) else n for n in shape]
+        for shape in function.model.dimensions
+    )
+    return list(zip(function.model.dtypes, shapes, strict=True))
 
 
-def completed(function: Any, given: Arguments) -> Arguments:
-    """The inputs of a model or a program in order, with its own types for those not given."""
+def conformed(function: Any, given: Arguments) -> Arguments:
+    """A literal has no dtype of its own, so it takes the one that a model or a program states."""
+    if not isinstance(function, Ready):
+        return given
+    dtypes = [dtype for dtype, _ in _stated(function)]
+    named = dict(zip(function.names, dtypes, strict=True))
+
+    def one(x: Any, dtype: np.dtype | None) -> Any:
+        if dtype is None or isinstance(x, np.ndarray | Type):
+            return x
+        array = np.asarray(x)
+        fits = array.dtype.kind in _LITERALS[dtype.kind] or not array.size
+        return np.array(x, dtype) if fits else x
+
+    pairs = zip(given.args, itertools.chain(dtypes, itertools.repeat(None)), strict=False)
+    return Arguments(
+        tuple(itertools.starmap(one, pairs)),
+        {name: one(x, named.get(name)) for name, x in given.kwargs.items()},
+    )
+
+
+def completed(function: Any, given: Arguments, dims: Mapping[str, int]) -> Arguments:
+    """The inputs of a model or a program in order, with its own types for those not given.
+
+    Those take the named sizes that the given ones have, but for the names in `dims`.
+    """
     if not isinstance(function, Ready):
         return given
     rest = list(enumerate(function.names))[len(given.args) :]
@@ -134,8 +174,28 @@ def completed(function: Any, given: Arguments) -> Arguments:
         names = ", ".join(name or f"argument {at}" for at, name in enumerate(function.names))
         got = ", ".join([f"{len(given.args)} by position", *given.kwargs])
         raise Error(f"{function.name} takes {names or 'no arguments'}, but got {got}")
-    more = (given.kwargs[n] if n in given.kwargs else _declared(function, at) for at, n in rest)
-    return Arguments((*given.args, *more), {})
+    found = dict(enumerate(given.args)) | {
+        at: given.kwargs[name] for at, name in rest if name in given.kwargs
+    }
+    stated = _stated(function)
+    sizes: dict[Any, Any] = {
+        size.atoms()[0]: actual
+        for at, x in found.items()
+        for size, actual in zip(stated[at][1] or (), getattr(x, "shape", ()), strict=False)
+        if isinstance(size, Expr) and size == size.atoms()[0].expr and str(size) not in dims
+    }
+
+    def declared(at: int) -> Type:
+        name, (dtype, shape) = function.names[at], stated[at]
+        if shape is None or None in shape:
+            raise Error(
+                f'{function.name} leaves the shape of {name} open: give --arg "{name}=TYPE"'
+            )
+        return Type(dtype, concrete(tuple(shape), sizes))
+
+    return Arguments(
+        tuple(found[at] if at in found else declared(at) for at in range(len(stated))), {}
+    )
 
 
 def check_count(function: Any, given: Arguments) -> None:
@@ -180,7 +240,8 @@ def filled(given: Arguments) -> Arguments:
 
 def resolve(function: Any, texts: Sequence[str], dims: Sequence[str], whole: bool) -> Arguments:
     """The arguments that a command was given. With `whole`, no size may stay symbolic."""
-    given = sized(completed(function, parse(texts)), parse_dims(dims))
+    given, sizes = conformed(function, parse(texts)), parse_dims(dims)
+    given = sized(completed(function, given, sizes), sizes)
     check_count(function, given)
     if whole and (symbols := open_symbols(given)):
         raise Error(f"give the sizes: {' '.join(f'--dim {s.name}=SIZE' for s in symbols)}")

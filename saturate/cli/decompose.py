@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
@@ -14,6 +15,15 @@ from saturate.report.explain import typed_program
 
 def _names(lists: tuple[str, ...]) -> list[str]:
     return [name for text in lists for name in text.replace(",", " ").split()]
+
+
+def _lost_if_replaced(target: str) -> list[str]:
+    """The target's file, unless it holds nothing but the program, which may be lowered in place."""
+    path = targets.split(target)[0]
+    if not path.lower().endswith(".sat"):
+        return [path]
+    saved = storage.load(targets.existing(path))
+    return [path] if isinstance(saved, Mapping) and len(saved) > 1 else []
 
 
 @click.command(short_help="Replace composite ops by primitives.")
@@ -45,7 +55,9 @@ def decompose(
       saturate decompose model.sat --blacklist softmax,gelu -o lowered.sat
       saturate decompose model.py:norm --arg "f32[batch,512]" --whitelist var
     """
-    output = output and targets.writable(output)
+    if output:
+        sources = [*_lost_if_replaced(target), *arguments.files_in(args)] if output.exists() else []
+        output = targets.writable(output, sources)
     with working("loading") as step:
         function = targets.optimized(target, ()).__saturate_inline__()
         program = typed_program(function, *arguments.resolve(function, args, dims, whole=False))

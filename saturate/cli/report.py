@@ -76,7 +76,8 @@ def report(
         raise click.UsageError("--show and --json both print; give one of them")
     if measure if mesh else place:
         raise click.UsageError("--mesh cannot be measured" if mesh else "--place needs --mesh")
-    html = html and targets.writable(html)
+    sources = [targets.split(target)[0], *options["rules"], *arguments.files_in(args)]
+    html = html and targets.writable(html, sources)
     with working("loading") as step:
         fast = targets.optimized(target, **options)
         given = arguments.resolve(

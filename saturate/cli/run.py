@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import click
@@ -22,6 +24,10 @@ from saturate.storage import replacing
 
 def _named(result: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
     """Each array of a result, by its key or field, or else numbered as np.savez numbers them."""
+    if isinstance(result, SimpleNamespace):
+        result = vars(result)
+    elif dataclasses.is_dataclass(result):
+        result = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
     if (found := parts(result)) is None:
         if result is not None:
             yield name or "arr_0", np.asarray(result)
@@ -32,7 +38,18 @@ def _named(result: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
         yield from _named(item, f"{name}.{key}" if name else str(key))
 
 
+def _results(result: Any) -> dict[str, np.ndarray]:
+    found = {}
+    for name, array in _named(result):
+        if name in found:
+            raise Error(f"two results are named {name!r}")
+        found[name] = array
+    return found
+
+
 def _save(results: dict[str, np.ndarray], path: Path, single: bool) -> None:
+    if not results:
+        raise Error("there is nothing to write: the function returns no result")
     if single and len(results) != 1:
         raise Error(f"a .npy file holds one array, but there are {len(results)}: write a .npz file")
     with replacing(path) as file:
@@ -72,13 +89,15 @@ def run(
         fast, given = targets.optimized(target, **options), arguments.parse(inputs + more)
         if types := [x for x in given.values() if isinstance(x, Type)]:
             raise Error(f"run needs data, such as a .npy file, in place of the type {types[0]}")
-        arguments.check_count(fast.__saturate_inline__(), given)
+        function = fast.__saturate_inline__()
+        given = arguments.conformed(function, given)
+        arguments.check_count(function, given)
         step("compiling and running")
-        result, function = fast(*given.args, **given.kwargs), fast.__saturate_inline__()
+        result = fast(*given.args, **given.kwargs)
         if isinstance(function, ReadyModel):
             arrays = result if isinstance(result, tuple) else (result,)
             result = dict(zip(function.model.output_names, arrays, strict=True))
-        results = dict(_named(result))
+        results = _results(result)
         if output and path:
             _save(results, path, output.suffix.lower() == ".npy")
     for name, array in results.items():

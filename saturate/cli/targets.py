@@ -6,9 +6,9 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -33,8 +33,10 @@ def existing(path: str | Path) -> Path:
     return Path(path)
 
 
-def writable(path: Path) -> Path:
+def writable(path: Path, sources: Iterable[str] = ()) -> Path:
     """Where an output goes. It is checked before the work, and replaced whole after it."""
+    if path.exists() and any(os.path.exists(x) and path.samefile(x) for x in sources):
+        raise Error(f"cannot write {path}: the command reads that file")
     if not path.resolve().parent.is_dir() or (path.exists() and not path.is_file()):
         raise Error(f"cannot write {path}: it must be a file in a folder that exists")
     return path.resolve()
@@ -101,11 +103,17 @@ def _program(path: str, name: str) -> Any:
     return programs[name or "main"]
 
 
-def load(target: str) -> Any:
-    """What `optimize` takes, for FILE.py:FUNCTION, FILE.sat[:PROGRAM] or FILE.onnx."""
-    path, name = target, ""
+def split(target: str) -> tuple[str, str]:
+    """A target's file, and the name after it."""
     if ":" in target and Path(target).suffix.lower() not in SUFFIXES:
         path, _, name = target.rpartition(":")
+        return path, name
+    return target, ""
+
+
+def load(target: str) -> Any:
+    """What `optimize` takes, for FILE.py:FUNCTION, FILE.sat[:PROGRAM] or FILE.onnx."""
+    path, name = split(target)
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES or (suffix == ".onnx" and name):
         raise Error(f"expected FILE.py:FUNCTION, FILE.sat or FILE.onnx, not {target!r}")
@@ -136,13 +144,23 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _unwrapped(found: Any) -> tuple[Any, dict[str, Any]]:
+    """What a function or a method was before it was optimized, and the options that it got."""
+    if isinstance(found, MethodType) and isinstance(found.__func__, Optimized):
+        function, options = _unwrapped(found.__func__)
+        if isinstance(dynamic := options["dynamic"], Mapping):  # positions no longer count `self`
+            options["dynamic"] = {k if isinstance(k, str) else k - 1: v for k, v in dynamic.items()}
+        return MethodType(function, found.__self__), options
+    if not isinstance(found, Optimized):
+        return found, {"rules": ()}
+    names = "numerics", "threads", "rules", "budget"
+    options = {name: getattr(found.options, name) for name in names}
+    return found.__saturate_inline__(), options | {"cache": found._cache, "dynamic": found._dynamic}
+
+
 def optimized(target: str, rules: Sequence[str], **given: Any) -> Optimized:
     """A function that is optimized already keeps the options that are not given."""
-    found, options = load(target), {"rules": ()}
-    if isinstance(found, Optimized):
-        names = "numerics", "threads", "rules", "budget"
-        options = {name: getattr(found.options, name) for name in names}
-        found = found.__saturate_inline__()
-    options["rules"] += tuple(rule for path in rules for rule in rules_in(path))  # type: ignore[assignment]
+    found, options = _unwrapped(load(target))
+    options["rules"] += tuple(rule for path in rules for rule in rules_in(path))
     options |= {name: value for name, value in given.items() if value is not None}
-    return saturate.optimize(found, fallback=False, **options)  # type: ignore[arg-type]
+    return saturate.optimize(found, fallback=False, **options)

@@ -154,3 +154,52 @@ def test_slow_work_shows_progress_on_a_terminal_only(tmp_path):
             assert json.load(shown.stdout)["name"] == "f"
         assert b"searching" in screen or b"loading" in screen or b"writing" in screen
         assert piped.communicate()[1] == b""
+
+
+RECORDS = """
+import dataclasses, types
+import saturate
+
+@dataclasses.dataclass
+class Step:
+    x: object
+    range: object
+
+def step(x):
+    return Step(-x, types.SimpleNamespace(low=x.min(), high=x.max()))
+
+class Layer:
+    @saturate.optimize(numerics="strict", cache=False, dynamic={1: {0: "n"}})
+    def forward(self, x):
+        return x + 1
+
+layer = Layer()
+"""
+
+
+def test_results_are_named_by_their_fields(cli):
+    Path("records.py").write_text(RECORDS)
+    np.save("x.npy", [1.0, 2.0])
+    cli("run records.py:step x.npy -o out.npz")
+    with np.load("out.npz") as saved:
+        found = {name: array.tolist() for name, array in saved.items()}
+    assert found == {"x": [-1, -2], "range.low": 1, "range.high": 2}
+
+
+def test_an_optimized_method_keeps_all_its_options(cli):
+    Path("records.py").write_text(RECORDS)
+    np.save("x.npy", [1.0, 2.0])
+    text = cli("report records.py:layer.forward --arg x.npy").stdout
+    assert "strict numerics" in text and "f64[n]" in text
+    cli("run records.py:layer.forward x.npy")
+    assert not list(Path().glob("cache/**/*.*"))
+
+
+def test_only_a_lone_program_is_decomposed_in_place(cli):
+    first = "saturate 1\nprogram f(%x: f32[4]) {\nreturn %x\n}\n"
+    f = saturate.parse(first)
+    saturate.save(f, "one.sat")
+    saturate.save(saturate.Module([f, f.replace(name="g")]), "two.sat")
+    cli("decompose one.sat -o one.sat")
+    assert "reads that file" in cli("decompose two.sat:f -o two.sat", 1).stderr
+    assert list(saturate.load("two.sat")) == ["f", "g"]

@@ -27,6 +27,8 @@ def files(cli):
         "binary.sat": bytes(range(256)),
         "good.sat": b"saturate 1\nprogram f(%x: f32[4]) {\nreturn %x\n}\n",
         "old.npy": b"kept",
+        "old.npz": b"kept",
+        "odd.py": b"def clash(x): return {1: x, '1': -x}\ndef nothing(x): x += 1\n",
     }.items():
         Path(name).write_bytes(data)
     for name, size in ("large.py", 1 << 25), ("large.sat", 1 << 31):
@@ -87,6 +89,12 @@ def files(cli):
         ("run model.py:softmax text.npz", "cannot read text.npz"),
         ("run model.py:softmax x.npy -o y.txt", "must end in .npy or .npz"),
         ("run model.py:step x.npy x.npy -o old.npy", "holds one array, but there are 2"),
+        ("run odd.py:clash x.npy", "two results are named '1'"),
+        ("run odd.py:nothing x.npy -o old.npz", "returns no result"),
+        (f"{SOFTMAX} --arg f32[4] --html model.py", "the command reads that file"),
+        (f"{SOFTMAX} --arg x=x.npy --html ./x.npy", "the command reads that file"),
+        (f"{SOFTMAX} --arg f32[4] --rules odd.py --html odd.py", "the command reads that file"),
+        ("decompose model.py:softmax --arg f32[4] -o model.py", "the command reads that file"),
         ("decompose good.sat --whitelist sofmax", "softmax"),
         ("decompose good.sat --start-index 9", "not a range"),
     ],

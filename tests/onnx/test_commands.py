@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -38,6 +40,7 @@ def test_run_names_the_results_as_the_model_does():
         ("run cut.onnx x.npy", "cut.onnx is truncated"),
         ("run m.onnx wide.npy", "must be float32, not float64"),
         ("run m.onnx image=x.npy", "takes x, but got 'image'"),
+        ("decompose m.onnx -o m.onnx", "the command reads that file"),
         ("report m.onnx --dim batch=1", "the named sizes are: batch_size"),
         ("report m.onnx --arg f32[1,5]", "must have shape [batch_size, 4]"),
         ("report m.onnx --arg f32[n,5]", "must have shape [batch_size, 4]"),
@@ -48,3 +51,36 @@ def test_a_mistake_is_explained(command, message):
     done = CliRunner().invoke(main, command)
     assert isinstance(done.exception, SystemExit) and done.exit_code
     assert message in done.output
+
+
+def input_types(line):
+    done = CliRunner().invoke(main, f"report {line} --json")
+    assert done.exit_code == 0, done.output
+    return [x["type"] for x in json.loads(done.stdout)["inputs"]]
+
+
+SCALED_SUM = (
+    "g (float[n,4] a, float[n,4] b, float r) => (float[n,4] y) { s = Add(a, b) y = Mul(s, r) }"
+)
+
+
+@pytest.mark.parametrize("given", ["--arg x.npy", "--arg b=f32[3,4]", "--arg x.npy --dim n=3"])
+def test_a_given_input_settles_the_named_sizes_of_the_others(given):
+    onnx.save(parsed(SCALED_SUM), "sum.onnx")
+    assert input_types(f"sum.onnx {given}") == ["f32[3,4]", "f32[3,4]", "f32[]"]
+
+
+def test_a_literal_takes_the_dtype_of_its_input():
+    onnx.save(parsed(SCALED_SUM), "sum.onnx")
+    done = CliRunner().invoke(main, "run sum.onnx x.npy x.npy r=0.5 -o y.npy")
+    assert done.exit_code == 0, done.output
+    np.testing.assert_array_equal(np.load("y.npy"), X, strict=True)
+
+
+@pytest.mark.parametrize("name", ["None", "min", "größe"])
+def test_a_size_may_have_a_name_that_program_text_reserves(name):
+    model = parsed("g (float[n,4] x) => (float[] y) { y = Neg(x) }")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = name
+    onnx.save(model, "named.onnx")
+    assert input_types(f"named.onnx --dim {name}=2") == ["f32[2,4]"]
+    assert input_types("named.onnx") == [f"f32[{name},4]"]
