@@ -6,6 +6,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -26,11 +27,14 @@ _DIGEST_LENGTH = 16
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
+def replacing(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole. It has the permissions of
+    `like`, or by default of the file that it replaces."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with open(partial, "xb") as file:
+            if (like or path).exists():
+                shutil.copymode(like or path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -62,7 +66,7 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
         for array in arrays:
             digest.update(array.reshape(-1).view(np.uint8).data)
         archive = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.npz")
-        with replacing(archive) as file:
+        with replacing(archive, like=path) as file:
             np.savez(file, *arrays, allow_pickle=False)
         text += printer.data_section(archive.name)
     with replacing(path) as file:

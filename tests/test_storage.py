@@ -71,3 +71,9 @@ def test_a_damaged_archive_is_named(tmp_path, damage):
     damage(*tmp_path.glob("*.npz"))
     with pytest.raises(saturate.Error, match=r"cannot read its tensors from 'saved1.sat.\w+.npz'"):
         saturate.load(tmp_path / "saved1.sat")
+
+
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    (path := tmp_path / "a.sat").touch(0o600)
+    saturate.save(counter(), path)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600, 0o600]
