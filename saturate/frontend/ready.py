@@ -12,8 +12,10 @@ import numpy as np
 
 from saturate.frontend.call import Build, Input, Output, TracedCall
 from saturate.frontend.guards import Is, Keyed, Read, Shaped, Sized
+from saturate.frontend.inputs import Declared
 from saturate.frontend.recording import History, Path
 from saturate.frontend.sizing import Sizing
+from saturate.frontend.tracer import declared
 from saturate.ir.builder import building, current
 from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError
@@ -176,6 +178,12 @@ class ReadyModel(Ready):
 
     def _program_for(self, types: Sequence[Type]) -> Program:
         return self.model.program(types)[0]
+
+    def check_stand_ins(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raise if a call would be specialized on the values of an input that is only a type."""
+        found = map(declared, self._ordered(args, kwargs))
+        given = [x.type if isinstance(x, Declared) else np.asarray(x) for x in found]
+        self.model.program([Type(as_dtype(x.dtype), x.shape) for x in given], given)
 
     def _named(self, dynamic: Mapping[Any, Mapping[int, str]]) -> dict[Path, Mapping[int, str]]:
         for key in dynamic:

@@ -17,10 +17,11 @@ import numpy as np
 
 from saturate.ir import control, expr
 from saturate.ir.builder import Builder, decomposition
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import Error, UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.interpreter import run_op
 from saturate.ir.program import Op, Var
+from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.history import producer
 
@@ -121,11 +122,14 @@ def _evaluate(op: Op, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 
 class Folder:
-    """What is known of one program's values. `fixed` holds the inputs that it specialized on."""
+    """What is known of one program's values. `fixed` holds the inputs that it specialized on.
 
-    def __init__(self, inputs: Sequence[Value], arrays: Sequence[np.ndarray] | None) -> None:
+    To specialize on an input whose array is given only as a type is an error.
+    """
+
+    def __init__(self, inputs: Sequence[Value], arrays: Sequence[np.ndarray | Type] | None) -> None:
         self.fixed: dict[int, np.ndarray] = {}
-        self._arrays = arrays or ()
+        self._inputs, self._arrays = inputs, arrays or ()
         self._data: dict[Var, np.ndarray] = {}
         self._origins: dict[Var, Op] = {}
         self._outer: dict[Var, Var] = {}
@@ -135,7 +139,8 @@ class Folder:
         for position, (value, array) in enumerate(zip(inputs, self._arrays, strict=False)):
             if value.shape == array.shape and array.size <= SMALL:
                 self._needs[value.var] = frozenset([position])
-                self._data[value.var] = array
+                if not isinstance(array, Type):
+                    self._data[value.var] = array
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -169,6 +174,9 @@ class Folder:
         needs = self._needs.get(value.var)
         if needs is None or not (specialize or needs <= self.fixed.keys()):
             return None
+        for var in (self._inputs[position].var for position in sorted(needs)):
+            if var not in self._data:
+                raise Error(f"the plan depends on the values of {var.name!r}, so give its array")
         pending = [value.var]
         while pending:
             if pending[-1] in self._data:

@@ -161,7 +161,7 @@ class Model:
                         )
 
     def program(
-        self, types: Sequence[Type], arrays: Sequence[np.ndarray] | None = None
+        self, types: Sequence[Type], arrays: Sequence[np.ndarray | Type] | None = None
     ) -> tuple[Program, dict[int, np.ndarray]]:
         """The program for inputs of these types, and the inputs whose values it relies on.
 

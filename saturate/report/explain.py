@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from saturate.frontend.inputs import Declared
-from saturate.frontend.ready import Ready, ReadyProgram
+from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram
 from saturate.frontend.tracer import declared, trace
 from saturate.frontend.trees import map_leaves
 from saturate.ir.builder import Builder
@@ -83,6 +83,8 @@ def explain(fast: Optimized, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
     arrays, keywords, types = _with_stand_ins(args, kwargs)
     if not all(map(_fits, types)) or (types and isinstance(function, ReadyProgram)):
         return Report(simplify(typed_program(function, args, kwargs)).program, fast.options)
+    if types and isinstance(function, ReadyModel):
+        function.check_stand_ins(args, kwargs)
     traced, arrays, keywords = fast._traced_call(arrays, keywords)
     seen, program = traced.match(arrays, keywords), traced.program
     if isinstance(function, Ready):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import saturate
 from saturate.ir.expr import Symbol
 from saturate.ir.types import F32, Type
 from saturate.onnx import as_function
@@ -144,3 +145,10 @@ def test_a_backward_slice_from_before_a_symbolic_axis_takes_its_first_element():
     }"""
     model = parsed(text, four=[4], end=[-(2**63)], axis=[0], step=[-1])
     assert_compiles(model, *[(normal(n),) for n in (5, 7, 1, 3)])
+
+
+def test_explain_needs_the_array_of_an_input_that_the_plan_is_specialized_on():
+    fast = optimized(parsed("g (float[6] x, int64[2] to) => (float[a,b] y) { y = Reshape(x, to) }"))
+    with pytest.raises(saturate.Error, match="depends on the values of 'to'"):
+        fast.explain("f32[6]", "i64[2]")
+    assert "f32[2,3]" in fast.explain("f32[6]", to=np.array([2, 3])).show("program")
