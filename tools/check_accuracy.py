@@ -1,8 +1,8 @@
 """Measure the worst error of each compiled math function, in ULP.
 
 A float32 function of one operand is checked on every bit pattern, by one fused program that
-compares it with our float64 function. float64 and the functions of two operands are sampled. Where
-a sample looks worst against the float64 library, or against extended precision if there is one,
+compares it with a float64 function. float64 and the functions of two operands are sampled. Where a
+sample looks worst against the float64 library, or against extended precision if there is one,
 mpmath gives the verdict.
 """
 
@@ -78,7 +78,7 @@ MIRRORED: dict[Any, Callable[..., Any]] = {
         lambda x, y: np.where(x == 0, y, np.nan),
     ),
 }
-# In float32 these are the float64 function, rounded, so comparing the two would show nothing.
+# In float32 these are our float64 function, rounded, so they are compared with SciPy's instead.
 WIDENED = special.erfinv, special.erfcinv, special.ndtri, special.gamma, special.gammaln
 
 
@@ -160,19 +160,29 @@ def float32_errors(got: Value, want: Value) -> Value:
 def suspect_float32s(function: Any, stride: int = 1, count: int = 4) -> list[list[np.ndarray]]:
     """The batches of consecutive floats with the worst errors, among each `stride`-th."""
 
-    def largest_error(steps: Value, start: Value) -> Value:
-        x = bitcast(steps + start, np.float32)
-        wide = x.astype(np.float64)
-        want = function(wide)
-        mirrored = MIRRORED[function](wide, want) if function in MIRRORED else function(-wide)
+    def largest_error(x: Value, *given: Value) -> Value:
+        if given:
+            want, mirrored = given
+        else:
+            want = function(wide := x.astype(np.float64))
+            mirrored = MIRRORED[function](wide, want) if function in MIRRORED else function(-wide)
         errors = float32_errors(function(x), want), float32_errors(function(-x), mirrored)
         return np.maximum(*errors).max()
 
+    def arguments(start: np.uint32) -> list[np.ndarray]:
+        x = (steps + start).view(np.float32)
+        if function not in WIDENED:
+            return [x]
+        wide = x.astype(np.float64)
+        if function is special.erfinv:
+            wide[wide > 1] = np.nan  # SciPy takes microseconds to give NaN outside the domain
+        return [x, function(wide), function(-wide)]
+
     steps = np.arange(BATCH, dtype=np.uint32)
     starts = np.arange(0, 2**31, BATCH * stride).astype(np.uint32)
-    types = Type(steps.dtype, steps.shape), Type(steps.dtype, ())
+    types = [Type(x.dtype, x.shape) for x in arguments(starts[0])]
     run = executable(build(largest_error, *types), STRICT)
-    errors = [run(steps, np.asarray(start))[0] for start in starts]
+    errors = [run(*arguments(start))[0] for start in starts]
     found = [(steps + start).view(np.float32) for start in starts[np.argsort(errors)[-count:]]]
     return [[x] for positive in found for x in (positive, -positive)]
 
@@ -198,7 +208,7 @@ def main() -> None:
             rng = np.random.default_rng(0)
             with np.errstate(all="ignore"):
                 batches = [operands(function, rng, dtype, BATCH) for _ in range(options.batches)]
-                if dtype is np.float32 and function.nin == 1 and function not in WIDENED:
+                if dtype is np.float32 and function.nin == 1:
                     batches += suspect_float32s(function, options.stride)
                 error, point = worst(function, compiled(function, dtype), batches, options.judged)
             row += [f"{error:.2f}", ", ".join(str(dtype(x)) for x in point)]

@@ -95,7 +95,7 @@ def _quantile(p: float) -> float:
 
 
 def _erfinv(y: float) -> float:
-    x = math.copysign(_quantile((1 - abs(y)) / 2) / ROOT_TWO, y)
+    x = math.copysign(_quantile((1 - abs(y)) / 2) / ROOT_TWO, y + 0.0)
     if 0 < abs(y) < 0.5:  # 1 - y has lost digits, which a Newton step brings back
         return x + (y - math.erf(x)) * math.exp(x * x) * (ROOT_PI / 2)
     return math.nan if abs(y) > 1 else x
@@ -104,7 +104,8 @@ def _erfinv(y: float) -> float:
 @special(_erfinv, "erfinv", lambda y, x: ROOT_PI / 2 * np.exp(y * y))
 def erfinv(x: Value) -> Value:
     size = abs(x).astype(F64)
-    return np.copysign(_inverse(size, 1 - size), x)
+    found = _inverse(size, 1 - size)
+    return select(x < 0, -found, abs(found))  # SciPy gives 0.0 for -0.0
 
 
 def _erfcinv(rest: float) -> float:

@@ -41,6 +41,12 @@ def test_the_exhaustive_search_finds_one_bad_input(monkeypatch):
     assert any(-2 in x for (x,) in check_accuracy.suspect_float32s(spoiled, 256, count=1))
 
 
+@FLOATS
+def test_erfinv_of_either_zero_is_positive_as_in_scipy(dtype):
+    zeros = np.array([0.0, -0.0], dtype)
+    assert run_expanded(special.erfinv, zeros).tobytes() == np.zeros(2, dtype).tobytes()
+
+
 def test_gammaln_keeps_its_digits_around_its_negative_zeros():
     def gap(x):
         return abs(mpmath.rgamma(x)) - 1
