@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from saturate.autodiff.node import reshaped, summed
+from saturate.autodiff.node import reshaped, summed, widened
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Axis, Expr, Floor, Size
@@ -163,7 +163,7 @@ def adjoint(cotangent: Value, map: IndexMap, source: Shape) -> Value:
     if found is None and (simpler := _without_a_floor(broadcast(cotangent, shape), map)):
         return adjoint(*simpler, source)
     if found is None or _is_wasteful(found.map.shape, shape, source):
-        return _scattered(broadcast(cotangent, shape), map, source)
+        return _scattered(broadcast(widened(cotangent), shape), map, source)
     padded = shape + (1,) * found.conditions
     if found.map.within(padded):
         read = _compact_view(cotangent, found.map)

@@ -47,7 +47,7 @@ class Arrays:
             if isinstance(own, dict) and isinstance(given, dict) and own.keys() == given.keys():
                 return [x for key in own for x in visit(own[key], given[key])]
             if theirs is None or isinstance(own, dict) or len(mine.items) != len(theirs.items):
-                outline = map_leaves(lambda _: ..., own)
+                outline = str(map_leaves(lambda _: ..., own)).replace("Ellipsis", "...")
                 raise refusal(TypeError, f"{what} must have the structure {outline}")
             return [x for pair in zip(mine.items, theirs.items, strict=True) for x in visit(*pair)]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from saturate.autodiff.arrays import Arrays, is_array
 from saturate.autodiff.node import Node
-from saturate.autodiff.programs import refusal
+from saturate.autodiff.programs import fitted, refusal
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape, filled
 from saturate.frontend import call_on_values
 from saturate.ir.builder import Builder, building, current, emit
@@ -137,9 +137,5 @@ class custom_vjp:
         if cotangent is None:
             return full(x.shape, 0, x.dtype)
         cotangent = as_value(cotangent)
-        if cotangent.shape != x.shape:
-            raise refusal(
-                ValueError,
-                f"the backward rule of {self._name} gave {cotangent.type} for an argument {x.type}",
-            )
-        return cotangent.astype(x.dtype)
+        found = f"the backward rule of {self._name} gave {cotangent.type} for an argument {x.type}"
+        return fitted(cotangent, x, found).astype(x.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from saturate.autodiff.adjoint import adjoint, box, is_one_to_one
-from saturate.autodiff.node import Node, backward, reshaped, unbroadcast
+from saturate.autodiff.node import Node, backward, reshaped, unbroadcast, widened
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
@@ -71,7 +71,10 @@ def _update(g: Value, y: Value, base: Node, value: Node, map: IndexMap) -> None:
 @backward("gather")
 def _gather(g: Value, y: Value, x: Node, *indices: Node) -> None:
     at = [index.value for index in indices]
-    x.add(primitives.scatter(x.take(), broadcast(g, y.shape), at, "add"))
+    total, g = x.take(), broadcast(g, y.shape)
+    if at[0].size != 1:  # a single pick cannot repeat, and is added in place
+        total, g = widened(total), widened(g)
+    x.add(primitives.scatter(total, g, at, "add"))
 
 
 def _last_writes(value: Value, base: Value, at: Sequence[Value]) -> Value:
@@ -100,6 +103,7 @@ def _scatter(
     elif combine == "multiply":
         _scatter_product(g, base, value, at)
     else:
+        g = widened(g)
         kept, won = base.value == y, value.value == primitives.gather(y, at)
         share = g / primitives.scatter(kept.astype(g.dtype), won.astype(g.dtype), at, "add")
         base.add(scalar.select(kept, share, 0))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.node import Node, backward, restored
+from saturate.autodiff.node import Node, backward, restored, widened
 from saturate.autodiff.pointwise import conjugate, times
 from saturate.autodiff.tape import filled
 from saturate.ir import expr, scalar
@@ -48,8 +48,9 @@ def _inverse_gaps(w: Value) -> Value:
 def _norm(g: Value, y: Value, x: Node, /, **attrs: Any) -> None:
     """At the origin the gradient is taken to be 0."""
     over = sorted(as_axes(attrs["axis"], len(x.shape)))
+    g, y, wide = widened(g), widened(y), widened(x.value)
     scale = restored(scalar.select(y == 0, 0, times(g, 1 / y)), over)
-    x.add(times(scale.astype(x.value.dtype), x.value))
+    x.add(times(scale.astype(wide.dtype), wide))
 
 
 @backward("linalg_inv")
@@ -123,12 +124,12 @@ def _svd(g: Any, y: Any, a: Node, full_matrices: bool, compute_uv: bool, hermiti
         left, right = _h(u) @ of_u, vh @ _h(of_vh)
         inner = times(left - _h(left), gaps) * by_column + by_row * times(right - _h(right), gaps)
         if u.dtype.kind == "c":
-            inner = inner + _eye(inner) * (left - _h(left)) / (2 * by_column)
+            inner = inner + times(_eye(inner) * (left - _h(left)), 0.5 / by_column)
         found = found + u @ inner @ vh
         if m != s.shape[-1]:
-            found = found + ((of_u - u @ left) / by_column) @ vh
+            found = found + times(of_u - u @ left, 1 / by_column) @ vh
         if n != s.shape[-1]:
-            found = found + u @ ((of_vh - _h(right) @ vh) / by_row)
+            found = found + u @ times(of_vh - _h(right) @ vh, 1 / by_row)
     a.add(found)
 
 
@@ -162,8 +163,13 @@ def _pinv(g: Value, y: Value, a: Node, hermitian: bool, **tolerances: Any) -> No
 def _lstsq(g: list[Value | None], y: list[Value], a: Node, b: Node, rcond: Any) -> None:
     if g[1] is not None or g[3] is not None:
         raise UnsupportedError("only the solution of lstsq has a gradient")
+    # The cutoff must be the forward pass's. NumPy solves in double precision whatever the dtype,
+    # and LAPACK takes the unit roundoff for a ratio that is not between 0 and 1.
+    eps = float(np.finfo(np.float64).eps)
     if rcond is None:
-        rcond = float(np.finfo(y[0].dtype).eps) * expr.hint(expr.maximum(*a.shape))
+        rcond = eps * expr.hint(expr.maximum(*a.shape))
+    elif not 0 < rcond < 1:
+        rcond = eps / 2
     inverse, of_x = call_numpy(np.linalg.pinv, a.value, rcond), filled(g, y)[0]
     b.add(_h(inverse) @ of_x)
     columns = [x if x.ndim == 2 else x[:, None] for x in (of_x, b.value)]

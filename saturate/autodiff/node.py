@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.types import F32
 from saturate.ir.value import Value, as_value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,6 +33,11 @@ def backward(*names: str) -> Callable[[F], F]:
 
 def is_inexact(x: Any) -> bool:
     return x.dtype.kind in "fc"
+
+
+def widened(x: Value) -> Value:
+    """float16 as float32. Its range is too short for the counts and reciprocals inside a rule."""
+    return scalar.cast(x, F32) if x.dtype == np.float16 else x
 
 
 class Node:
@@ -75,7 +83,10 @@ def summed(cotangent: Value, shape: Shape, over: Sequence[int]) -> Value:
         rest = tuple(n for i, n in enumerate(cotangent.shape) if i not in over)
         total = primitives.reduce(cotangent, "add", varying) if varying else cotangent
         cotangent = reshaped(total, rest)
-    return cotangent if repeats == 1 else cotangent * as_value(repeats, cotangent.dtype)
+    if repeats == 1:
+        return cotangent
+    wide = widened(cotangent)
+    return scalar.cast(wide * as_value(repeats, wide.dtype), cotangent.dtype)
 
 
 def restored(x: Value, over: Sequence[int]) -> Value:

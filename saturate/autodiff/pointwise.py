@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.node import Node, backward, unbroadcast
+from saturate.autodiff.node import Node, backward, unbroadcast, widened
 from saturate.ir import scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.program import Program, Var
@@ -88,7 +88,7 @@ def _partials(derivative: Callable[[], Sequence[Any]], dtype: np.dtype) -> list[
 def pointwise(
     name: str, derivative: Callable[..., Any], g: Value, y: Value, *operands: Node, **attrs: Any
 ) -> None:
-    values = [x.compact.value for x in operands]
+    g, y, values = widened(g), widened(y), [widened(x.compact.value) for x in operands]
     if name == "multiply" and operands[0] is operands[1]:
         operands, g = operands[:1], times(g, as_value(2))
     partials = _partials(lambda: derivative(y, *values, **attrs), y.dtype)
@@ -105,8 +105,8 @@ def _spread(x: Node, y: Value, cotangent: Value) -> None:
 @backward("divide")
 def _divide(g: Value, y: Value, a: Node, b: Node) -> None:
     """A divisor that was broadcast is inverted once, and applied after the sum."""
-    divisor = b.compact
-    ((inverse, finite),) = _partials(lambda: [1 / divisor.value], y.dtype)
+    g, y, divisor = widened(g), widened(y), b.compact
+    ((inverse, finite),) = _partials(lambda: [1 / widened(divisor.value)], y.dtype)
     if a.active:
         _spread(a, y, times(g, inverse, finite))
     if b.active:

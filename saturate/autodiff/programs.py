@@ -9,12 +9,14 @@ from saturate.autodiff import library, linalg, regions  # noqa: F401 (register t
 from saturate.autodiff.node import Node, is_inexact
 from saturate.autodiff.tape import Tape
 from saturate.ir.builder import Builder, current, emit
+from saturate.ir.elementwise import may_match
 from saturate.ir.errors import user_source
 from saturate.ir.program import Program
 from saturate.ir.renaming import renamed
 from saturate.ir.simplify import simplify
 from saturate.ir.types import State
 from saturate.ir.value import Value, as_value
+from saturate.ops.numpy.sizes import conform
 
 
 def refusal(kind: type[Exception], message: str) -> Exception:
@@ -27,6 +29,13 @@ def check_differentiable(x: Any, name: str) -> None:
         raise refusal(
             TypeError, f"no gradient is defined in {name}, which is {x.dtype}; pass it as floats"
         )
+
+
+def fitted(cotangent: Value, x: Value, problem: str) -> Value:
+    """`cotangent` with the shape of `x`. Sizes that depend on data are compared at run time."""
+    if cotangent.ndim != x.ndim or not all(map(may_match, cotangent.shape, x.shape)):
+        raise refusal(ValueError, problem)
+    return conform(cotangent, x.shape, problem)
 
 
 class Linearized:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from saturate.autodiff.node import Node, backward, reshaped, restored
+from saturate.autodiff.node import Node, backward, reshaped, restored, widened
 from saturate.autodiff.pointwise import times
 from saturate.ir import control, expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
@@ -37,7 +37,7 @@ def _reduce(g: Value, y: Value, x: Node, combine: str, axes: tuple[int, ...]) ->
     elif combine == "multiply":
         x.add(times(restored(g, axes), _product_of_others(x.value, axes)))
     else:  # a tie is split evenly
-        won = x.value == restored(y, axes)
+        g, won = widened(g), x.value == restored(y, axes)
         share = g / primitives.reduce(won.astype(g.dtype), "add", axes)
         x.add(scalar.select(won, restored(share, axes), 0))
 
@@ -65,7 +65,7 @@ def _scan(g: Value, y: Value, x: Node, combine: str, axis: int) -> None:
     else:  # each running extreme came from the latest element that equals it
         at = [ramp(y.shape, i) for i in range(y.ndim)]
         at[axis] = primitives.scan(scalar.select(x.value == y, at[axis], 0), "maximum", axis)
-        x.add(primitives.scatter(x.take(), g, at, "add"))
+        x.add(primitives.scatter(widened(x.take()), widened(g), at, "add"))
 
 
 @backward("contract")

@@ -15,6 +15,7 @@ from saturate.autodiff.programs import (
     Linearized,
     backward_program,
     check_differentiable,
+    fitted,
     refusal,
     seed,
 )
@@ -57,11 +58,23 @@ def _is_variable(x: Any) -> bool:
     return is_numeric(x) and not isinstance(x, Parameter)
 
 
+def _check_plain(arguments: Any, name: str) -> None:
+    """Tracing would take a masked array or an `np.matrix` for its elements alone."""
+    for kind in map(type, leaves(arguments)):
+        if issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap):
+            raise refusal(
+                TypeError,
+                f"an argument of {name} holds a {kind.__name__}, which has semantics of its own;"
+                " pass a plain array",
+            )
+
+
 class _Call:
     """One call of a function, and what is differentiated in it."""
 
     def __init__(self, fn: Callable[..., Any], argnums: Any, args: Any, kwargs: Any) -> None:
         self.fn, self.args, self.kwargs = fn, args, kwargs
+        _check_plain((args, kwargs), _name(fn))
         self.argnums = _selected(argnums, len(args), _name(fn))
         chosen = {i: args[i] for i in leaves(self.argnums) if isinstance(i, int)}
         self.variables = Arrays(chosen, _is_variable)
@@ -206,9 +219,7 @@ def _cotangent(given: Any, result: Value) -> Value | None:
     if given is None or not is_inexact(result):
         return None
     cotangent = as_value(given)
-    if cotangent.shape != result.shape:
-        raise refusal(ValueError, f"the cotangent of a result {result.type} is {cotangent.type}")
-    return cotangent
+    return fitted(cotangent, result, f"the cotangent of a result {result.type} is {cotangent.type}")
 
 
 class _Eager:

@@ -81,6 +81,58 @@ def test_zeros_ties_and_branches_not_taken(run, fn, x, want):
     assert_allclose(run(grad(fn))(np.array(x, float)), want)
 
 
+HALVES, SMALL = np.ones(1 << 17, np.float16), 2.0**-17  # their count and its reciprocal
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "want"),
+    [
+        (lambda x: np.mean(HALVES + x), 1, 1),
+        (lambda x: np.mean(np.broadcast_to(x, HALVES.shape)), 1, 1),
+        (lambda x: np.mean(x[np.zeros(HALVES.shape, int)]), [1, 2], [1, 0]),
+        (np.max, HALVES, HALVES * SMALL),
+        (lambda x: np.maximum.accumulate(x)[-4096:].mean(), np.eye(1, 4096)[0], np.eye(1, 4096)[0]),
+        (lambda x: np.log(x) / 1024, SMALL, 128),
+        (lambda x: x / np.float16(SMALL) / 1024, SMALL, 128),
+        (lambda x: np.linalg.norm(x) * 4096, [0, 2**-5], [0, 4096]),
+    ],
+)
+def test_float16_holds_gradients_whose_factors_it_cannot(run, fn, x, want):
+    found = run(grad(fn))(np.array(x, np.float16))
+    assert_array_equal(found, np.array(want, np.float16), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("small", "dtype", "rcond", "want"),
+    [
+        (2**-14, "f4", None, [1, 2**14]),
+        (1e-20, "f8", -1, [1, 0]),
+        (1e-20, "f8", 0, [1, 0]),
+        (0.5, "f8", 1, [1, 2]),
+        (0.25, "f8", 0.5, [1, 0]),
+    ],
+)
+def test_lstsq_drops_the_singular_values_that_its_solution_did(run, small, dtype, rcond, want):
+    a = (np.eye(1000, 2) * [1, small]).astype(dtype)
+
+    def total(b):
+        return np.linalg.lstsq(a, b, rcond)[0].sum()
+
+    assert_allclose([total(b) for b in np.eye(2, 1000, dtype=dtype)], want)
+    assert_allclose(run(grad(total))(np.ones(1000, dtype))[:2], want)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_singular_vectors_that_are_not_used_may_have_the_value_zero(dtype):
+    def leading(a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return np.sum(np.outer(u[:, 0] * s[0], vh[0]).real)
+
+    a, want = np.array([[2, 0], [0, 0], [0, 0]], dtype), np.array([[1, 1], [1, 0], [1, 0]])
+    assert_allclose(grad(leading)(a), want)
+    assert_allclose(grad(leading)(a.T), want.T)
+
+
 def test_stopped_values_cost_nothing():
     w = Parameter("w", X)
 
@@ -117,6 +169,14 @@ def test_a_pullback_can_be_called_again(run):
     y, first, second = run(twice)(X)
     assert_allclose([y, first[0]], [2 * np.sin(X), 2 * X * np.cos(X)])
     assert_allclose([first[1], *second[0], second[1]], [X @ np.sin(X), 1, 0, 0, 0])
+
+
+def test_a_cotangent_may_have_a_size_that_depends_on_data(run):
+    pulled = run(lambda x, g: vjp(lambda x: x[x > 0] ** 2, x)[1](g)[0])
+    assert_array_equal(pulled(X, np.array([3.0, 5.0])), [3, 0, 20])
+    for wrong in np.ones(1), np.ones(3):
+        with pytest.raises(ValueError, match="the cotangent of a result"):
+            pulled(X, wrong)
 
 
 def test_a_pullback_outlives_changes_to_its_primals():
@@ -178,6 +238,12 @@ def test_a_custom_rule_survives_the_text_form():
     assert_allclose(grad(program).run(X), 3 * np.exp(X))
 
 
+def test_a_custom_rule_may_give_a_size_that_depends_on_data(run):
+    fn = saturate.custom_vjp(lambda x: x)
+    fn.defvjp(lambda x: (x, x), lambda x, g: (3 * g[x > 0],))
+    assert_array_equal(run(grad(lambda x: fn(x[x > 0]).sum()))(X), [3, 0, 3])
+
+
 def with_rule(backward, closed=1.0):
     fn = saturate.custom_vjp(lambda x: x * closed)
     fn.defvjp(lambda x: (x * closed, None), backward)
@@ -194,6 +260,9 @@ def with_rule(backward, closed=1.0):
         (lambda: grad(np.sum)(np.arange(3)), TypeError, "argument 0 of sum, which is int64"),
         (lambda: grad(np.sin)(1), TypeError, "argument 0 of sin, which is int64"),
         (lambda: grad(len)("text"), TypeError, "argument 0 of len, which holds a str"),
+        (lambda: grad(np.sum)(np.ma.masked_less(X, 0)), TypeError, "holds a MaskedArray"),
+        (lambda: grad(np.multiply)(1.0, np.ma.masked), TypeError, "holds a MaskedConstant"),
+        (lambda: vjp(np.sum, X.view(np.matrix)), TypeError, "holds a matrix"),
         (lambda: grad(np.sum, 1)(X), TypeError, "argument 1, but sum has 1 positional argument"),
         (lambda: grad(np.sum, "x")(X), TypeError, "positions and Parameters, not 'x'"),
         (lambda: grad(3), TypeError, "takes a function or a Program, not int"),
@@ -205,7 +274,7 @@ def with_rule(backward, closed=1.0):
             r"test_transform.py:\d+: linalg_cond has no gradient",
         ),
         (lambda: vjp(np.sin, X)[1](np.ones(2)), ValueError, r"f64\[3\] is f64\[2\]"),
-        (lambda: vjp(np.modf, X)[1](X), TypeError, "must have the structure"),
+        (lambda: vjp(np.modf, X)[1](X), TypeError, r"must have the structure \(\.\.\., \.\.\.\)"),
         (lambda: grad(saturate.custom_vjp(np.sin))(1.0), TypeError, "sin has no backward rule"),
         (lambda: grad(with_rule(lambda _, g: g))(1.0), TypeError, "each of its 1 arguments"),
         (lambda: grad(with_rule(lambda _, g: (g * X,)))(1.0), ValueError, r"gave f64\[3\]"),
