@@ -29,6 +29,12 @@ def _complete(placements: Placements) -> Placements:
     return tuple(Replicate() if isinstance(p, Partial) else p for p in placements)
 
 
+def _unmasked(array: Any) -> np.ndarray:
+    if np.ma.is_masked(array):
+        raise TypeError("a sharded array cannot hold masked elements; pass array.filled(value)")
+    return np.asarray(array)
+
+
 def _tiling(type: Type, mesh: Mesh, placements: Placements) -> dict[int, Box]:
     places = zip(mesh.process_ids, np.ndindex(mesh.shape), strict=True)
     return {rank: tuple(block(type.shape, mesh, placements, at)) for rank, at in places}
@@ -97,16 +103,24 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     @classmethod
     def from_function(
-        cls, shape: Sequence[int], dtype: Any, mesh: Mesh, placements: Any, make: Callable[..., Any]
+        cls, shape: Any, dtype: Any, mesh: Mesh, placements: Any, make: Callable[..., Any]
     ) -> ShardedArray:
         """The array whose block at a tuple of slices is `make(slices)`. Every rank must call."""
-        type = functools.cache(lambda: Type(as_dtype(dtype), tuple(map(operator.index, shape))))
+
+        @functools.cache
+        def type() -> Type:
+            sizes = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+            if min(sizes, default=0) < 0:
+                raise ValueError(f"the shape {sizes} has a negative size")
+            return Type(as_dtype(dtype), sizes)
+
         found = _agreed("an array", type, mesh, placements)
 
         def fill() -> tuple[str, np.ndarray | None]:
             if (spans := _tiling(type(), mesh, found).get(job().rank)) is None:
                 return "a block", None
-            local = np.array(make(tuple(itertools.starmap(slice, spans))), type().dtype, order="C")
+            made = _unmasked(make(tuple(itertools.starmap(slice, spans))))
+            local = np.array(made, type().dtype, order="C")
             if local.shape != extents(spans):
                 raise ValueError(f"the block has the shape {local.shape}, not {extents(spans)}")
             return "a block", local
@@ -122,11 +136,12 @@ class ShardedArray(NDArrayOperatorsMixin):
         """
 
         def describe() -> tuple[str, np.ndarray | None]:
-            inside = not isinstance(mesh, Mesh) or job().rank in mesh.process_ids
-            local = np.asarray(block) if inside else None
-            return "blocks to join", local if local is None else np.require(
-                local, as_dtype(local.dtype), "CA"
-            )
+            if isinstance(mesh, Mesh) and job().rank not in mesh.process_ids:
+                return "blocks to join", None
+            if block is None:
+                raise TypeError(f"rank {job().rank} is in the mesh, so its block cannot be None")
+            local = _unmasked(block)
+            return "blocks to join", np.require(local, as_dtype(local.dtype), "CA")
 
         local = job().world.together(describe)
         types = job().world.share(None if local is None else Type(local.dtype, local.shape))
@@ -147,8 +162,18 @@ class ShardedArray(NDArrayOperatorsMixin):
             local = _resharding(seat, type, source, target).run(local)
         return ShardedArray(local, type, mesh, target)
 
+    def _learn_sizes(self) -> None:
+        """Tell the ranks outside the mesh the sizes that depended on data. Every rank must call."""
+        type, mesh, placements = self._signature
+        if mesh.size < len((world := job().world).ranks):
+            world.agree(f"a reshard from {mesh}")
+            types = world.share(None if self._local is None else type)
+            if not all(isinstance(n, int) for n in type.shape):
+                self._signature = types[mesh.process_ids[0]], mesh, placements
+
     def reshard(self, placements: Any, mesh: Mesh | None = None) -> ShardedArray:
         """A copy in other placements, and perhaps on another mesh. Every rank must call."""
+        self._learn_sizes()
         type, own, source = self._signature
         mesh = own if mesh is None else mesh
         target = _agreed(f"a reshard from {list(source)} on {own}", lambda: type, mesh, placements)
@@ -187,6 +212,9 @@ class ShardedArray(NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __int__(self) -> int:
         return int(self.item())
@@ -251,7 +279,7 @@ def distribute(array: Any, mesh: Mesh, placements: Any) -> ShardedArray:
     """Split an array that every rank has. Each copies only its block, also from a memory map."""
     if isinstance(array, ShardedArray):
         return array.reshard(placements, mesh)
-    whole = job().world.together(lambda: ("an array to distribute", np.asarray(array)))
+    whole = job().world.together(lambda: ("an array to distribute", np.asanyarray(array)))
     return ShardedArray.from_function(
         whole.shape, whole.dtype, mesh, placements, lambda slices: whole[slices]
     )

@@ -34,6 +34,9 @@ short = distribute(b[:1], part, [Shard(0)])
 picked = optimize(saturate.trace(lambda z: np.cumsum(z, 0)[:, ::2], "f64[n,3]"))(short)
 assert (picked.local is None) == (RANK == 0)
 assert_allclose(picked.gather(), b[:1, ::2])
+positive = optimize(lambda z: z[z > 0])(distribute(b, part, [Shard(0)]))
+assert_allclose(positive.gather(), b[b > 0])
+assert positive.shape == b[b > 0].shape
 
 # Reordered, this overflows on the last rank alone, and all must redo it as it is written.
 line, tall = Mesh(SIZE), np.ones((64, 64))
@@ -44,7 +47,16 @@ for vector in np.full(64, 1e200), np.ones(64):
     product = chained(*(distribute(m, line, [Shard(0)]) for m in factors), vector)
     assert_allclose(product.gather(), factors[0] @ factors[1] @ vector)
 
+assert complex(distribute(1 + 2j, line, [Replicate()])) == 1 + 2j
+counted = ShardedArray.from_function(5, int, line, [Shard(0)], np.ma.arange(5).__getitem__)
+assert counted.gather().tolist() == [0, 1, 2, 3, 4]
+
+masked = np.ma.array(a, mask=True)
 for call, error, message in [
+    (lambda: distribute(masked, line, [Shard(0)]), TypeError, "masked elements"),
+    (lambda: ShardedArray.from_local(masked, line, [Shard(0)]), TypeError, "masked elements"),
+    (lambda: ShardedArray.from_local(None, line, [Shard(0)]), TypeError, "cannot be None"),
+    (lambda: ShardedArray.from_function([-1], int, line, [Shard(0)], id), ValueError, "negative"),
     (lambda: distribute(a, Mesh(SIZE + 1), [Shard(0)]), ValueError, f"the job has {SIZE} ranks"),
     (lambda: distribute(a[RANK:], line, [Shard(0)]), ValueError, r"rank 1 has .* f64\[6,3\]"),
     (lambda: x.reshard([Shard(RANK % 2)], line), ValueError, "the ranks differ"),
