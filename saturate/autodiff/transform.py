@@ -103,9 +103,11 @@ class _Call:
         for x, position in zip(values, self._owners, strict=True):
             check_differentiable(x, f"argument {position} of {_name(self.fn)}")
         with block.active():
-            chosen = self.variables.rebuilt(block.input(x.type).weakened(x.weak) for x in values)
+            inputs = [block.input(x.type).weakened(x.weak) for x in values]
+            chosen = self.variables.rebuilt(inputs)
             args = tuple(chosen.get(i, arg) for i, arg in enumerate(self.args))
-            self.results = Arrays(call_on_values(self.fn, args, self.kwargs))
+            originals = dict(zip((x.var for x in inputs), self.variables.arrays, strict=True))
+            self.results = Arrays(call_on_values(self.fn, args, self.kwargs, originals))
         program = block.finish(self.results.arrays).pruned()
         closure = [value for value, _ in block.captured.values()]
         wanted = [*range(len(values)), *(parameter.state for parameter in self.parameters)]

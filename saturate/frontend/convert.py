@@ -109,11 +109,15 @@ def specialized(x: Any) -> Any:
     return x.concrete() if type(x) is Scalar and x.term else operand(x)
 
 
+def order_of(x: np.ndarray) -> tuple[int, ...]:
+    """The axes of a real array, from the one with the longest stride."""
+    return tuple(np.argsort([-abs(step) for step in x.strides], kind="stable").tolist())
+
+
 def result(x: Any, scalar: bool = True, ordered: bool = True) -> Any:
     """One leaf of an op's results. Without axes it is a `scalar`, or else a 0-d array."""
     if type(x) is np.ndarray and x.dtype.kind in "biufc":
-        order = tuple(np.argsort([-abs(step) for step in x.strides], kind="stable").tolist())
-        return Array.new(as_value(x.copy()), order)
+        return Array.new(as_value(x.copy()), order_of(x))
     if type(x) is Value and (x.shape or not scalar):
         return Array.new(x, tuple(range(x.ndim)) if ordered else None)
     return Scalar(x) if type(x) is Value or type(x) is Expr else x

@@ -21,14 +21,15 @@ from saturate.frontend.recording import RECORDING, Choices, History, Path, Recor
 from saturate.frontend.results import Results
 from saturate.frontend.sizing import Misled, SizedBuilder, Sizing
 from saturate.frontend.slots import raised_on_purpose, traced_source
-from saturate.frontend.traced import is_traced
+from saturate.frontend.traced import Array, is_traced
 from saturate.frontend.trees import leaves, map_leaves
+from saturate.frontend.views import order_for
 from saturate.ir import control
 from saturate.ir.builder import Builder, current
 from saturate.ir.composite import FRONT_END
 from saturate.ir.errors import Error, Source, UnsupportedError
 from saturate.ir.expr import Expr
-from saturate.ir.program import Program, symbols_in
+from saturate.ir.program import Program, Var, symbols_in
 from saturate.ir.types import DTYPES, Type
 from saturate.ir.value import Value, as_value
 
@@ -266,13 +267,26 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
         raise failure.error from failure.error.__cause__
 
 
-def call_on_values(fn: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] = {}) -> Any:  # noqa: B006
+def call_on_values(
+    fn: Callable[..., Any],
+    args: Any,
+    kwargs: Mapping[str, Any] = {},  # noqa: B006
+    originals: Mapping[Var, Any] = {},  # noqa: B006
+) -> Any:
     """Trace the user's function in the active builder. Its arguments and results hold Values.
 
     It may write to its arguments, which the caller does not see, but not to arrays from outside.
+    An argument that stands for one of `originals` has that array's memory order.
     """
 
     def traced(x: Any) -> Any:
+        if type(x) is Array:
+            return Array.new(x.read(), order_for(x, "K"))
+        like = originals.get(x.var) if type(x) is Value and x.ndim > 1 else None
+        if type(like) is Array:
+            return Array.new(x, order_for(like, "K"))
+        if type(like) is np.ndarray:
+            return Array.new(x, convert.order_of(like))
         return convert.result(x) if type(x) in (Value, Expr, np.ndarray) else x
 
     def finish(recording: Recording) -> Any:

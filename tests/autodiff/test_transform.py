@@ -288,3 +288,31 @@ def with_rule(backward, closed=1.0):
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_argument_that_is_not_differentiated_may_be_written(run):
+    def loss(x, y):
+        y[0] = 5
+        return (x * y).sum()
+
+    y = np.ones(3)
+    assert_array_equal(run(grad(loss))(X, y), [5, 1, 1])
+    assert_array_equal(y, 1)
+
+
+def test_a_differentiated_argument_keeps_its_memory_order(run):
+    found = run(grad(lambda x: x.ravel("K") @ np.arange(6.0)))(np.ones((2, 3), order="F"))
+    assert_array_equal(found, [[0, 2, 4], [1, 3, 5]])
+
+
+def test_interp_at_a_knot_has_the_slope_ahead(run):
+    def curve(x):
+        return np.interp(x, [0, 2, 4], [-0.0, 1, 5])
+
+    x = np.array([0.0, 1, 2, 4])
+    assert_array_equal(run(grad(lambda x: curve(x).sum()))(x), [0.5, 0.5, 2, 0])
+    assert run(curve)(x).tobytes() == curve(x).tobytes()
+
+
+def test_sinc_curves_at_zero(run):
+    assert_allclose(run(grad(grad(np.sinc)))(0.0), -(np.pi**2) / 3)

@@ -135,5 +135,7 @@ def tan(x: Value, reduce: Callable[..., Pair]) -> Value:
 @implements(np.sinc)
 def sinc(x: Value) -> Value:
     angle = np.pi * x
-    angle = np.where(angle == 0, np.finfo(angle.dtype).eps, angle)
-    return sin(angle) / angle
+    zero = angle == 0
+    away, near = np.where(zero, 1, angle), np.where(zero, angle, 0)
+    # The series is 1 at zero, and has the right derivatives there up to the third.
+    return np.where(zero, 1 - near * near * (1 / 6), sin(away) / away)

@@ -96,11 +96,13 @@ def _interpolated(x: Value, xp: Value, fp: Value, count: Value) -> Value:
     """The line through the knots on either side of `x`, which has `count` knots at or below it."""
     x0, y0, x1, y1 = (primitives.gather(v, [at]) for at in (count - 1, count) for v in (xp, fp))
     slope = (y1 - y0) / (x1 - x0)
-    line = slope * (x - x0) + y0
+    # At a knot, adding -0.0 gives exactly y0, and leaves the gradient that of the line ahead.
+    rise, at_knot = slope * (x - x0), x == x0
+    line = scalar.select(at_knot, -(0.0 - rise), rise) + y0
     # Next to an infinite knot, the line is drawn from the other end.
     line = scalar.select(line == line, line, slope * (x - x1) + y1)
-    level = (x == x0) | (count == 0) | (count == xp.size) | ((line != line) & (y0 == y1))
-    return scalar.select(level, y0, line)
+    level = (count == 0) | (count == xp.size) | ((line != line) & (y0 == y1))
+    return scalar.select(level | (at_knot & (rise != rise)), y0, line)
 
 
 @provides(np.interp)
