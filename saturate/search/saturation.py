@@ -8,7 +8,9 @@ earliest such term, doubled, plus one if it is seen in the mirror.
 
 from __future__ import annotations
 
+import math
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,6 +34,7 @@ PRELUDE = (
     "(rule ((ScalarRow a)) ((Scalar (Term a))) :ruleset load)",
 )
 WIDEST = 8  # an op with more operands is a leaf to egglog
+CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
 
 
 class Outcome(NamedTuple):
@@ -70,6 +73,17 @@ def _node_table(label: int, term: Term) -> Iterable[str]:
     yield _loader(arity, columns, f"(set (Node{label} head (Term term) {{}}) node)")
 
 
+def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -> int:
+    """A bound on a pattern's matches, from the rows of each of its terms' tables."""
+    ways: dict[int, Counter[int]] = {}
+    for at, term in reversed(list(enumerate(pattern.terms))):
+        inner = [(i, ways[x]) for i, x in enumerate(term.operands) if x in ways]
+        ways[at] = Counter()
+        for _, eclass, *operands in tables[at]:
+            ways[at][eclass] += math.prod(below[operands[i]] for i, below in inner)
+    return ways[0].total()
+
+
 class Saturation:
     def __init__(self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph) -> None:
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
@@ -98,6 +112,9 @@ class Saturation:
         reason, iterations = "iteration limit", 0
         while iterations < budget.iterations:
             self._send()
+            if self._would_exceed(40 * limit):
+                reason = "node limit"
+                break
             self._match()
             if not any(self.pending.values()):
                 reason = "saturated"
@@ -193,6 +210,19 @@ class Saturation:
                 self.egraph.run(f"(rule ({query}) ({action}) :ruleset match)")
                 self.forms.append([])
             self.forms[self.queries[query]].append(form)
+
+    def _would_exceed(self, most: int) -> bool:
+        """Whether a pattern could have more matches. egglog finds them all in one command that
+        nothing can stop, and an e-class such as 0 = 0 + 0 = 0 * x has a power of its size."""
+        equal = self.terms.equal
+        joined = {term for step in self.terms.derivations for term in step[:2]}
+        if max(Counter(map(equal.find, joined)).values(), default=0) < CROWDED:
+            return False
+        tables = self.egraph.tables(*(f"Node{label}" for label in self.tabled))
+        return any(
+            _embeddings(pattern, [tables[f"Node{self.labels[x]}"] for x in _labels(pattern)]) > most
+            for pattern in (forms[0].pattern for forms in self.forms)
+        )
 
     def _match(self) -> None:
         if not self.egraph.step("match"):

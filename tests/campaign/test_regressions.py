@@ -85,3 +85,9 @@ def test_a_sum_that_every_row_shares_still_stores_every_row():
 def test_rows_with_a_sum_of_their_own_are_not_walked_as_one_axis(rows, machine):
     statement = "v = (x0 * x0.sum(-1, keepdims=True)).argmax() % 5"
     agree(case(["filled(rng, [n, m], 'int64')"], statement, sizes=(rows, 4, 1), machine=machine))
+
+
+def test_a_zero_that_equals_its_own_sums_and_products_does_not_stall_the_search():
+    inputs = "filled(rng, [n, 1], 'complex128')", "k > 3"
+    loop = "s = 0.0\nfor i, (p, q) in enumerate(zip(x0, x0)):\n    s += p * q - i % 2"
+    agree(case(inputs, loop, "v = np.vdot(x1, s)", sizes=(2, 9, 3), numerics="fast"))
