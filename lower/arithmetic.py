@@ -279,7 +279,13 @@ def horizontal(fn: Function, combine: str, dtype: np.dtype, x: Operand) -> Opera
         half = x.lanes // 2
         low, high = (fn.shuffle(x, None, range(start, start + half)) for start in (0, half))
         x = primitive(fn, combine, dtype, {}, low, high)
-    return primitive(fn, combine, dtype, {}, fn.extract(x, 0), fn.extract(x, 1))
+    last = fn.extract(x, 1)
+    if combine == "add" and dtype.kind in "iu":
+        # Hide the pattern. LLVM 22 for x86 aborts if it sees only late that the lanes fit a byte.
+        last = fn.pure(
+            f'call {last.type} asm "", "=r,0"({last}) memory(none)', last.scalar, 0, last
+        )
+    return primitive(fn, combine, dtype, {}, fn.extract(x, 0), last)
 
 
 _OTHERS: dict[str, Callable[..., Element]] = {

@@ -91,3 +91,9 @@ def test_a_zero_that_equals_its_own_sums_and_products_does_not_stall_the_search(
     inputs = "filled(rng, [n, 1], 'complex128')", "k > 3"
     loop = "s = 0.0\nfor i, (p, q) in enumerate(zip(x0, x0)):\n    s += p * q - i % 2"
     agree(case(inputs, loop, "v = np.vdot(x1, s)", sizes=(2, 9, 3), numerics="fast"))
+
+
+@pytest.mark.parametrize("size", [3, 6, 7])
+def test_a_loop_may_count_a_few_booleans(size):
+    loop = "v, i = x0 > 0, 0\nwhile i < 6 and v.sum() > -2.0:\n    v = np.roll(v, 1)\n    i += 1"
+    agree(case([VECTOR], loop, sizes=(size, 1, 1)))
