@@ -13,6 +13,7 @@ from saturate.frontend import convert, layout, views
 from saturate.frontend.constants import data_of
 from saturate.frontend.convert import compute, operand
 from saturate.frontend.layout import Order
+from saturate.frontend.memory import Storage
 from saturate.frontend.recording import Term, recording, refusal
 from saturate.frontend.traced import (
     Array,
@@ -46,6 +47,14 @@ _ZERO_RANK_ARRAYS = {
 _REORDERING = {
     *(np.linspace, np.logspace, np.geomspace, np.delete, np.insert, np.compress),
     *(np.quantile, np.percentile, np.nanquantile, np.nanpercentile, np.take_along_axis),
+    *(np.argwhere, np.unique, np.cross, np.histogram2d, np.histogramdd),
+}
+# Their results, if there are several, are the columns of one array.
+_INTERLEAVING = {np.nonzero, np.where, np.unravel_index}
+# With nothing to do, they return an argument itself.
+_PASSING = {
+    *(np.asarray_chkfinite, np.ix_, np.diff, np.polyder, np.polyint, np.linalg.matrix_power),
+    *(np.histogram, np.histogram_bin_edges, np.histogram2d, np.histogramdd),
 }
 _STRIDED = {np.lib.stride_tricks.as_strided, np.require}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
@@ -150,7 +159,8 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
             )
             rows = tuple(range(value.ndim))
             axes: Order | None = rows[::-1] if order == "F" else rows
-            if order in ("K", "A") and value.ndim > 1 and not (ufunc.signature and value.ndim == 2):
+            matrix = ufunc.signature and ufunc is not np.vecdot and value.ndim == 2
+            if order in ("K", "A") and value.ndim > 1 and not matrix:
                 axes = (
                     _result_order(inputs, value.ndim)
                     if not ufunc.signature
@@ -279,6 +289,11 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             value = value.weakened(False) if type(value) is Value else value
             return convert.result(value, key not in _ZERO_RANK_ARRAYS)
         rows = tuple(range(value.ndim))
+        for array in _arrays((args, kwargs)) if key in _PASSING else ():
+            if same := views.map_of(value, array):
+                return array.through(same)
+        if key in _INTERLEAVING and type(found) is tuple and len(found) > 1:
+            return Array(Storage(value, rows), None)
         if (
             key in _LIKE
             and args

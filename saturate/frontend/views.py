@@ -62,7 +62,7 @@ def _map_from(producers: dict[Var, Op], var: Var, source: Var) -> IndexMap | Non
     return found
 
 
-def _map_of(value: Value, array: Array) -> IndexMap | None:
+def map_of(value: Value, array: Array) -> IndexMap | None:
     builder = current()
     return _map_from(history(builder).producers, builder.var(value), builder.var(array.read()))
 
@@ -78,7 +78,7 @@ def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
     def shared(value: Any, candidates: list[Any]) -> Any:
         for array in candidates:
-            if type(array) is Array and type(value) is Value and (found := _map_of(value, array)):
+            if type(array) is Array and type(value) is Value and (found := map_of(value, array)):
                 if function in (np.unstack, np.flip) and not found.shape:
                     break
                 return array.through(found, function not in READ_ONLY)
@@ -183,12 +183,15 @@ def perhaps_copy(array: Array, value: Value, order: Order | None) -> Array:
 
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     array = as_array(a)
-    if order not in ("C", None) and (axes := _known_order(array, order)) != tuple(sorted(axes)):
+    letter, own = str(order or "C").upper(), tuple(range(len(array.type.shape)))
+    if letter == "K":
+        raise numpy_error(ValueError("order 'K' is not permitted for reshaping"))
+    if _known_order(array, letter) != own or letter == "F":
         mirrored = tuple(shape)[::-1] if isinstance(shape, tuple | list) else shape
-        flipped = reshape(_transposed(array, axes), mirrored, copy=copy)
+        flipped = reshape(_transposed(array, own[::-1]), mirrored, copy=copy)
         return _transposed(flipped, tuple(range(len(flipped.type.shape)))[::-1])
     value = compute(np.reshape, (array, shape), {})
-    found, rows = _map_of(value, array), tuple(range(value.ndim))
+    found, rows = map_of(value, array), tuple(range(value.ndim))
     if found is None or copy:
         return Array.new(value, rows)
     # Strides with no common factor allow only the reshapes that every layout allows.

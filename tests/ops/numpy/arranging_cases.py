@@ -64,7 +64,10 @@ def at(g):
     a = g.array(dtypes=(*FLOATS, "i8", "i4", "c16"), rank=(1, 2), least=1)
     key = g.one(g.indices(g.shape((0, 2)), len(a)), (..., g.indices(4, a.shape[-1])), g.slice(2))
     ufunc = g.one(np.add, np.add, np.subtract, np.multiply, np.maximum, np.fmin, np.negative)
-    return call(ufunc, a, key, *[stored(g, a, key, (a.dtype, "f8", "i8"))] * (ufunc.nin - 1))
+    values = stored(g, a, key, (a.dtype, "f8", "i8"))
+    if a.ndim == values.ndim == 1 < np.ndim(key if type(key) is np.ndarray else 0):
+        values = values[None]  # NumPy 2.4 reads past the end of a vector here
+    return call(ufunc, a, key, *[values] * (ufunc.nin - 1))
 
 
 @case(np.where)

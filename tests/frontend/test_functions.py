@@ -1,0 +1,74 @@
+"""Every NumPy function through the tracer, which adds views and memory order to the ops."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import saturate
+from saturate.frontend.results import Results
+from tests.frontend.plain import Traced, agree
+from tests.ops.numpy.comparison import REFUSALS, as_user_code, assert_same, flat, separated
+from tests.ops.numpy.drawing import Draw
+from tests.ops.numpy.test_functions import each_case
+
+LAYOUTS = (
+    lambda a: a.copy("C"),
+    lambda a: a.copy("F"),
+    lambda a: np.repeat(a, 2, -1)[..., ::2] if a.ndim else a,
+)
+
+
+@pytest.fixture
+def returned(monkeypatch):
+    """The tracer's own arrays for the results of a trace."""
+    arrays, recipe = [], Results._array
+    monkeypatch.setattr(Results, "_array", lambda self, x: arrays.append(x) or recipe(self, x))
+    return arrays
+
+
+@each_case
+def test_values_views_and_strides_are_numpys(case, returned):
+    """Wrong strides would make a later reshape or `ascontiguousarray` share what NumPy copies."""
+    for seed in range(settings().max_examples // 3):
+        draw = Draw(random.Random(f"{case.name}{seed}"), (2, 3, 4, 3, 2, 5, 1))
+        arrays, fill = separated(case.draw(draw))
+        arrays, function = list(map(LAYOUTS[seed % 3], arrays)), as_user_code(case.function, fill)
+        returned.clear()
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                want = flat(function(*arrays))
+            except REFUSALS:
+                continue
+            try:
+                got = flat(Traced(function)(*arrays))
+            except saturate.UnsupportedError:  # such as order="K" for an order that is not known
+                continue
+        assert_same(got, want, case.exact)
+        pairs = [pair for pair in zip(got, want, strict=True) if type(pair[0]) is np.ndarray]
+        for (ours, theirs), traced in zip(pairs, returned, strict=False):
+            for x in arrays if theirs.size > 1 else ():
+                assert np.shares_memory(ours, x) == np.shares_memory(theirs, x), seed
+            if traced.layout and theirs.size:
+                steps = zip(theirs.shape, traced.layout.strides, theirs.strides, strict=True)
+                assert all(a == b for n, a, b in steps if n > 1 and type(a) is int), seed
+
+
+@pytest.mark.parametrize("order", ["F", "f", "A", "C"])
+@pytest.mark.parametrize("shape", [(6,), (1, 6), (6, 1), (3, 2)])
+def test_a_reshape_fills_in_the_order_asked_for(shape, order):
+    x = np.arange(6.0).reshape(shape)
+    for layout in LAYOUTS:
+        agree(lambda x: x.reshape(2, 3, order=order), make=lambda: [layout(x)])  # noqa: B023
+
+
+def test_the_indices_of_a_matrix_are_not_taken_to_be_contiguous():
+    def mark(x):
+        rows = np.nonzero(x)[0]
+        np.ascontiguousarray(rows)[0] = 9
+        return rows
+
+    with warnings.catch_warnings(action="ignore"):
+        np.testing.assert_array_equal(saturate.optimize(mark)(np.eye(3)), [0, 1, 2])
