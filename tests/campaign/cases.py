@@ -5,6 +5,7 @@ multiple of 1/16. Such arithmetic never rounds, so its results must be equal in 
 evaluation, and no tolerance hides a fault. Only a program's last value may round.
 """
 
+import ast
 import dataclasses
 import functools
 import itertools
@@ -104,6 +105,25 @@ def _types(frame):
     return {name: (type(x), np.result_type(x), np.shape(x)) for name, x in frame.f_locals.items()}
 
 
+def _apart(x):
+    return x.copy("K") if isinstance(x, np.ndarray) else x
+
+
+def _reading_first(text):
+    """The program, with copies of what a store or a masked ufunc reads. Where those operands
+    overlap the target, NumPy's result follows its loops or its buffers: see docs/tracing.md."""
+
+    def apart(node):
+        return ast.Call(ast.Name("apart", ast.Load()), [node], [])
+
+    for node in ast.walk(tree := ast.parse(text)):
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            node.value = apart(node.value)
+        elif isinstance(node, ast.Call) and {"out", "where"} <= {k.arg for k in node.keywords}:
+            node.args = list(map(apart, node.args))
+    return ast.fix_missing_locations(tree)
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     inputs: tuple  # the source of each argument, x0, x1, ..., in terms of the sizes n, m and k
@@ -130,15 +150,16 @@ class Case:
         body = "\n".join([*self.statements, f"return ({returned})"])
         return f"def program({names}):\n{textwrap.indent(body, '    ')}\n"
 
-    def function(self, *last):
+    def function(self, *last, reference=False):
         """Its source is registered, as a notebook's is, so that loops are not unrolled."""
         text = self.source(*last)
-        file, scope = f"<generated {hash(text)}>", {"np": np, "epsilon": _epsilon}
+        file, scope = f"<generated {hash(text)}>", {"np": np, "epsilon": _epsilon, "apart": _apart}
         linecache.cache.pop(file, None)
         if len(linecache.cache) > 2000:
             del linecache.cache[next(iter(linecache.cache))]
         linecache.cache[file] = len(text), None, text.splitlines(True), file
-        exec(compile(text, file, "exec"), scope)
+        overlaps = reference and re.search(r"\] = |out=.*where=", text)
+        exec(compile(_reading_first(text) if overlaps else text, file, "exec"), scope)
         return scope["program"]
 
     def arguments(self, call):
@@ -152,7 +173,7 @@ class Case:
 
     def expected(self, call, *last):
         """NumPy's results, and the arguments afterwards. Raises Unusable, or what NumPy raises."""
-        function, arguments = self.function(*last), self.arguments(call)
+        function, arguments = self.function(*last, reference=True), self.arguments(call)
 
         lines, previous = self.source(*last).split("\n"), 0
 
@@ -180,7 +201,7 @@ class Case:
         """The last value in extended precision. NumPy's own sums along outer axes are coarse."""
         formula = re.sub(r"\b[xv]\d+", r"(\g<0> * np.longdouble(1))", self.rounding[0])
         with np.errstate(all="ignore"):
-            return self.function(formula)(*self.arguments(call))[-1]
+            return self.function(formula, reference=True)(*self.arguments(call))[-1]
 
     def well_typed(self, call, at, settling=0):
         """Whether a statement has one type on all paths. If not, a compiler may refuse it.
