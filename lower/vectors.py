@@ -274,9 +274,9 @@ def _widened(
         return None
     starts = [min(*group, last) for group in groups]
     block = joined(fn, [read(first + start, window) for start in starts])
-    picks = [block.lanes] * block.lanes
-    for lane, offset in enumerate(offsets):
-        picks[lane * ratio] = lane // each * window + offset - starts[lane // each]
+    # An element fills its lane. LLVM then masks it, and so knows that products of it are narrow.
+    places = (i // each * window + at - starts[i // each] for i, at in enumerate(offsets))
+    picks = [place for place in places for _ in range(ratio)]
     placed, whole = fn.shuffle(block, None, picks), f"i{8 * wide}"
     text = f"bitcast {placed} to {vector_type(whole, lanes.count)}"
     return fn.convert("trunc", fn.pure(text, whole, lanes.count, placed), scalar)
