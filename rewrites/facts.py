@@ -62,7 +62,12 @@ def stored_order(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts])
         return ()
     if (order := permutation(f, x.type.shape)) is None:  # a slice keeps its axes in place
         pairs = zip(f.index, axes(f.shape), strict=True)
-        return x.order if all(variables(e) <= variables(i) for e, i in pairs) else ()
+        if all(variables(e) <= variables(i) for e, i in pairs):
+            return x.order
+        walked, own = ([variables(e) for e in index] for index in (f.index, axes(f.shape)))
+        if not all(own) or Counter(walked) != Counter(own):
+            return ()
+        order = tuple(map(walked.index, own))  # a slice of a transpose
     back = tuple(map(order.index, x.order or range(rank)))
     return () if IndexMap.transpose(f.shape, back).is_identity(f.shape) else back
 

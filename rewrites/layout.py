@@ -103,7 +103,8 @@ def read_in_stored_order(x: Value, f: IndexMap) -> Value:
 @rule("exact", lambda x, combine, over: reduce(x, combine, over))
 def reduce_in_stored_order(x: Value, combine: Combiner, over: Axes) -> Value:
     """x.sum(0) = x.T.sum(1)"""
-    order = _stored_order(x)
+    worthwhile(facts(x).order)
+    order = facts(x).order or tuple(reversed(range(x.ndim)))
     result = reduce(x.transpose(order), combine, tuple(sorted(map(order.index, over))))
     kept = [i for i in order if i not in over]
     return result.transpose([kept.index(i) for i in sorted(kept)])

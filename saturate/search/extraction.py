@@ -2,6 +2,8 @@
 
 Each value's price is first split among its users, which finds the best order of a whole chain at
 once. A local search then corrects that with exact prices, in which a shared value is paid once.
+A second start splits no price. It finds where all of a value's users gain by leaving it together,
+as for the same value in another layout, which none would pay for alone.
 """
 
 from __future__ import annotations
@@ -79,7 +81,7 @@ class Selection:
         old, self.chosen[slot] = self.chosen[slot], option
         return option.price + self._count(option.needs, 1) - old.price - self._count(old.needs, -1)
 
-    def share_prices(self, keep_used: bool) -> None:
+    def share_prices(self, keep_used: bool, split: bool = True) -> None:
         """Choose from the inputs up. With `keep_used`, what is in use stays, and is free."""
         share = dict.fromkeys(self.options, 0.0)
         outputs, chosen = set(self.roots), self.chosen
@@ -91,7 +93,7 @@ class Selection:
             free = [x for x in component if not (self.uses[x] and (keep_used or x in outputs))]
             if len(component) > 1:
                 for slot in free:
-                    share[slot] = cost(chosen[slot]) / max(1, self.uses[slot])
+                    share[slot] = cost(chosen[slot]) / max(1, split * self.uses[slot])
             for slot in component * (ROUNDS if len(component) > 1 else 1):
                 if keep_used and self.uses[slot]:
                     continue
@@ -99,7 +101,7 @@ class Selection:
                     ranked = sorted(self.options[slot], key=cost)
                     chosen[slot] = next(x for x in ranked if not self._closes_cycle(slot, x))
                 if slot not in outputs:
-                    share[slot] = cost(chosen[slot]) / max(1, self.uses[slot])
+                    share[slot] = cost(chosen[slot]) / max(1, split * self.uses[slot])
         self.restart(chosen)
 
     def improve(self) -> bool:
@@ -134,6 +136,13 @@ def extract(options: Mapping[int, Sequence[Option]], roots: Sequence[int]) -> di
         selection.share_prices(keep_used=False)
         selection.settle()
         if selection.total > written:
-            selection.restart(definitions)
+            selection.restart(dict(definitions))
+            selection.settle()
+        first, price = selection.chosen, selection.total
+        selection.restart(definitions)
+        selection.share_prices(keep_used=False, split=False)
+        if selection.total >= price:
+            selection.restart(first)
+        else:
             selection.settle()
     return {slot: option for slot, option in selection.chosen.items() if selection.uses[slot]}

@@ -123,3 +123,15 @@ def test_a_batch_of_one_swells_the_e_graph_no_more_than_a_larger_one():
 
     one, two = (rewritten(layers, f"f32[{n},16,8,8]", "f32[16,16]").enodes for n in (1, 2))
     assert one <= two
+
+
+def test_reductions_that_share_slices_of_a_transpose_move_to_its_stored_order_together():
+    def spread(x):
+        ratios = x.T[1:] / x.T[:-1]
+        return ratios.mean(axis=0) + ratios.std(axis=0)
+
+    x = np.random.default_rng(0).uniform(1, 2, (200, 301))
+    program = best(spread, x)
+    quotients = [op.result.type.shape for op in program.ops if op.name == "divide"]
+    assert [shape for shape in quotients if len(shape) == 2] == [(200, 300)]
+    assert_close(program.run(x), spread(x))
