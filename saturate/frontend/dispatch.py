@@ -80,6 +80,18 @@ def _result_order(operands: Any, ndim: int) -> Order | None:
     return layout.common_order(ndim, tuple((x.type.shape, x.layout.strides) for x in arrays))  # type: ignore[union-attr]
 
 
+def _ufunc_order(operands: Any, ndim: int, order: Any) -> Order | None:
+    """The same, given a ufunc's `order` argument."""
+    rows, letter = tuple(range(ndim)), str(order or "K").upper()
+    if letter in "CF":
+        return rows[::-1] if letter == "F" else rows
+    arrays = [x for x in operands if type(x) is Array]
+    if letter == "K" or any(x.layout is None for x in arrays):
+        return _result_order(operands, ndim)
+    columns = all(x.is_dense(tuple(reversed(range(len(x.type.shape))))) for x in arrays)
+    return rows[::-1] if columns else rows
+
+
 def store(target: Any, value: Value, where: Any = True, casting: Any = "same_kind") -> None:
     """Write a result to an `out` argument."""
     if type(target) is not Array:
@@ -158,14 +170,10 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
                 else value
             )
             rows = tuple(range(value.ndim))
-            axes: Order | None = rows[::-1] if order == "F" else rows
-            matrix = ufunc.signature and ufunc is not np.vecdot and value.ndim == 2
-            if order in ("K", "A") and value.ndim > 1 and not matrix:
-                axes = (
-                    _result_order(inputs, value.ndim)
-                    if not ufunc.signature
-                    else _plain(inputs, rows)
-                )
+            if not ufunc.signature or order in ("C", "F"):
+                axes = _ufunc_order(inputs, value.ndim, order)
+            else:
+                axes = rows if ufunc is not np.vecdot and value.ndim == 2 else _plain(inputs, rows)
             results.append(Array.new(value, axes))
         else:
             term = derived(ufunc, inputs) if ufunc.nout == 1 and not kwargs else None
@@ -289,9 +297,10 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             value = value.weakened(False) if type(value) is Value else value
             return convert.result(value, key not in _ZERO_RANK_ARRAYS)
         rows = tuple(range(value.ndim))
-        for array in _arrays((args, kwargs)) if key in _PASSING else ():
+        passing = key in _PASSING or (key is np.meshgrid and not kwargs.get("copy", True))
+        for array in _arrays((args, kwargs)) if passing else ():
             if same := views.map_of(value, array):
-                return array.through(same)
+                return array.through(same, value.size == array.type.size)
         if key in _INTERLEAVING and type(found) is tuple and len(found) > 1:
             return Array(Storage(value, rows), None)
         if (
@@ -304,7 +313,10 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if key in _CREATING | _LIKE:
             return Array.new(value, rows[::-1] if order in ("F", "f") else rows)
         if key in _ELEMENTWISE:
-            return Array.new(value, _result_order(args, value.ndim))
+            if key in (np.round, np.around) and args and type(args[0]) is Array:
+                kept, plain = (views.order_for(args[0], letter) for letter in "KA")
+                return Array.new(value, kept if kept == plain else None)  # `decimals` decides
+            return Array.new(value, _ufunc_order(args, value.ndim, kwargs.get("order")))
         odd = key in _REORDERING or getattr(key, "__module__", "numpy") != "numpy"
         return Array.new(value, None if odd else _plain((args, kwargs), rows))
 

@@ -213,7 +213,10 @@ def reshape_any(a: Any, *args: Any, **kwargs: Any) -> Any:
 
 def ravel(a: Any, order: Any = "C") -> Array:
     array = as_array(a)
-    array = _transposed(array, _known_order(array, order or "C"))
+    axes = _known_order(array, order or "C")
+    if order in ("K", "k") and array.layout:  # unlike in a copy, a repeating axis keeps its place
+        axes = layout.common_order(len(axes), ((array.type.shape, array.layout.strides),))
+    array = _transposed(array, axes)
     if array.is_dense():
         return reshape(array, -1)
     value = array.read().reshape(-1)
@@ -260,8 +263,8 @@ def array(
         convert.check_fits(source, np.dtype(dtype))
         source = convert.result(compute(np.array, (source, dtype), {}, operand), scalar=False)
     dtype = source.type.dtype if dtype is None else as_dtype(dtype)
-    wanted = order_for(source, order)
     anyhow = str(order).upper() in ("K", "A", "NONE")
+    wanted = order_for(source, "K" if anyhow and dtype != source.type.dtype else order)
     if copy or dtype != source.type.dtype:
         source = Array.new(scalar.cast(source.read(), dtype), wanted)
     elif not anyhow and not source.is_dense(wanted):
@@ -293,6 +296,8 @@ def astype(
             raise problem
         if casting == "same_value":
             raise refusal("casting='same_value' is not supported")
+    if str(order).upper() == "A" and type(x) is Array:  # here it means C or F, not any
+        order = "C" if _known_order(x, order) == tuple(range(len(x.type.shape))) else "F"
     converted = array(x, np.dtype(dtype), copy=copy or None, order=order)
     return converted if type(x) is Array else getitem(converted, ())
 

@@ -72,3 +72,32 @@ def test_the_indices_of_a_matrix_are_not_taken_to_be_contiguous():
 
     with warnings.catch_warnings(action="ignore"):
         np.testing.assert_array_equal(saturate.optimize(mark)(np.eye(3)), [0, 1, 2])
+
+
+ORDERED = {
+    "astype": lambda x, order: x.astype(x.dtype, order, copy=False),
+    "cast": lambda x, order: x.astype("f4", order),
+    "asarray": lambda x, order: np.asarray(x, "f4", order),
+    "ufunc": lambda x, order: np.add(x, x[..., :1], order=order),
+    "clip": lambda x, order: np.clip(x, 1, 4, order=order),
+}
+
+
+@pytest.mark.parametrize("name", ORDERED)
+@pytest.mark.parametrize("order", "CFAK")
+def test_an_order_argument_lays_out_the_result_as_in_numpy(name, order):
+    def walked(x):
+        return (y := ORDERED[name](x, order)).ravel("K") + 0, y
+
+    x = np.arange(24.0).reshape(2, 3, 4)
+    for view in x, x.T, x.transpose(1, 0, 2), x.T[::2]:
+        agree(walked, make=lambda: [view])  # noqa: B023
+
+
+def test_a_grid_without_copies_sees_later_writes():
+    def grid(x, y):
+        across, _ = np.meshgrid(x, y, copy=False)
+        x[0] = 7
+        return across.ravel("K"), across.flatten("K"), across.copy("K").ravel("K")
+
+    agree(grid, np.arange(3.0), np.arange(2.0))
