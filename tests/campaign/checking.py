@@ -31,6 +31,8 @@ LIMITS = (
     r":\d+: boolean index did not match",
     # Nor can such a size decide a rank, or which operand of a convolution is the longer.
     r"whether .* is known only at run time[\s\S]*np\.(squeeze|convolve)",
+    # A length without a bound leaves no room to reserve, so it cannot differ between paths.
+    r"\[n\d+\] on (one path|another)[\s\S]*np\.bincount",
     # NumPy lets the `out` of a product leave out a leading axis of size 1.
     r"matmul is not supported .*(\(1,|size 1 )[\s\S]*out=",
 )

@@ -534,6 +534,20 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
             Traced(fn)(random(4))
 
 
+@pytest.mark.parametrize(
+    "sized", [np.bincount, lambda x: np.repeat(x, x), lambda x: np.arange(x.sum())]
+)
+def test_a_length_without_a_bound_cannot_differ_between_trips(sized):
+    def replaces(x):
+        a, b = x + 1, sized(x)
+        while a.sum() < 20:
+            a, b = b, b + 1
+        return a
+
+    with pytest.raises(UnsupportedError, match=r"a is i64\[3\] on one path and i64\[n\d+\]"):
+        Traced(replaces)(np.array([2, 0, 1]))
+
+
 def test_without_source_loops_unroll_and_conditions_are_refused():
     scope = {}
     exec("def f(x):\n for i in range(12): x = x + i\n return x", scope)
