@@ -259,7 +259,7 @@ def _widened(
     """Narrow integers that lie apart, such as one colour of some pixels, in lanes that fill a
     register. Each segment of it loads a window of its own, so that one shuffle places them all.
 
-    None, with nothing emitted, if a segment's lanes do not fit a window.
+    None, with nothing emitted, if they are neighbours or a segment's lanes do not fit a window.
     """
     size, wide = type_bytes(scalar), fn.machine.vector_bytes // lanes.count
     crosses = fn.machine.vector_bytes == 64 and "+avx512vbmi" in fn.machine.features.split(",")
@@ -267,6 +267,8 @@ def _widened(
     window, ratio = segment // size, wide // size
     if scalar[0] != "i" or ratio < 2 or wide > 8 or len(offsets) < lanes.count:
         return None
+    if max(offsets) - min(offsets) < lanes.count:
+        return None  # one load will do, and LLVM 22 can spin for ever on windows that coincide
     each = segment // wide
     groups = [offsets[at : at + each] for at in range(0, lanes.count, each)]
     last = max(offsets) - window + 1

@@ -92,6 +92,17 @@ def test_a_quotient_of_small_integers_has_numpys_bits(dtype, divisor):
     assert [part.tobytes() for part in got] == [part.tobytes() for part in want]
 
 
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2"])
+def test_neighbouring_narrow_integers_are_read_without_a_shuffle(dtype):
+    machine = named_machine("skylake-avx512", threads=1)
+
+    def shuffles(step):
+        program = program_of(lambda x: x[::step].astype("f4"), np.zeros(1024, dtype))
+        return "shufflevector" in lower_plan(best_plan([program], machine), machine).text
+
+    assert shuffles(3) and not shuffles(1)
+
+
 def test_pixels_are_scaled_without_a_division():
     fast = saturate.optimize(lambda x: x.astype(np.float32) / 255, cache=False)
     assert "fdiv" not in fast.explain(np.zeros(1000, np.uint8)).show("llvm")
