@@ -1,8 +1,36 @@
 """The statements that generated programs are made of.
 
-`$a`, `$b` and `$c` are variables, `$v` is a new one, and any other `$name` is one of `WORDS[name]`.
-A statement is kept only if NumPy runs it, so nothing here needs to know shapes or dtypes.
+A statement is tried on NumPy before it is kept, so no table needs to know shapes or dtypes.
+
+    $a $b $c   arrays whose arithmetic does not round      $v   a new one
+    $s $t      scalars of any type and size                $u   a new one
+    $e         a result that must be equal, and that no later statement reads
+    $r         the same for the result of one math function, which may round
+
+Any other `$name` is one of `WORDS[name]`, here or in a theme.
 """
+
+from typing import NamedTuple
+
+
+class Thing(NamedTuple):
+    """An object outside the function. A program that mentions its name gets it."""
+
+    setup: str  # runs once, at the top of the program's module
+    reads: tuple = ()  # expressions that give a small number
+    changes: tuple = ()  # statements that run between calls
+    passed: tuple = ()  # if it is an argument, the values that it may have
+    state: str = "None"  # an expression that is compared after each call
+
+
+class Theme(NamedTuple):
+    """Statements that some programs have among their array statements."""
+
+    statements: list
+    words: dict = {}
+    things: dict = {}
+    raising: float = 0.3  # the share of its statements that may make a call raise
+
 
 DTYPES = [
     *["float64", "float32"] * 5,
@@ -113,14 +141,15 @@ $a.sort() | $a[...] = $a @ $b
 """
 
 
-def _listed(*tables):
-    return [t for table in tables for line in table.strip().split("\n") for t in line.split(" | ")]
+def listed(*tables):
+    lines = [line.strip() for table in tables for line in table.strip().split("\n")]
+    return [entry for line in lines for entry in line.split(" | ")]
 
 
-WORDS["value"] = _listed(ELEMENTWISE, VIEWS, ARRANGING, REDUCING, REDUCING, CONTRACTING)
+WORDS["value"] = listed(ELEMENTWISE, VIEWS, ARRANGING, REDUCING, REDUCING, CONTRACTING)
 # NumPy's `at` forgets to refuse a read-only array, so an empty store comes first.
 WORDS["write"] = [
-    *_listed(WRITING),
+    *listed(WRITING),
     "$a[:0] = 0; np.add.at($a, np.ravel($positions)[:99], np.uint8(1))",
 ]
 WORDS["step"] = [

@@ -14,8 +14,7 @@ def case(inputs, *statements, sizes=(5, 3, 2), **options):
 
 
 def agree(case):
-    case.expected(0)  # which raises if NumPy's answer is no reference
-    assert check(case)
+    assert all(check(case)), "a call was left to Python"
 
 
 @pytest.mark.parametrize(
