@@ -86,4 +86,5 @@ def accurate(function, arguments, got):
         own = np.maximum(own, np.where(np.isfinite(result), abs(result - true), np.inf))
         orders = {size: rng.permutation(size) for size in orders}
     allowed = MULTIPLE * (own + limits.eps * abs(true) + limits.smallest_subnormal)
-    return np.isfinite(got) & (abs(got - true) <= allowed)
+    # Once terms overflow, their order decides between NaN and either infinity.
+    return np.isinf(own) | (abs(got - true) <= allowed)
