@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import hashlib
 import os
 import shutil
@@ -47,7 +46,8 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
     """Write a Program or a Module, with the values that its parameters have now.
 
     The archive is named after its contents and written first, so whenever the process stops,
-    `path` holds either the old program or the new one, each with its own tensors.
+    `path` holds either the old program or the new one, each with its own tensors. Earlier
+    archives stay: a copy of the old text, under any name and in any folder, may still need them.
     """
     path, printer = Path(path), Printer(strict=True)
     if isinstance(module_or_program, Module):
@@ -71,9 +71,6 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
         text += printer.data_section(archive.name)
     with replacing(path) as file:
         file.write(text.encode())
-    for old in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * _DIGEST_LENGTH}.npz"):
-        if old != archive:
-            old.unlink(missing_ok=True)
 
 
 def _read_array(archive: zipfile.ZipFile, position: int, type: Type) -> np.ndarray:
@@ -86,6 +83,15 @@ def _read_array(archive: zipfile.ZipFile, position: int, type: Type) -> np.ndarr
             raise ValueError(f"array {position} is not the {type} that the text declares")
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _archive(path: Path, name: str) -> Path:
+    """Beside the text or, if that is a link, beside what it leads to."""
+    places = [path.with_name(name)]  # with_name refuses a name that leads to another folder
+    while path.is_symlink():  # the text has been read, so the links end
+        path = path.parent / path.readlink()
+        places.append(path.with_name(name))
+    return next((place for place in places if place.exists()), places[-1])
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -102,8 +108,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
         def tensor(name: str, position: int, type: Type) -> np.ndarray:
             try:
-                if name not in archives:  # with_name refuses a name that leads to another folder
-                    archives[name] = stack.enter_context(zipfile.ZipFile(path.with_name(name)))
+                if name not in archives:
+                    archives[name] = stack.enter_context(zipfile.ZipFile(_archive(path, name)))
                 return _read_array(archives[name], position, type)
             except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
                 raise Error(f"{path}: cannot read its tensors from {name!r}: {error}") from None

@@ -37,11 +37,36 @@ def test_the_frozen_sample_still_loads():
     np.testing.assert_array_equal(module["read"].run(), 1 + X * X)
 
 
-def test_saving_again_leaves_one_archive(tmp_path):
-    for start in 1.0, 2.0:
-        saturate.save(counter(start), tmp_path / "a.sat")
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".npz", ".sat"]
+@pytest.mark.parametrize("keep", [shutil.copy, shutil.move, os.link])
+def test_saving_again_keeps_the_tensors_of_a_text_that_was_set_aside(tmp_path, keep):
+    saturate.save(counter(1.0), tmp_path / "a.sat")
+    keep(tmp_path / "a.sat", tmp_path / "kept.txt")
+    saturate.save(counter(2.0), tmp_path / "a.sat")
     assert saturate.load(tmp_path / "a.sat")["read"].run()[0] == 2
+    assert saturate.load(tmp_path / "kept.txt")["read"].run()[0] == 1
+
+
+def test_saving_the_same_tensors_again_adds_no_archive(tmp_path):
+    for _ in range(2):
+        saturate.save(counter(1.0), tmp_path / "a.sat")
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".npz", ".sat"]
+
+
+def test_a_chain_of_links_finds_the_archive(tmp_path):
+    for folder in "runs", "chosen":
+        (tmp_path / folder).mkdir()
+    saturate.save(counter(3.0), tmp_path / "runs/a.sat")
+    (tmp_path / "chosen/b.sat").symlink_to("../runs/a.sat")
+    (tmp_path / "c.sat").symlink_to(tmp_path / "chosen/b.sat")
+    assert saturate.load(tmp_path / "c.sat")["read"].run()[0] == 3
+
+
+def test_a_store_of_links_may_keep_text_and_archive_apart(tmp_path):
+    saturate.save(counter(3.0), tmp_path / "a.sat")
+    (tmp_path / "blobs").mkdir()
+    for number, path in enumerate(list(tmp_path.glob("a.sat*"))):
+        path.symlink_to(path.rename(tmp_path / "blobs" / str(number)))
+    assert saturate.load(tmp_path / "a.sat")["read"].run()[0] == 3
 
 
 def test_a_failed_save_leaves_the_old_program(tmp_path, monkeypatch):
