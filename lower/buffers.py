@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from saturate.ir.expr import Size, hint, limits
 from saturate.ir.program import Program, Var
+from saturate.lower.arguments import Argument, Origin
 from saturate.lower.llvm import Operand
 from saturate.plan.machine import LINE
 from saturate.plan.overwrite import overwritten
@@ -31,9 +32,23 @@ class Storage:
     temporary: bool = False
     definition: str = ""
     parts: list[Storage] = field(default_factory=list)  # the pointer is one of theirs
+    argument: Argument | None = None  # the written input whose memory this is
+    origin: Origin = Origin()
+    is_scalar: bool = False
 
     def __str__(self) -> str:
         return self.definition
+
+    @property
+    def holds(self) -> Origin:
+        """An argument's own memory is up to date, whatever was stored there."""
+        own = frozenset([self.argument] if self.argument else [])
+        return Origin(self.origin.copied | own, self.origin.mixed - own)
+
+    def receive(self, origin: Origin) -> None:
+        if self.is_scalar:  # an element that is read and stored again is written
+            origin = Origin(*(frozenset(a for a in x if a.var.type.size == 1) for x in origin))
+        self.origin = self.origin.join(origin)
 
     def touch(self, time: int) -> None:
         self.end = time
@@ -43,6 +58,7 @@ class Storage:
     def place(self, other: Storage) -> None:
         """Make this temporary another name for `other`."""
         self.temporary, self.parts = False, [other]
+        other.receive(self.holds.mix())
         self.definition = f"{self.pointer.text} = getelementptr i8, {other.pointer}, i64 0"
 
     def may_be(self, other: Storage) -> bool:

@@ -23,16 +23,28 @@ class Lowered:
 
 
 def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
-    program, module = plan.program, Module(machine, fuse_products)
-    frame = Frame(module)
+    # Only the finished code shows whether it asks for memory after a write. That is rare.
+    lowered = _lowered(plan, Module(machine, fuse_products), log_all=False)
+    lowered = lowered or _lowered(plan, Module(machine, fuse_products), log_all=True)
+    assert lowered
+    return lowered
+
+
+def _lowered(plan: Plan, module: Module, log_all: bool) -> Lowered | None:
+    program = plan.program
     known = symbols_in(tuple(var.type for var in program.inputs))
-    frame.symbols = {symbol: at for at, symbol in enumerate(sorted(known))}
+    frame = Frame(module, known)
     inputs = [frame.array("input", k, var.type.nbytes) for k, var in enumerate(program.inputs)]
-    region = Region(frame, plan, inputs)
-    results = region.run()
+    written = {op.operands[0]: op.operands[1] for op in program.ops if op.name == "write_back"}
+    for k, var in enumerate(program.inputs):
+        if var in written:
+            frame.mark_written(k, var, inputs[k])
     late = frozenset(
         k for k, var in enumerate(program.outputs) if not symbols_in(var.type) <= known
     )
+    frame.may_fail = log_all or bool(late)
+    region = Region(frame, plan, inputs, [memory for memory in inputs if memory.argument])
+    results = region.run()
     outputs = []
     for k, var in enumerate(program.outputs):
         if k in late:
@@ -43,8 +55,10 @@ def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowe
             outputs.append((results[k], frame.array("output", k, var.type.nbytes)))
     targets = [target for _, target in outputs]
     region.deliver([source for source, _ in outputs], targets, targets)
-    written = {op.operands[0]: op.operands[1] for op in program.ops if op.name == "write_back"}
-    region.deliver(region.memories(written.values()), region.memories(written), ())
+    frame.may_fail = False
+    region.write_back(written)
+    if frame.may_lack_memory_after_writes:
+        return None
     run = frame.finish(len(inputs))
     binary = Binary(
         b"",

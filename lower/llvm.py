@@ -48,6 +48,9 @@ class Operand(NamedTuple):
         return f"{self.type} {self.text}"
 
 
+NULL = Operand("null", "ptr")
+
+
 def vector_type(scalar: str, lanes: int) -> str:
     return f"<{lanes} x {scalar}>" if lanes else scalar
 

@@ -27,6 +27,7 @@ from saturate.ir.index import IndexMap, Shape, axes, row_major
 from saturate.ir.primitives import identity
 from saturate.ir.program import Attrs, Op, Var
 from saturate.ir.types import Tensor, Type
+from saturate.lower.arguments import InPlace
 from saturate.plan.addresses import dense_address, stride
 from saturate.plan.cost import DISPATCH
 from saturate.plan.demand import Box, Span, push_demand
@@ -84,6 +85,7 @@ class Stage:
     # Stored past the caches, in calls where the size beside them is not negative.
     streamed: Mapping[Var, Size] = dataclasses.field(default_factory=dict)
     prefetched: tuple[tuple[Access, Size], ...] = ()  # each with how far ahead to fetch it
+    in_place: Mapping[Var, InPlace] = dataclasses.field(default_factory=dict)
 
     def range(self, axis: Axis) -> Range:
         return self.ranges.get(axis) or Range(0, axis.extent, axis.extent)

@@ -13,7 +13,8 @@ from saturate.ir.expr import Axis, Size, ceil_div, hint, minimum, product, subst
 from saturate.ir.index import axes
 from saturate.ir.primitives import identity
 from saturate.ir.program import Var
-from saturate.lower import shuffles, vectors
+from saturate.lower import shuffles, undo, vectors
+from saturate.lower.arguments import is_select
 from saturate.lower.arithmetic import (
     Element,
     apply,
@@ -23,7 +24,7 @@ from saturate.lower.arithmetic import (
     multiply_add,
     primitive,
 )
-from saturate.lower.llvm import Function, Operand
+from saturate.lower.llvm import NULL, UNLIKELY, Function, Operand, literal
 from saturate.lower.looptree import Stage
 from saturate.lower.vectors import Lanes
 from saturate.plan.nest import (
@@ -123,15 +124,72 @@ class Evaluator:
                 at[symbol] = self.fn.variable(inside, symbol.high + 1)
         return found
 
-    def store(self, store: Store, points: list[Point], values: Sequence[Element]) -> None:
+    def addresses(self, access: Access, points: Sequence[Point]) -> list[Size]:
+        return [substitute(self.stage.address(access), at) for at in self.resolved(access, points)]
+
+    def written(self, store: Store, points: list[Point]) -> list[Operand] | None:
+        """For a store to an argument, where its value is not just the element that is there.
+
+        None if that is everywhere. Other threads may own the rest, and may have changed it.
+        """
+        fn, place = self.fn, self.stage.in_place.get(store.target.var)
+        if place is None or store.combine:
+            return None
+        yes = literal(True, "i1")
+
+        @functools.cache
+        def changes(node: Node) -> list[Operand] | None:
+            if is_select(node):
+                arms = [changes(arm) for arm in node.args[1:]]
+                if not any(arms):
+                    return None
+                tests = self.values(node.args[0], points)
+                rows = zip(tests, *(arm or [yes] * len(points) for arm in arms), strict=True)
+                return [fn.select(*row) for row in rows]
+            if not isinstance(node, Access) or node.var not in place.names:
+                return None
+            gap = self.stage.address(node) - self.stage.address(store.target)
+            if gap == 0:
+                return [literal(False, "i1")] * len(points)
+            if isinstance(gap, int) or node is store.value:
+                return None
+            pairs = zip(*(self.addresses(x, points) for x in (node, store.target)), strict=True)
+            return [fn.binary("icmp ne", fn.index(a - b), fn.index(0)) for a, b in pairs]
+
+        return changes(store.value)
+
+    def prepare(self, store: Store, points: list[Point]) -> list[Operand] | None:
+        """Log what a store will replace, if it may have to be undone. Gives `written`."""
+        fn, target, written = self.fn, store.target, self.written(store, points)
+        place = self.stage.in_place.get(target.var)
+        if place and place.log:
+            log, base = self.base(place.log), self.base(target.var)
+            addresses = self.addresses(target, points)
+            with fn.when(fn.binary("icmp ne", log, NULL), UNLIKELY):
+                for at, address in enumerate(addresses):
+                    mask = written[at] if written else None
+                    undo.record(
+                        fn, log, base, target.dtype, address, self.lanes, mask, place.threaded
+                    )
+        return written
+
+    def store(
+        self,
+        store: Store,
+        points: list[Point],
+        values: Sequence[Element],
+        written: list[Operand] | None = None,
+    ) -> None:
         fn, target = self.fn, store.target
         combine, buffer = store.combine, self.stage.buffers.get(target.var)
         if buffer and buffer.place == "partial" and isinstance(store.value, Reduce):
             combine = store.value.combine
-        base = self.base(target.var)
-        addresses = [
-            substitute(self.stage.address(target), at) for at in self.resolved(target, points)
-        ]
+        base, addresses = self.base(target.var), self.addresses(target, points)
+        if written:
+            for address, value, mask in zip(addresses, values, written, strict=True):
+                self.prefetch(target, address)
+                vectors.store_where(fn, base, target.dtype, address, self.lanes, value, mask)
+            return
         excess = None if combine else self.stage.streamed.get(target.var)
         for _ in vectors.unless_streamed(
             fn, base, target.dtype, addresses, self.lanes, values, excess
@@ -293,7 +351,7 @@ class _Sums:
                         new = primitive(fn, node.combine, node.dtype, {}, *term, old)
                     fn.put(self.slots[key], fn.select(mask, new, old) if mask else new)
             for store, values in zip(stores, stored, strict=True):
-                evaluator.store(store, points, values)
+                evaluator.store(store, points, values, evaluator.prepare(store, points))
 
     def factors(self, node: Reduce) -> tuple[Node, ...]:
         term, *others = node.args
@@ -347,9 +405,10 @@ class NestEmitter(Evaluator):
         values = [self.values(store.value, points) for store in stores]
         for var in dict.fromkeys(store.target.var for store in stores):
             own = [(s, x) for s, x in zip(stores, values, strict=True) if s.target.var is var]
-            if not self.interleaved(own, points):
-                for store, results in own:
-                    self.store(store, points, results)
+            masks = [self.prepare(store, points) for store, _ in own]
+            if any(masks) or not self.interleaved(own, points):
+                for (store, results), written in zip(own, masks, strict=True):
+                    self.store(store, points, results, written)
 
     def interleaved(self, own: list[tuple[Store, list[Element]]], points: list[Point]) -> bool:
         """Store vectors that each hold one field of neighbouring records, if these are such."""
@@ -357,11 +416,7 @@ class NestEmitter(Evaluator):
         buffer = self.stage.buffers.get(target.var)
         if not self.lanes or own[0][0].combine or (buffer and buffer.place == "partial"):
             return False
-        addresses = [
-            substitute(self.stage.address(store.target), at)
-            for store, _ in own
-            for at in self.resolved(store.target, points)
-        ]
+        addresses = [at for store, _ in own for at in self.addresses(store.target, points)]
         values = [x for _, results in own for x in results]
         base = self.base(target.var)
         return shuffles.store_records(self.fn, base, target.dtype, addresses, self.lanes, values)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from saturate.ir.expr import Size, hint, nonnegative, product
+from saturate.ir.expr import Size, Symbol, hint, nonnegative, product, variables
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor
 from saturate.lower.buffers import Liveness, Storage, branch_origins
-from saturate.lower.frame import NULL, Frame
+from saturate.lower.frame import Frame
 from saturate.lower.kernels import emit_kernel, launch
-from saturate.lower.llvm import UNLIKELY, Operand, literal
+from saturate.lower.llvm import NULL, UNLIKELY, Operand, literal
 from saturate.lower.looptree import LoopTree, build_tree
+from saturate.lower.overflow import SizeChecks
+from saturate.lower.writes import Writes
 from saturate.plan.memory import Surroundings, last_level
 from saturate.plan.nest import Nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
@@ -31,9 +33,7 @@ Memory = Any  # a Storage, or the Tensor of a constant
 def can_fail(op: Op) -> bool:
     if op.name == "bind":
         return bool(op.attrs["message"])
-    return op.name != "redo" and (
-        op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
-    )
+    return op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
 
 
 class Region:
@@ -46,9 +46,13 @@ class Region:
         inputs: Sequence[Memory],
         owned: Iterable[Storage] = (),
         looped: bool = False,
+        repeats: Size = 1,
+        outer: Region | None = None,
     ) -> None:
         self.frame, self.fn, self.plan, self.looped = frame, frame.fn, plan, looped
         self.live = Liveness(plan, inputs, owned)
+        self.writes = Writes(frame, self.live, repeats)
+        self.sizes: SizeChecks = SizeChecks(frame, plan.program, outer.sizes if outer else None)
         self.made: set[Storage] = set()
         self.footprint = Surroundings(plan.program, self.fn.machine).footprint
         # The argument that each value is written back to.
@@ -56,16 +60,18 @@ class Region:
             op.operands[1]: op.operands[0] for op in plan.program.ops if op.name == "write_back"
         }
 
-    def run(self) -> list[Memory]:
+    def run(self, *counters: Symbol) -> list[Memory]:
+        self.sizes.learn(*counters)
         steps = self.plan.steps
         failing = [
             at for at, step in enumerate(steps) if isinstance(step, Step) and can_fail(step.op)
         ]
+        fails_later = self.frame.may_fail
         for self.live.now, step in enumerate(steps):
             self.frame.time += 1
-            # An error must leave the arguments as they were, so they are written only after that.
-            if self.live.now == max(failing, default=-1) + 1:
-                self.live.owned.update(self.live.storage[var] for var in self.written.values())
+            # Inside a branch, its own steps tell whether one that can fail is still to come.
+            ahead = self.live.now + (isinstance(step, Step) and step.op.name == "branch")
+            self.frame.may_fail = fails_later or (bool(failing) and ahead <= failing[-1])
             if isinstance(step, Kernel):
                 self.kernel(step)
             elif step.op.definition.host and step.op.name != "redo":
@@ -78,7 +84,22 @@ class Region:
             for memory in self.memories((*step.operands, *step.results)):
                 if isinstance(memory, Storage):
                     memory.touch(self.frame.time)
+        self.frame.may_fail = fails_later
         return self.memories(self.plan.program.outputs)
+
+    def write_back(self, values: Mapping[Var, Var]) -> None:
+        """Leave each value in its argument. Of an updated copy, only the updates are stored."""
+        whole, partial = {}, []
+        for var, value in values.items():
+            source, target = self.memories([value, var])
+            parts = self.writes.parts_to_commit(value, target.argument)
+            if parts is None or any(source.may_be(t) for t in self.memories(values)):
+                whole[var] = value
+            else:
+                partial += [(target, source, var.type, part) for part in parts]
+        self.deliver(self.memories(whole.values()), self.memories(whole), ())
+        for copy in partial:
+            self.frame.copy_part(*copy)
 
     def memories(self, variables: Iterable[Var]) -> list[Memory]:
         return [self.live.storage[var] for var in variables]
@@ -117,17 +138,22 @@ class Region:
         tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean, self.looped)
         if not self.looped or isinstance(tree.tasks, int):
             short = not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
-            self.launch(tree, inline=short and not tree.loops)
+            self.launch(kernel, tree, inline=short and not tree.loops)
             return
         # The sizes change from trip to trip, and most trips may be far too small for tiles.
         tiles = product(loop.trips for loop in tree.loops)
         with self.fn.provided(1 - tiles):
-            self.launch(build_tree(kernel.untiled(), self.fn.machine), inline=True)
+            self.launch(kernel, build_tree(kernel.untiled(), self.fn.machine), inline=True)
         with self.fn.provided(tiles - 2):
-            self.launch(tree, inline=False)
+            self.launch(kernel, tree, inline=False)
 
-    def launch(self, tree: LoopTree, inline: bool) -> None:
-        code = emit_kernel(self.fn.module, tree, self.live.storage.__getitem__, self.data, inline)
+    def launch(self, kernel: Kernel, tree: LoopTree, inline: bool) -> None:
+        tree = self.writes.guarded(kernel, tree)
+
+        def memory_of(var: Var) -> Memory:
+            return self.frame.logs.get(var) or self.live.storage[var]
+
+        code = emit_kernel(self.fn.module, tree, memory_of, self.data, inline)
         scratch = (
             self.frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
         )
@@ -159,7 +185,8 @@ class Region:
             if overwritten(op):
                 safe = not reads_own_writes(pattern.nests, nest, names, bool(pattern.blocks))
             else:
-                safe = reads_only_ahead(pattern, nest, names)
+                # A whole new array is cheaper to copy at the end than to keep undoable.
+                safe = not self.frame.may_fail and reads_only_ahead(pattern, nest, names)
             if safe:
                 live.assign(op.result, storage)
                 return
@@ -197,10 +224,13 @@ class Region:
         if ends:
             self.frame.check(op, failed, value)
         fn.atoms[symbol] = value
+        self.sizes.learn(symbol)
 
     def _redo(self, op: Op) -> None:
         failed, _, *others = self.memories(op.operands)
         result = self.take(op.result, op.operands[1], op.operands)
+        if result.argument:
+            result.argument.private = True
         with self.fn.when(self.scalar(failed, "i1"), UNLIKELY):
             self.frame.host(op, [failed, result, *others, result])
 
@@ -217,7 +247,9 @@ class Region:
             arms, (taken, self.fn.binary("xor", taken, literal(True, "i1"))), strict=True
         ):
             with self.fn.when(test):
-                region = Region(self.frame, arm, inputs, dead, self.looped)
+                region = Region(
+                    self.frame, arm, inputs, dead, self.looped, self.writes.repeats, self
+                )
                 region.deliver(region.run(), results, [r for r in results if r not in inputs])
 
     def deliver(
@@ -248,6 +280,11 @@ class Region:
         go, trip = self.scalar(self.live.storage[op.operands[0]], "i1"), fn.alloca("i64")
         fn.put(trip, fn.index(0))
         limit = fn.index(1 << 62 if count is None else count)
+        last = next((o for o in body.program.ops if body.program.outputs[0] in o.results), None)
+        counted = count is not None and last and last.name == "constant"
+        trips = count if counted and variables(count) <= self.frame.given else 1
+        outer_start = self.frame.loop_start
+        self.frame.loop_start = self.frame.time if outer_start is None else outer_start
         run = max(1, int(POLL_SECONDS / max(body.seconds, 1e-9)))
 
         def until(end: Operand) -> AbstractContextManager[str]:
@@ -257,8 +294,16 @@ class Region:
             i = fn.atoms[op.attrs["counter"]] = fn.get(trip, "i64")
             inputs = carried.enter()
             captured = self.memories(op.operands[1 + len(inputs) :])
-            region = Region(self.frame, body, [*inputs, *captured], inputs, looped=True)
-            condition, *outputs = region.run()
+            region = Region(
+                self.frame,
+                body,
+                [*inputs, *captured],
+                inputs,
+                True,
+                self.writes.repeats * trips,
+                self,
+            )
+            condition, *outputs = region.run(op.attrs["counter"])
             again = self.scalar(condition, "i1")
             carried.advance(region, inputs, outputs)
             fn.put(trip, fn.binary("add nuw nsw", i, fn.index(1)))
@@ -274,6 +319,7 @@ class Region:
                 with fn.when(fn.binary("icmp eq", fn.get(trip, "i64"), pause), UNLIKELY):
                     hidden = "memory(inaccessiblemem: readwrite)"
                     self.frame.runtime("interrupted", "i32", attributes=hidden)
+        self.frame.loop_start = outer_start
         carried.leave()
 
 
@@ -294,18 +340,25 @@ class _Carried:
 
     def load_into(self, storage: Storage, holder: Storage) -> Storage:
         storage.temporary = False
+        storage.receive(holder.holds)
         storage.definition = f"{storage.pointer.text} = load ptr, {self.slots[holder]}"
         return storage
 
     def enter(self) -> list[Storage]:
-        return [
-            self.load_into(self.frame.late(first.nbytes), first) if at in self.arrays else first
-            for at, first in enumerate(self.first)
-        ]
+        inputs = list(self.first)
+        for at in self.arrays:
+            inputs[at] = self.load_into(self.frame.late(inputs[at].nbytes), inputs[at])
+            inputs[at].argument = self.first[at].argument
+        return inputs
 
     def advance(self, body: Region, inputs: list[Storage], outputs: list[Memory]) -> None:
         fn, frame = self.fn, self.frame
         moved = [at for at in self.arrays if outputs[at] is not inputs[at]]
+        for at in self.arrays:
+            if isinstance(outputs[at], Storage):
+                self.first[at].receive(outputs[at].holds.mix())
+            if at in moved and (argument := self.first[at].argument):
+                argument.private = True  # its memory becomes a spare, which is overwritten whole
         following: dict[Storage, Operand] = {}
         left, spent = {inputs[at]: at for at in moved}, []
         for at in moved:

@@ -147,7 +147,7 @@ def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Ope
     return functools.reduce(functools.partial(fn.binary, "and"), tests)
 
 
-def _active(fn: Function, guard: Operand | None, lanes: Lanes) -> Operand:
+def active(fn: Function, guard: Operand | None, lanes: Lanes) -> Operand:
     masks = [fn.splat(m, lanes.count) for m in (guard, lanes.mask) if m]
     masks = masks or [fn.splat(literal(True, "i1"), lanes.count)]
     return masks[0] if len(masks) == 1 else fn.binary("and", *masks)
@@ -217,7 +217,7 @@ def _load(
         block = plain(in_lane(address, lanes, 0) + min(offsets), span)
         picks = [at - min(offsets) for at in offsets] + [span] * (lanes.count - lanes.used)
         return block if picks == list(range(span)) else fn.shuffle(block, None, picks)
-    zero, mask = Operand("zeroinitializer", scalar, lanes.count), _active(fn, guard, lanes)
+    zero, mask = Operand("zeroinitializer", scalar, lanes.count), active(fn, guard, lanes)
     pointer, name = _masked_pointer(fn, base, scalar, address, lanes, ("load", "gather"))
     call = fn.declared(
         zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
@@ -349,8 +349,35 @@ def store(
                 put(fn, base, one, fn.extract(x, number))
             continue
         pointer, name = _masked_pointer(fn, base, scalar, at, lanes, ("store", "scatter"))
-        args = [x, pointer, _active(fn, None, lanes)]
+        args = [x, pointer, active(fn, None, lanes)]
         fn.emit(fn.declared("void", f"{name}.{mangled(x)}.{mangled(pointer)}", args))
+
+
+def store_where(
+    fn: Function,
+    base: Operand,
+    dtype: np.dtype,
+    address: Size,
+    lanes: Lanes | None,
+    value: Element,
+    written: Operand,
+) -> None:
+    """A store that touches only the lanes where `written` holds."""
+    scalar, features = memory_type(dtype), fn.machine.features.split(",")
+    native = "+avx512bw" in features or ("+avx" in features and type_bytes(scalar) >= 4)
+    for at, part in zip(_part_addresses(dtype, address), parts(value), strict=True):
+        x = fn.convert("zext", part, scalar)
+        if lanes and (lanes.used is None or (native and lane_stride(fn, at, lanes) == 1)):
+            x = fn.splat(x, lanes.count)
+            pointer, name = _masked_pointer(fn, base, scalar, at, lanes, ("store", "scatter"))
+            args = [x, pointer, active(fn, written, lanes)]
+            fn.emit(fn.declared("void", f"{name}.{mangled(x)}.{mangled(pointer)}", args))
+            continue
+        # A branch for each lane would often be mispredicted, so the others go to a spare word.
+        spare = fn.alloca(scalar)
+        for number, one in enumerate(_each_lane(fn, at, lanes) if lanes else [at]):
+            pointer = fn.select(fn.extract(written, number), fn.offset(base, scalar, one), spare)
+            put(fn, pointer, 0, fn.extract(x, number))
 
 
 def put(fn: Function, base: Operand, address: Size, x: Operand) -> None:

@@ -149,11 +149,15 @@ address:
   %location = ptrtoint ptr %x.at to i64
   br label %assign
 add:
-  %sum = add i64 %x, %y
-  br label %assign
+  %added = call { i64, i1 } @llvm.sadd.with.overflow.i64(i64 %x, i64 %y)
+  %sum = extractvalue { i64, i1 } %added, 0
+  %sum.wrapped = extractvalue { i64, i1 } %added, 1
+  br i1 %sum.wrapped, label %miss, label %assign
 multiply:
-  %product = mul i64 %x, %y
-  br label %assign
+  %multiplied = call { i64, i1 } @llvm.smul.with.overflow.i64(i64 %x, i64 %y)
+  %product = extractvalue { i64, i1 } %multiplied, 0
+  %product.wrapped = extractvalue { i64, i1 } %multiplied, 1
+  br i1 %product.wrapped, label %miss, label %assign
 floor:
   %divisor = call i64 @llvm.smax.i64(i64 %y, i64 1)
   %truncated = sdiv i64 %x, %divisor

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.errors import Error
 from saturate.ir.expr import Expr, hint
 from saturate.ir.interpreter import bind_sizes
 from saturate.ir.program import Program, Var
@@ -16,6 +15,7 @@ from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
 from saturate.lower.runtime.callbacks import Callbacks, RegionCompiler
+from saturate.lower.runtime.copies import WorkingCopy
 from saturate.lower.runtime.native import runtime
 from saturate.lower.runtime.table import (
     ALIGNED,
@@ -121,20 +121,21 @@ class Executable:
         bind_sizes(Program(tuple(map(Var, types)), (), (), "the program", self.assumptions), arrays)
         if not all(arrays[i].flags.writeable for i in written):
             raise ValueError("assignment destination is read-only")
+        copies = {i: WorkingCopy(arrays[i]) for i in sorted(written)}
         dense = [
-            _dense(array, type, private=i in written)
+            copies[i].array if i in copies else _dense(array, type)
             for i, (array, type) in enumerate(zip(arrays, types, strict=True))
         ]
         results = self._on_dense(*dense)
-        if results is None:
-            raise Error("the compiled program refused arguments of its own types")
-        for i in sorted(written):
-            arrays[i][...] = dense[i]
+        if results is None:  # the types fit, so only arithmetic on their sizes can have failed
+            raise MemoryError("the size of an array does not fit in 64 bits")
+        for copy in copies.values():
+            copy.commit()
         return results
 
 
-def _dense(array: np.ndarray, type: Type, private: bool) -> np.ndarray:
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative and not private:
+def _dense(array: np.ndarray, type: Type) -> np.ndarray:
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array
     copy = runtime().empty(type.dtype, array.shape)
     copy[...] = array

@@ -31,7 +31,7 @@ class Step(enum.IntEnum):
     LOAD = enum.auto()  # the word at x + y
     COPY = enum.auto()
     ADDRESS = enum.auto()  # of the register x itself
-    ADD = enum.auto()
+    ADD = enum.auto()  # like MULTIPLY, it makes the table miss if it overflows
     MULTIPLY = enum.auto()
     FLOOR = enum.auto()
     MINIMUM = enum.auto()
@@ -86,6 +86,8 @@ class Table:
     def _register(self, operand: Operand) -> int:
         if isinstance(operand, Computed):
             return operand.register
+        if not -(1 << 63) <= operand < 1 << 63:
+            raise MemoryError(f"a size of {operand} does not fit in 64 bits")
         if operand not in self._constants:
             self._constants[operand] = self._fresh(operand)
         return self._constants[operand]

@@ -14,6 +14,7 @@ from saturate.frontend.guards import Read, address, run_reads
 from saturate.ir.expr import Expr, evaluate
 from saturate.ir.program import Program
 from saturate.ir.types import as_dtype
+from saturate.lower.runtime.copies import WorkingCopy
 
 
 def window(base: np.ndarray, offset: int, shape: Any, strides: Any, writeable: bool) -> np.ndarray:
@@ -32,7 +33,10 @@ class Input(NamedTuple):
     form       the input is
     "dense"    `x.transpose(order)`: the same data pointer
     "flat"     `length` elements, from `offset` bytes past the data pointer
-    "copy"     a dense copy in native byte order, copied back if it is written
+    "span"     the elements from the lowest address of `x` to its highest
+    "size"     an array of no elements, whose shape is `(0, x.shape[axis])`
+    "stride"   the same for the length of a stride, in elements
+    "copy"     a dense copy in native byte order; the elements that change are copied back
     "scalar"   a Python or NumPy scalar, as a 0-d array of the input's dtype
     "sharded"  this rank's block of a sharded array
 
@@ -45,12 +49,20 @@ class Input(NamedTuple):
     order: tuple[int, ...] = ()
     offset: int = 0
     length: int = 0
+    axis: int = 0
 
     def memory(self, x: Any) -> np.ndarray:
         if self.form == "dense":
             return x.transpose(self.order)
         if self.form == "flat":
             return window(x, self.offset, (self.length,), (x.itemsize,), True)
+        if self.form == "span":
+            low, high = byte_bounds(x)
+            return window(x, low - address(x), ((high - low) // x.itemsize,), (x.itemsize,), True)
+        if self.form == "size":
+            return np.empty((0, x.shape[self.axis]), bool)
+        if self.form == "stride":
+            return np.empty((0, abs(x.strides[self.axis]) // x.itemsize), bool)
         if self.form == "sharded":
             return np.empty(0) if x.local is None else x.local
         return np.asarray(x)
@@ -164,11 +176,14 @@ class TracedCall:
     def run(self, execute: Callable[..., Sequence[np.ndarray]], seen: Sequence[Any]) -> Any:
         """The function's result, given the program as a callable and what `match` found."""
         arrays = [input.memory(seen[input.read]) for input in self.inputs]
-        copies = [at for at, input in enumerate(self.inputs) if input.form == "copy"]
-        for at in copies:
-            arrays[at] = np.array(arrays[at], as_dtype(arrays[at].dtype), order="C")
+        copies = []
+        for at, input in enumerate(self.inputs):
+            if input.form == "copy" and input.written:
+                copies.append(WorkingCopy(arrays[at]))
+                arrays[at] = copies[-1].array
+            elif input.form == "copy":
+                arrays[at] = np.array(arrays[at], as_dtype(arrays[at].dtype), order="C")
         outputs = execute(*arrays)
-        for at in copies:
-            if self.inputs[at].written:
-                seen[self.inputs[at].read][...] = arrays[at]
+        for copy in copies:
+            copy.commit()
         return assemble(self.result, seen, outputs)
