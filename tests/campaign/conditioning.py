@@ -48,13 +48,15 @@ ELEMENTWISE = [
     ("x0 / x1 * x1 + x0 / 49", "nm", "m"),
     ("x0 * 0.1 * 10 + 1e8 - 1e8", "nm"),
 ]
-# Conditions of data.py, which the operands that share an axis take in turn.
+# Conditions of data.py, which the operands that share an axis take in turn. Three conditions
+# go to all of the operands.
 PAIRINGS = [
     *[("offset", "differences"), ("offset", "one difference"), ("offset", "centred")],
     *[("mild offset", "centred"), ("offset", "normal"), ("offset", "offset")],
     *[("subspace", "null space"), ("subspace", "nearly null"), ("rising", "falling")],
     *[("rising", "normal"), ("huge", "tiny", "partly tiny"), ("tiny", "huge", "huge")],
-    ("normal", "positive"),
+    *[("normal", "positive"), ("whole", "whole", "whole"), ("whole", "whole", "whole")],
+    *[("offset", "differences"), ("offset", "one difference")],
 ]
 
 # The contract's "modest multiple" of NumPy's own error.

@@ -51,6 +51,8 @@ def _grades(x, largest):
 CONDITIONS = {
     "normal": lambda x, f: x,
     "positive": lambda x, f: abs(x),
+    # One product of these does not round, so NumPy's residual is exact. A sum of products rounds.
+    "whole": lambda x, f: np.floor(abs(x) * f.eps**-0.5 / 32),
     "offset": lambda x, f: x + 0.1 / f.eps,
     "mild offset": lambda x, f: x + f.eps**-0.5,
     "centred": lambda x, f: x - x.mean(-1, keepdims=True),
