@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturate.ir.expr import Symbol
+from saturate.ir.expr import Expr, Size, Symbol, terms_of
 from saturate.ir.interpreter import Sizes
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
@@ -103,7 +103,7 @@ class Shaped:
     dtype: np.dtype
     shape: tuple[int | Symbol, ...]
     order: tuple[int, ...] | None
-    strides: tuple[int, ...] | None
+    strides: tuple[Size, ...] | None  # each is a number, or a multiple of a symbol
     aligned: bool | None = True
     writeable: bool | None = None
     anchor: tuple[int, int] | None = None
@@ -116,11 +116,21 @@ class Shaped:
                 return False
         return (
             (self.order is None or x.transpose(self.order).flags.c_contiguous)
-            and self.strides in (None, x.strides)
+            and all(
+                _steps_by(*pair, sizes) for pair in zip(self.strides or (), x.strides, strict=False)
+            )
             and self.aligned in (None, x.flags.aligned)
             and self.writeable in (None, x.flags.writeable)
             and (not self.anchor or address(x) - address(seen[self.anchor[0]]) == self.anchor[1])
         )
+
+
+def _steps_by(stride: Size, actual: int, sizes: Sizes) -> bool:
+    if not isinstance(stride, Expr):
+        return stride == actual
+    (((symbol,), unit),) = terms_of(stride)
+    assert isinstance(symbol, Symbol)
+    return unit * sizes.setdefault(symbol, actual // unit) == actual
 
 
 Guard = Is | Equal | Same | OfType | Sized | Keyed | Shaped

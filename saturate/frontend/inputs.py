@@ -17,9 +17,9 @@ from saturate.frontend.recording import Recording, Retrace, Term, refusal
 from saturate.frontend.sizing import Sizing
 from saturate.frontend.traced import NUMBERS, Array, Scalar
 from saturate.ir import control
-from saturate.ir.expr import Expr, Symbol
+from saturate.ir.expr import Expr, Size, Symbol, hint
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.types import Tensor, Type, as_dtype
+from saturate.ir.types import BOOL, Tensor, Type, as_dtype
 from saturate.ir.value import Value
 
 
@@ -45,6 +45,10 @@ def dense_order(x: np.ndarray) -> tuple[int, ...] | None:
 
 def _has_size(x: np.ndarray, axis: int, size: int) -> bool:
     return x.shape[axis] == size
+
+
+def _inner_first(x: np.ndarray) -> list[int]:
+    return sorted(range(x.ndim), key=lambda axis: abs(x.strides[axis]))
 
 
 def _addressable(x: np.ndarray) -> bool:
@@ -165,7 +169,14 @@ class Inputs:
                     read, Array(storage, strides, None if back.is_identity(stored.shape) else back)
                 )
             return self._copied(read, Type(dtype, shape), strides)
-        if shape != x.shape:  # only a dense array's shape tells the program its sizes
+        history, path = recording.history, recording.paths[read]
+        changing = [
+            bool(history and history.varies((path, x.ndim, "stride", axis), stride))
+            for axis, stride in enumerate(x.strides)
+        ]
+        if shape != x.shape and _addressable(x):
+            return self._spanned(read, x, sizes, changing)
+        if shape != x.shape:
             recording.guard(read, Shaped(x.dtype, sizes, None, None, None))
             return self._copied(read, Type(dtype, shape), None)
         if not _addressable(x):
@@ -176,6 +187,55 @@ class Inputs:
 
     def _copied(self, read: int, type: Type, strides: Layout | None) -> Array:
         return self._adopted(read, Array(self._bind(Input(read, "copy"), type), strides))
+
+    def _spanned(
+        self, read: int, x: np.ndarray, sizes: tuple[int | Symbol, ...], changing: list[bool]
+    ) -> Array:
+        """A strided array of symbolic size, as a view of all the memory between its ends.
+
+        A stride is a symbol too if it has changed, or if it steps over an axis whose size is one.
+        """
+        shape = tuple(n.expr if isinstance(n, Symbol) else n for n in sizes)
+        strides: list[Size] = list(x.strides)
+        index: Size = 0
+        reach: Size = 1  # of the axes so far, in elements
+        actual_reach = 1
+        for axis in _inner_first(x):
+            n, actual = shape[axis], abs(x.strides[axis]) // x.itemsize
+            step: Size = actual
+            if isinstance(n, Expr):
+                self._carry(Input(read, "size", axis=axis), n)
+            if actual > 1 and (changing[axis] or isinstance(reach, Expr)):
+                planned = max(actual, hint(reach)) if actual >= actual_reach else actual
+                symbol = Symbol(f"stride{len(self.sizing.sizes)}", 1, None, planned)
+                self.sizing.sizes[symbol], step = actual, symbol.expr
+                self._carry(Input(read, "stride", axis=axis), step)
+                strides[axis] = step * (x.strides[axis] // actual)
+            i = axes(shape)[axis]
+            index += step * (n - 1 - i if x.strides[axis] < 0 else i)
+            reach += step * (n - 1)
+            actual_reach += actual * (x.shape[axis] - 1)
+        self.recording.guard(read, Shaped(x.dtype, sizes, None, tuple(strides)))
+        storage = self._bind(Input(read, "span"), Type(as_dtype(x.dtype), (reach,)))
+        return self._adopted(read, Array(storage, None, IndexMap(shape, (index,))))
+
+    def _carry(self, input: Input, size: Size) -> None:
+        """Only the shapes of its inputs tell a program its sizes."""
+        value = self.recording.builder.input(Type(BOOL, (0, size)))
+        self.bindings.append(Binding(input, value, None))
+
+    def _assume_no_overlap(self, x: np.ndarray, guard: Shaped) -> None:
+        """With other sizes, the same strides could put two elements at one address."""
+        reach: Size = x.itemsize
+        for axis in _inner_first(x) if guard.strides else ():
+            assert guard.strides
+            size, stride = guard.shape[axis], guard.strides[axis]
+            n = size.expr if isinstance(size, Symbol) else size
+            stride = -stride if x.strides[axis] < 0 else stride
+            condition = 1 - n if x.shape[axis] == 1 else stride - reach
+            if isinstance(condition, Expr):
+                self.recording.builder.assume(condition)
+            reach += stride * (n - 1) if x.shape[axis] > 1 else 0
 
     def _flat(
         self, read: int, x: np.ndarray, guard: Shaped, group: int | None, low: int, high: int
@@ -207,6 +267,8 @@ class Inputs:
         if x.flags.writeable and _overlaps_itself(x):
             raise refusal("an array whose elements share memory is written")
         if isinstance(guard, Shaped):
+            if x.flags.writeable:
+                self._assume_no_overlap(x, guard)
             self.recording.guard(read, dataclasses.replace(guard, writeable=x.flags.writeable))
         return x.flags.writeable
 

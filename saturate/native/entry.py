@@ -18,6 +18,7 @@ from saturate.frontend.call import (
     window,
 )
 from saturate.frontend.guards import Equal, OfType, Shaped
+from saturate.ir.expr import hint
 from saturate.ir.types import Type
 from saturate.lower.runtime import table as layout
 from saturate.lower.runtime.executable import Executable
@@ -72,6 +73,8 @@ class _Translation:
             return table.step(Step.ADD, x, layout.NUMBER)
         if not isinstance(guard, Shaped):
             raise PythonOnly
+        if input.form in ("size", "stride"):
+            return 0  # it has no elements, and the guard has given its symbol a value
         shape = sizes(guard)
         if input.form == "copy" and shape == type.shape:
             copy = table.new_array(type)
@@ -86,6 +89,10 @@ class _Translation:
             raise PythonOnly
         if input.form == "flat" and type.shape == (input.length,):
             return table.step(Step.ADD, self.reads.data[input.read], input.offset)
+        if input.form == "span" and guard.strides:
+            steps = zip(shape, guard.strides, strict=True)
+            lowest = sum((n - 1) * stride for n, stride in steps if hint(stride) < 0)
+            return table.step(Step.ADD, self.reads.data[input.read], table.size(lowest))
         if (
             input.form == "dense"
             and guard.order == input.order

@@ -176,6 +176,12 @@ class Reads:
                 for at, axis in enumerate(guard.order)
                 if shape[axis] != 1
             ]
+        for axis, stride in enumerate(guard.strides or ()):
+            if isinstance(stride, expr.Expr):
+                (((symbol,), unit),) = expr.terms_of(stride)
+                actual = table.step(Step.LOAD, table.step(Step.LOAD, x, layout.STRIDES), 8 * axis)
+                length = table.step(Step.MULTIPLY, actual, unit // abs(unit))
+                table.bind(symbol.expr, table.step(Step.FLOOR, length, abs(unit)))
         for axis, stride in strides:
             table.step(
                 Step.HOLDS, table.step(Step.LOAD, x, layout.STRIDES), 8 * axis, table.size(stride)

@@ -53,7 +53,9 @@ def bincount(x: Value, weights: Value | None = None, minlength: Any = 0) -> Valu
         raise TypeError("bincount counts integers, with real weights")
     x, least = x.astype(I64), as_size(minlength, "'minlength' must not be negative")
     ensure((x >= 0).all(), "'list' argument must have no negative elements")
-    top = scalar.maximum(primitives.reduce(x, "maximum", [0]) + 1, least)
+    largest = primitives.reduce(x, "maximum", [0])
+    ensure(largest < np.iinfo(I64).max, "array is too big")
+    top = scalar.maximum(largest + 1, least)
     n = bind_once(top, least, None, expr.hint(least) or TYPICAL)
     return _tally(x, None if x.size == 0 else weights, n)
 

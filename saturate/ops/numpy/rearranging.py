@@ -118,6 +118,8 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
         return along(a, axis, np.repeat(np.arange(operator.index(n)), known(repeats).astype(I64)))
     counts = broadcast(repeats.astype(I64), (n,))
     ensure((counts >= 0).all(), problem)
+    # The sum of the counts as integers could wrap around to a small one.
+    ensure(counts.astype(np.float64).sum() < 2.0**62, "array is too big")
     total = bind_once(counts.sum(), 0, None, 2 * expr.hint(n), ValueError, problem)
     # An element's source is the number of runs that end at or before it.
     ends, ones = primitives.scan(counts, "add", 0), primitives.full((n,), 1, I64)

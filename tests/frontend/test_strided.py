@@ -1,0 +1,86 @@
+"""Strided arguments of changing size are read and written where they are."""
+
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+
+import saturate
+from saturate import compiler
+
+VIEWS = {
+    "rows": lambda a: a[::2],
+    "columns": lambda a: a[:, 1::3],
+    "block": lambda a: a[2:-1, 1:-2],
+    "reversed": lambda a: a[::-1, ::-2],
+    "transposed": lambda a: a.T[1:, 2:],
+    "column": lambda a: a[:, 3],
+    "diagonal": lambda a: a.reshape(-1)[:: len(a) + 1],
+}
+READ_ONLY = {
+    "broadcast": lambda a: np.broadcast_to(a[0], a.shape),
+    "windows": lambda a: sliding_window_view(a[0], 4),
+}
+
+
+def square(n):
+    return np.arange(n * (n + 7.0)).reshape(n, -1) % 11
+
+
+def reading(x):
+    return x * 2 + x.sum(0), x[1:] - x[:-1]
+
+
+def writing(x):
+    x[1:] += x[:-1]
+    x[x > 9] = -1
+    x[np.array([0, 2])] = 5
+
+
+@pytest.mark.parametrize(
+    ("fn", "name"),
+    [*((reading, name) for name in VIEWS | READ_ONLY), *((writing, name) for name in VIEWS)],
+)
+def test_one_program_serves_every_size(fn, name):
+    fast, view = saturate.optimize(fn, fallback=False, cache=False), (VIEWS | READ_ONLY)[name]
+    with mock.patch.object(compiler, "search", wraps=compiler.search) as search:
+        for n in 12, 20, 31, 64, 17, 200:
+            ours, theirs = square(n), square(n)
+            np.testing.assert_equal(fast(view(ours)), fn(view(theirs)))
+            np.testing.assert_array_equal(ours, theirs)
+    assert search.call_count == 2
+
+
+def test_a_huge_broadcast_is_not_copied():
+    fast = saturate.optimize(lambda x: x[-3:].max(0), fallback=False)
+    for rows in 5, 9, 2**52:
+        np.testing.assert_array_equal(fast(np.broadcast_to([4, 7], (rows, 2))), [4, 7])
+
+
+def test_a_strided_array_is_not_copied():
+    def bump(x):
+        x[-1] += 1
+
+    fast, whole = saturate.optimize(bump, fallback=False), np.zeros((1 << 18, 4))
+    for rows in 10, 20:
+        fast(whole[:rows, :2])
+    tracemalloc.start()
+    fast(whole[:, :2])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < whole.nbytes // 100
+    assert whole[-1].tolist() == [1, 1, 0, 0]
+
+
+def test_rows_that_come_to_overlap_are_not_written_as_if_apart():
+    def double(x):
+        x *= 2
+        return x.sum()
+
+    fast = saturate.optimize(double)
+    for shape in (5, 2), (6, 3), (7, 9):
+        ours, theirs = np.ones(100), np.ones(100)
+        assert fast(as_strided(ours, shape, (32, 8))) == double(as_strided(theirs, shape, (32, 8)))
+        np.testing.assert_array_equal(ours, theirs)
