@@ -20,6 +20,7 @@ from saturate.ir.index import IndexMap, Shape
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.history import bind_once
+from saturate.ops.numpy.scattering import update_view
 
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 NUMBERS = frozenset(PYTHON_TYPES.values())
@@ -158,7 +159,7 @@ class Array(Traced):
             raise numpy_error(ValueError("assignment destination is read-only"))
         value = value.weakened(False) if value.weak else value
         if self.map is not None:
-            value = primitives.update(self.storage.load(), value, self.map)
+            value = update_view(self.storage.load(), value, self.map)
         self.storage.store(value)
 
     def __len__(self) -> int:

@@ -270,3 +270,38 @@ def test_other_failures_leave_the_arguments_too(fn, size):
     with pytest.raises((MemoryError, np.linalg.LinAlgError)):
         run(a, n)
     np.testing.assert_array_equal(a, 1)
+
+
+SCATTERS = {
+    "row": lambda a, i: a[1].__setitem__(i, 9),
+    "column": lambda a, i: np.add.at(a[::-1, 2], i, 1),
+    "rows": lambda a, i: a[1::2].__setitem__(i, a[0]),
+    "block": lambda a, i: a[1:, 2:5].__setitem__(i, [7, 8, 9]),
+    "transposed": lambda a, i: a.T.__setitem__(i, a[:, 0]),
+    "pairs": lambda a, i: np.add.at(a[2:, ::-2], (i, i[::-1]), i),
+    "reshaped": lambda a, i: np.put(a.reshape(-1), i * 40, 9, mode="clip"),
+    "no strides": lambda a, i: a.T.flat.__setitem__(i * 5, 9),
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_scatter_into_a_view(name):
+    got, want, index = np.arange(120).reshape(12, 10), np.arange(120).reshape(12, 10), [3, -1, 3, 0]
+    for fn, a in (saturate.optimize(SCATTERS[name], fallback=False), got), (SCATTERS[name], want):
+        fn(a, np.array(index))
+    np.testing.assert_array_equal(got, want)
+
+
+def test_a_scatter_into_a_view_reads_nothing_else():
+    def fn(a, index):
+        a[1::2][index] += 1
+
+    fast, memory, index = saturate.optimize(fn, fallback=False), paged(64), np.array([ROW])
+    fast(paged(64), index)
+
+    def child():
+        protect(memory, set(range(64)) - {2}, access=0)
+        fast(memory, index)
+        return memory[2 * ROW + 1]
+
+    assert _in_child(child, True) == (2 * ROW + 1) % 7 + 1
