@@ -6,7 +6,8 @@ The entry point runs without the GIL:
 
 `arrays` holds the data pointers of the inputs, then the constants, then the outputs. All are
 dense, row-major, aligned to their item size and in native byte order. Only inputs with a
-`write_back` are written. `sizes` has an i64 for each of `Binary.symbols` and one more at the end.
+`write_back` are written, and a call that fails leaves them as they were (see `undo.py`).
+`sizes` has an i64 for each of `Binary.symbols` and one more at the end.
 The caller fills in those that the inputs' shapes give, and the code stores the others as it learns
 them. `call` is the runtime's own state for this call.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.ir.copies import WorkingCopy
 from saturate.ir.expr import Expr, hint
 from saturate.ir.interpreter import bind_sizes
 from saturate.ir.program import Program, Var
@@ -15,7 +16,6 @@ from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
 from saturate.lower.runtime.callbacks import Callbacks, RegionCompiler
-from saturate.lower.runtime.copies import WorkingCopy
 from saturate.lower.runtime.native import runtime
 from saturate.lower.runtime.table import (
     ALIGNED,

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from saturate.frontend.guards import Read, address, run_reads
+from saturate.ir.copies import WorkingCopy
 from saturate.ir.expr import Expr, evaluate
 from saturate.ir.program import Program
 from saturate.ir.types import as_dtype
-from saturate.lower.runtime.copies import WorkingCopy
 
 
 def window(base: np.ndarray, offset: int, shape: Any, strides: Any, writeable: bool) -> np.ndarray:

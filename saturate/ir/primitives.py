@@ -13,7 +13,7 @@ import numpy as np
 from saturate.ir import scalar
 from saturate.ir.builder import emit
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Size, evaluate
+from saturate.ir.expr import Expr, Size, evaluate, nonnegative, variables
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.program import Definition, define
 from saturate.ir.types import F32, I64, Tensor, Type
@@ -106,7 +106,21 @@ define(Definition("view", _view_type, _view))
 
 def view(x: Value, map: IndexMap) -> Value:
     """`result[i] = x[map(i)]`. The map must stay inside `x`."""
-    return x.weakened(False) if map.is_identity(x.shape) else emit("view", x, map=map)
+    if map.is_identity(x.shape):
+        return x.weakened(False)
+    if _may_repeat_no_times(map) and len(map.index) == x.ndim and not map.within(x.shape):
+        # What is repeated is read once, ahead of the repeats. With none, it may not be there.
+        return pad(x, map)
+    return emit("view", x, map=map)
+
+
+def _may_repeat_no_times(map: IndexMap) -> bool:
+    return any(
+        isinstance(n, Expr)
+        and not nonnegative(n - 1)
+        and all(variables(i).isdisjoint(variables(e)) for e in map.index)
+        for i, n in zip(axes(map.shape), map.shape, strict=True)
+    )
 
 
 def _pad_type(x: Type, fill: Type, *, map: IndexMap) -> Type:

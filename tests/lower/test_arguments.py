@@ -2,10 +2,14 @@
 
 import ctypes
 import functools
+import itertools
 import mmap
+from unittest import mock
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import saturate
 from saturate import compiler
@@ -13,10 +17,14 @@ from saturate.ir import control, primitives
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
+from saturate.ir.interpreter import write_backs
+from saturate.ir.program import Var
 from saturate.ir.types import F64, I64, Type
+from saturate.lower import undo
 from saturate.lower.runtime.executable import Executable
 from tests.compiling import MACHINES, binary_of, program_of
 from tests.guarded import PAGE, _in_child, run_guarded
+from tests.programs import random_program
 
 ROW = PAGE // 8  # float64 elements in a page
 
@@ -245,6 +253,27 @@ def test_a_few_checked_writes_touch_nothing_else(fails):
         return memory[5 * ROW]
 
     assert _in_child(child, True) == 5 * ROW % 7 + (0 if fails else 3)
+
+
+@pytest.mark.parametrize("machine", MACHINES[:2], ids=["host", "cramped"])
+@given(seed=st.integers(0, 1 << 30), symbolic=st.booleans(), entry=st.sampled_from([1, 16]))
+def test_random_programs_are_undone_by_their_logs(machine, seed, symbolic, entry):
+    drawn = (random_program(s, symbolic=symbolic, regions=True) for s in itertools.count(seed))
+    program, args = next(pair for pair in drawn if write_backs(pair[0]))
+    check = build(lambda x: [control.bind(x, 0, 0)][:0], Type(I64, ()))
+    (bind,), flag = check.ops, Var(Type(I64, ()))
+    attrs = {**bind.attrs, "symbol": Symbol("last", 0, 0, 0)}
+    last = bind.replace(operands=(flag,), attrs=type(bind.attrs)(attrs))
+    program = program.replace(inputs=(*program.inputs, flag), ops=(*program.ops, last))
+    with mock.patch.multiple(undo, _ALWAYS_COPIED=-1 << 40, _BYTES_AN_ENTRY=entry):
+        run = Executable(binary_of(program, machine))
+    ours, theirs = ([np.array(arg) for arg in args] for _ in range(2))
+    with pytest.raises(IndexError):
+        run(*ours, np.array(1))
+    np.testing.assert_equal(ours, theirs)
+    run(*ours, np.array(0))
+    program.run(*theirs, np.array(0))
+    np.testing.assert_equal(ours, theirs)
 
 
 def scratch_after_write(a, n):
