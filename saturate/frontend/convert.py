@@ -11,14 +11,14 @@ import numpy as np
 from saturate.frontend.recording import MAX_OPS, recording, refusal
 from saturate.frontend.traced import Array, Scalar, as_size, is_traced, settled
 from saturate.frontend.trees import leaves, map_leaves
-from saturate.ir import control
 from saturate.ir.builder import current
 from saturate.ir.composite import FRONT_END
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Expr, hint, limits
+from saturate.ir.expr import Expr, hint
 from saturate.ir.program import symbols_in
 from saturate.ir.types import I64
-from saturate.ir.value import Value, as_value, call_numpy
+from saturate.ir.value import Value, as_element, as_value, call_numpy
+from saturate.ops.numpy.warning import HEEDED
 
 
 class StandIn(type):
@@ -132,6 +132,23 @@ def front_end(call: Callable[..., Any] | None) -> Iterator[None]:
         FRONT_END.reset(token)
 
 
+@contextlib.contextmanager
+def heeding_warnings() -> Iterator[None]:
+    """Inside, a call for which NumPy would warn is left to Python, if there is any to run it."""
+    token = HEEDED.set(recording().guarded)
+    try:
+        yield
+    finally:
+        HEEDED.reset(token)
+
+
+def converted(x: Any, dtype: np.dtype) -> Value:
+    """What an assignment to an array of `dtype` makes of `x`."""
+    convert = as_value if type(x) in (Array, Value) else as_element
+    with heeding_warnings():
+        return convert(map_leaves(operand, x), dtype)
+
+
 def on_values(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a function on Values with traced arguments, and give traced results."""
     arrays = [x for x in leaves((args, kwargs)) if type(x) is Array]
@@ -159,7 +176,9 @@ def compute(
     token = FRONT_END.set(None)
     try:
         values = map_leaves(convert, args)
-        return call_numpy(function, *values, **{k: map_leaves(convert, kwargs[k]) for k in kwargs})
+        named = {k: map_leaves(convert, kwargs[k]) for k in kwargs}
+        with heeding_warnings():
+            return call_numpy(function, *values, **named)
     except Exception as error:
         problem = error
     finally:
@@ -170,7 +189,7 @@ def compute(
     raise diagnosis(problem, real_fn or function, args, kwargs)
 
 
-def _example(x: Any) -> Any:
+def example(x: Any) -> Any:
     """Something of the same type that NumPy accepts."""
     if not is_traced(x):
         return real(x)
@@ -189,7 +208,7 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
         return problem
     # Examples have guessed sizes in place of symbols, and NumPy may accept the real ones.
     guessed = any(type(x) is Array and symbols_in(x.type) for x in leaves((args, kwargs)))
-    args, kwargs = map_leaves(_example, (args, kwargs))
+    args, kwargs = map_leaves(example, (args, kwargs))
     try:
         with np.errstate(all="ignore"):
             function(*args, **kwargs)
@@ -206,8 +225,4 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
 def check_fits(x: Any, dtype: np.dtype) -> None:
     """NumPy refuses a Python integer that the dtype cannot hold."""
     if type(x) is Scalar and x.weak and x.type.dtype == I64 != dtype and dtype.kind in "iu":
-        info, message = np.iinfo(dtype), f"Python integer {{}} out of bounds for {dtype}"
-        low, high = limits(x.source) if isinstance(x.source, Expr) else (None, None)
-        if low is not None and high is not None and info.min <= low and high <= info.max:
-            return
-        control.bind(x.read(), info.min, min(info.max, 2**63 - 1), 0, OverflowError, message)
+        as_value(operand(x), dtype)

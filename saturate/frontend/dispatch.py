@@ -14,6 +14,7 @@ from saturate.frontend.constants import data_of
 from saturate.frontend.convert import compute, operand
 from saturate.frontend.layout import Order
 from saturate.frontend.memory import Storage
+from saturate.frontend.overlap import check_masked, check_store
 from saturate.frontend.recording import Term, recording, refusal
 from saturate.frontend.traced import (
     Array,
@@ -32,6 +33,7 @@ from saturate.ir.expr import product
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.registry import as_axes
+from saturate.ops.numpy.warning import warns
 
 # Their results stay symbolic although nothing traced goes in: they are large and simple.
 _CREATING = {
@@ -41,7 +43,8 @@ _LIKE = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 _ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose, np.angle}
 _ZERO_RANK_ARRAYS = {
     *(*_CREATING, *_LIKE, np.where, np.tensordot, np.select, np.tile, np.roll),
-    *(np.block, np.cov, np.isin, np.pad, np.resize),
+    *(np.block, np.cov, np.isin, np.pad, np.resize, np.asarray_chkfinite),
+    *(np.unique, np.unique_all, np.unique_inverse),
 }
 # Even for row-major arguments, NumPy's results may have another order.
 _REORDERING = {
@@ -56,6 +59,7 @@ _PASSING = {
     *(np.asarray_chkfinite, np.ix_, np.diff, np.polyder, np.polyint, np.linalg.matrix_power),
     *(np.histogram, np.histogram_bin_edges, np.histogram2d, np.histogramdd),
 }
+_PYTHON_BOOLS = {np.allclose, np.array_equal, np.array_equiv}
 _STRIDED = {np.lib.stride_tricks.as_strided, np.require}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
@@ -99,7 +103,7 @@ def store(target: Any, value: Value, where: Any = True, casting: Any = "same_kin
     dtype, shape = target.type
     if not np.can_cast(value.dtype, dtype, casting):
         raise TypeError(f"Cannot cast array data from {value.dtype!r} to {dtype!r}")
-    value = scalar.cast(value, dtype)
+    value = convert.converted(value.weakened(False), dtype)
     if where is not True:
         mask = as_value(map_leaves(operand, where))
         if mask.dtype != bool:
@@ -140,6 +144,9 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
     outs = out if type(out) is tuple else (out,) * ufunc.nout
     where, order = kwargs.pop("where", True), kwargs.pop("order", "K")
     kwargs.pop("subok", None)
+    if where is not True and len(args) <= ufunc.nin and "out" not in given:
+        with convert.heeding_warnings():
+            warns("'where' used without 'out'")
     scalars = any(type(x) is Scalar for x in inputs)
     exact = _exact_operands(ufunc, inputs) if scalars and len(inputs) == 2 else inputs
     try:
@@ -153,8 +160,8 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
         raise convert.diagnosis(error, ufunc, args, given) from None
     results = []
     for value, target in zip(found if ufunc.nout > 1 else (found,), outs, strict=True):
-        for x in inputs if scalars and ufunc not in _COMPARISONS else ():
-            convert.check_fits(x, value.dtype)
+        if where is not True:
+            check_masked(target, value.dtype, _arrays(inputs))
         if target is not None:
             try:
                 store(target, value, where, kwargs.get("casting", "same_kind"))
@@ -258,6 +265,8 @@ def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return ufunc_call(function, *args, **kwargs)
     if function in _WRITING:
         target = args[0] if args else kwargs[_parameters(function)[0]]
+        if type(target) is Scalar:
+            raise refusal(f"{function.__name__} needs an array to write to")
         return views.as_array(target).write(compute(function, args, kwargs))
     if function in views.VIEWS and kwargs.get("out") is None:
         try:
@@ -293,14 +302,17 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return out
 
     def wrapped(value: Any) -> Any:
+        passing = key in _PASSING or (key is np.meshgrid and not kwargs.get("copy", True))
+        for array in _arrays((args, kwargs)) if passing and type(value) is Value else ():
+            if same := views.map_of(value, array):
+                if key not in (np.ix_, np.meshgrid) and same.is_identity(array.type.shape):
+                    return array
+                return array.through(same, value.size == array.type.size or None)
         if type(value) is not Value or not value.shape:
-            value = value.weakened(False) if type(value) is Value else value
+            if type(value) is Value and key not in _PYTHON_BOOLS:
+                value = value.weakened(False)
             return convert.result(value, key not in _ZERO_RANK_ARRAYS)
         rows = tuple(range(value.ndim))
-        passing = key in _PASSING or (key is np.meshgrid and not kwargs.get("copy", True))
-        for array in _arrays((args, kwargs)) if passing else ():
-            if same := views.map_of(value, array):
-                return array.through(same, value.size == array.type.size)
         if key in _INTERLEAVING and type(found) is tuple and len(found) > 1:
             return Array(Storage(value, rows), None)
         if (
@@ -320,6 +332,8 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         odd = key in _REORDERING or getattr(key, "__module__", "numpy") != "numpy"
         return Array.new(value, None if odd else _plain((args, kwargs), rows))
 
+    if key is np.diag_indices_from:  # one array, once for each axis
+        return (wrapped(found[0]),) * len(found)
     return map_leaves(wrapped, found)
 
 
@@ -363,9 +377,10 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     try:
         weak = is_python_number(src)
         kind = np.result_type(dst.dtype, _specimen(src)) if weak else None
-        convert.check_fits(src, np.dtype(kind))
         value = as_value(map_leaves(operand, src), kind)
-        store(dst, views.fitted(value, dst.type.shape), where, casting)
+        value = views.fitted(value, dst.type.shape)
+        check_store(dst, src)
+        store(dst, value, where, casting)
     except (AttributeError, TypeError, ValueError) as error:
         raise convert.diagnosis(error, np.copyto, (dst, src, casting, where), {}) from None
 

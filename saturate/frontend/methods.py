@@ -153,7 +153,7 @@ def _part(function: Any) -> property:
                 raise numpy_error(TypeError("array does not have imaginary part to set"))
             return views.setitem(self, ..., value)
         pair = [scalar.real(whole), scalar.imag(whole)]
-        new = broadcast(views.stored(value, pair[0].dtype), whole.shape)
+        new = broadcast(convert.converted(value, pair[0].dtype), whole.shape)
         pair[function is np.imag] = new
         self.write(scalar.make_complex(*pair))
 

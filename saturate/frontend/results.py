@@ -33,6 +33,11 @@ def _copied(items: list[Any]) -> Any:
     return items[0].copy()
 
 
+def _read_only(items: list[np.ndarray]) -> np.ndarray:
+    items[0].flags.writeable = False
+    return items[0]
+
+
 class Results:
     def __init__(self, recording: Recording, returned: Any) -> None:
         self.recording = recording
@@ -99,8 +104,10 @@ class Results:
         storage = array.storage
         if len(self._sharing[storage]) == 1:
             if array.layout and 0 not in array.layout.strides and not array.is_dense():
-                return self._ordered(array.read(), layout.by_stride(array.layout.strides))
-            return self._output(array.read())
+                made = self._ordered(array.read(), layout.by_stride(array.layout.strides))
+            else:
+                made = self._output(array.read())
+            return Build(_read_only, (made,)) if array.writeable is False else made
         whole = storage.load()
         order = storage.order or tuple(range(whole.ndim))
         if storage not in self._made:
@@ -134,4 +141,4 @@ class Results:
             return size if isinstance(size, int) else self._output(as_value(size), "python")
 
         shape, strides = (tuple(map(number, sizes)) for sizes in (array.type.shape, place.strides))
-        return View(base, number(place.offset), shape, strides, array.writeable)
+        return View(base, number(place.offset), shape, strides, array.writeable is not False)

@@ -21,6 +21,7 @@ from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.scattering import update_view
+from saturate.ops.numpy.sizes import as_int64
 
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 NUMBERS = frozenset(PYTHON_TYPES.values())
@@ -109,7 +110,7 @@ class Array(Traced):
     def __init__(self, storage: Storage, layout: Layout | None, map: IndexMap | None = None):
         self.storage, self.layout, self.map = storage, layout, map
         self.origin: int | None = None
-        self.writeable = True
+        self.writeable: bool | None = True  # None: it is, but its elements may overlap
         self._last: tuple[Value, Value] | None = None
 
     @staticmethod
@@ -135,7 +136,7 @@ class Array(Traced):
         order = tuple(range(len(shape))) if order is None else order
         return bool(self.layout and layout.is_dense(shape, self.layout, order, dtype.itemsize))
 
-    def through(self, map: IndexMap, writeable: bool = True) -> Array:
+    def through(self, map: IndexMap, writeable: bool | None = True) -> Array:
         composed = map if self.map is None else map.through(self.map)
         whole = composed.is_identity(self.storage.value.shape)
         strides = self.layout and layout.viewed(self.layout, map)
@@ -155,6 +156,8 @@ class Array(Traced):
         """Store a value of this array's type."""
         if self.origin is not None and self.writeable:
             self.writeable = recording().inputs.may_write(self.origin)
+        if self.writeable is None:
+            raise refusal("a write to a view whose elements may overlap is not supported")
         if not self.writeable:
             raise numpy_error(ValueError("assignment destination is read-only"))
         value = value.weakened(False) if value.weak else value
@@ -277,7 +280,7 @@ def as_size(x: Any, count: bool = False) -> Size:
     if not term and data_of(x.read(), CHEAP) is not None:
         return operator.index(x)
     if not term:
-        return bind_once(x.read().astype(I64), None, None, 128)
+        return bind_once(as_int64(x.read()), None, None, 128)
     # The sign is worth a guard, since indices and slices need to know it.
     negative = recording().decide(
         Term.of(term.example < 0, operator.lt, (term, Term(0, frozenset())))

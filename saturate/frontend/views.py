@@ -11,6 +11,7 @@ import numpy as np
 from saturate.frontend import convert, layout
 from saturate.frontend.convert import compute, operand, sized
 from saturate.frontend.layout import Order
+from saturate.frontend.overlap import check_store
 from saturate.frontend.recording import recording, refusal
 from saturate.frontend.traced import Array, Scalar, is_traced, numpy_error
 from saturate.frontend.trees import leaves, map_leaves
@@ -20,22 +21,24 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import IndexMap
 from saturate.ir.program import Op, Var, symbols_in
 from saturate.ir.types import as_dtype
-from saturate.ir.value import Value, as_value, call_numpy
+from saturate.ir.value import Value, call_numpy
 from saturate.ops.numpy.history import history
 from saturate.ops.numpy.indexing import fitted
 from saturate.ops.numpy.slicing import basic_index
 
 _strides = np.lib.stride_tricks
 READ_ONLY = {
-    *(np.broadcast_to, np.broadcast_arrays, np.diagonal, np.linalg.diagonal, np.diag),
+    *(np.broadcast_to, np.diagonal, np.linalg.diagonal, np.diag),
     _strides.sliding_window_view,
 }
 VIEWS = READ_ONLY | {
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.rot90),
     *(np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d, np.unstack),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.trim_zeros),
-    *(np.flip, np.flipud, np.fliplr, np.linalg.matrix_transpose, np.einsum),
+    *(np.flip, np.flipud, np.fliplr, np.linalg.matrix_transpose, np.einsum, np.broadcast_arrays),
 }
+# With nothing to do, these return their argument itself.
+_PASSING = {np.squeeze, np.broadcast_arrays, np.atleast_1d, np.atleast_2d, np.atleast_3d}
 # These call their argument's own method, which for a NumPy scalar gives a scalar.
 _KEEP_SCALARS = {np.squeeze, np.transpose, np.moveaxis, np.trim_zeros}
 
@@ -67,6 +70,17 @@ def map_of(value: Value, array: Array) -> IndexMap | None:
     return _map_from(history(builder).producers, builder.var(value), builder.var(array.read()))
 
 
+def _einsum_gives_scalar(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """With `optimize`, NumPy's last step decides, and sizes of 1 change which step that is."""
+
+    def small(x: Any) -> Any:
+        if type(x) is not Array:
+            return convert.example(x)
+        return np.zeros([1 if expr.hint(n) == 1 else 2 for n in x.type.shape], x.type.dtype)
+
+    return type(np.einsum(*map_leaves(small, args), **map_leaves(small, kwargs))) is not np.ndarray
+
+
 def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Results that are only views of an argument share its memory."""
     arrays = [x for x in leaves((args, kwargs)) if type(x) is Array]
@@ -81,7 +95,12 @@ def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
             if type(array) is Array and type(value) is Value and (found := map_of(value, array)):
                 if function in (np.unstack, np.flip) and not found.shape:
                     break
-                return array.through(found, function not in READ_ONLY)
+                if function in _PASSING and found.is_identity(array.type.shape):
+                    return array
+                doubtful = function is np.broadcast_arrays or kwargs.get("writeable")
+                return array.through(found, None if doubtful else function not in READ_ONLY)
+        if function is np.einsum and not value.shape and kwargs.get("optimize", False) is not False:
+            return convert.result(value, _einsum_gives_scalar(args, kwargs))
         kept = function in _KEEP_SCALARS and _is_numpy_scalar(next(leaves((args, kwargs))))
         return convert.result(value, kept or function in (np.einsum, np.unstack, np.flip), False)
 
@@ -122,16 +141,9 @@ def getitem(array: Any, key: Any) -> Any:
     return Scalar(view.read()) if element and not window.shape else view
 
 
-def stored(value: Any, dtype: np.dtype) -> Value:
-    """What an assignment to an array of `dtype` makes of the value."""
-    convert.check_fits(value, dtype)
-    return as_value(map_leaves(operand, value), dtype)
-
-
 def setitem(array: Array, key: Any, value: Any) -> None:
     window = _window(array, key)
     if window is None:
-        convert.check_fits(value, array.type.dtype)
         key = map_leaves(sized, key)
         array.write(compute(operator.setitem, (array, key, value), {}, operand))
         return
@@ -140,9 +152,10 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if same and target.writeable:  # the second half of `a[key] += b`
         return
     try:
-        new = fitted(stored(value, array.type.dtype), window.shape)
+        new = fitted(convert.converted(value, array.type.dtype), window.shape)
     except Exception as error:
         raise convert.diagnosis(error, operator.setitem, (array, key, value), {}) from None
+    check_store(target, value)
     target.write(new)
 
 
@@ -260,13 +273,12 @@ def array(
     if type(source) is not Array:
         if not any(is_traced(x) or type(x) is Value for x in leaves(source)):
             return convert.result(np.array(source, dtype, order=order, ndmin=ndmin))
-        convert.check_fits(source, np.dtype(dtype))
         source = convert.result(compute(np.array, (source, dtype), {}, operand), scalar=False)
     dtype = source.type.dtype if dtype is None else as_dtype(dtype)
     anyhow = str(order).upper() in ("K", "A", "NONE")
     wanted = order_for(source, "K" if anyhow and dtype != source.type.dtype else order)
     if copy or dtype != source.type.dtype:
-        source = Array.new(scalar.cast(source.read(), dtype), wanted)
+        source = Array.new(convert.converted(source, dtype), wanted)
     elif not anyhow and not source.is_dense(wanted):
         if source.layout is None or expr.variables(source.type.size):
             source = perhaps_copy(source, source.read(), wanted)

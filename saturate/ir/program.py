@@ -78,6 +78,7 @@ class Definition:
     gradient: Callable[..., Any] | None = None
     elementwise: bool = False
     effect: bool = False  # never dropped, and kept in order with other effects
+    raises: bool = False  # may fail on some data: kept like an effect, but equal calls are one
     host: bool = False  # compiled code calls back to `evaluate`
 
 
@@ -131,7 +132,8 @@ class Op:
 
     @functools.cached_property
     def has_effect(self) -> bool:
-        return self.definition.effect or any(op.has_effect for r in self.regions for op in r.ops)
+        own = self.definition.effect or self.definition.raises
+        return own or any(op.has_effect for r in self.regions for op in r.ops)
 
     @functools.cached_property
     def symbols(self) -> frozenset[Symbol]:

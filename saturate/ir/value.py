@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Expr, Size
+from saturate.ir.expr import Expr, Size, limits
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.program import Var
-from saturate.ir.types import Tensor, Type
+from saturate.ir.types import F64, I64, Tensor, Type, as_dtype
 
 if TYPE_CHECKING:
     from saturate.ir.builder import Builder
@@ -211,20 +211,72 @@ def is_weak(x: Any) -> bool:
 
 
 def as_value(x: Any, dtype: Any = None) -> Value:
-    """A Value for an array, a scalar, a size or a nested list, converted to `dtype` if given."""
+    """A Value for an array, a scalar, a size or a nested list, converted to `dtype` if given.
+
+    This is `np.asarray`: unlike `astype`, it refuses a Python number that the dtype cannot hold.
+    """
     from saturate.ir.builder import current, emit
 
-    if isinstance(x, Expr):
+    size = x if isinstance(x, Expr) else None
+    if isinstance(x, np.generic | np.ndarray) and x.dtype.kind == "c" and dtype is not None:
+        x = as_value(x)  # `astype` knows what to do about NumPy's ComplexWarning
+    elif isinstance(x, Expr):
         x = emit("iota", map=IndexMap((), (x,))).weakened()
     elif hasattr(type(x), "__saturate_value__"):  # a parameter
         x = x.__saturate_value__()
     elif isinstance(x, list | tuple) and _holds_values(x):
-        x = call_numpy(np.stack, [as_value(item, dtype) for item in x])
+        x = call_numpy(np.stack, [as_element(item, dtype) for item in x])
     if isinstance(x, Value):
-        return x if dtype is None else x.astype(dtype)
+        if dtype is None:
+            return x
+        return (_python_number(x, as_dtype(dtype), size) if x.weak else x).astype(dtype)
     with np.errstate(all="ignore"):
         value = current().constant(Tensor(np.asarray(x, dtype)))
     return value.weakened() if dtype is None and is_weak(x) else value
+
+
+def _python_number(x: Value, dtype: np.dtype, size: Expr | None) -> Value:
+    """A Python number, which may be a `size`, as NumPy takes it on its way to `dtype`."""
+    if x.constant is not None and not x.shape:
+        return as_value(x.constant.array.item(), dtype)
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        raise TypeError(f"a Python complex number cannot be converted to {dtype}")
+    if x.dtype.kind == "i" and dtype in (np.float32, np.complex64):
+        # It goes by way of a Python float, and so is rounded twice beyond 2^53.
+        small = size is not None and all(abs(end or 0) <= 2**53 for end in limits(size))
+        return x if small else x.astype(F64)
+    return _in_range(x, dtype, size) if dtype.kind in "iu" else x
+
+
+def _in_range(x: Value, dtype: np.dtype, size: Expr | None = None) -> Value:
+    """`x`, with a check that an integer dtype can hold it."""
+    from saturate.ir import control
+
+    if x.shape or x.dtype.kind == "c" or np.can_cast(x.dtype, dtype):
+        return x
+    if x.constant is not None:
+        return as_value(x.constant.array.item(), dtype)
+    least, most, (low, high) = np.iinfo(dtype).min, np.iinfo(dtype).max, limits(size)
+    if x.dtype.kind == "f":
+        whole = call_numpy(np.trunc, x.astype(F64))
+        fits = (whole >= float(least)) & (whole < float(most + 1))
+        control.check(fits, OverflowError, f"a float is out of bounds for {dtype}")
+    elif x.dtype == np.uint64:
+        control.check(x <= most, OverflowError, f"an integer is out of bounds for {dtype}")
+    elif low is None or low < least or (dtype.itemsize < 8 and (high is None or high > most)):
+        message = f"Python integer {{}} out of bounds for {dtype}"
+        control.bind(x.astype(I64), least, min(most, 2**63 - 1), 0, OverflowError, message)
+    return x
+
+
+def as_element(x: Any, dtype: Any) -> Value:
+    """`as_value` for an item of a list, or for what is assigned to an element or a slice.
+
+    There NumPy also refuses one of its own scalars that a signed integer dtype cannot hold.
+    """
+    if dtype is not None and not is_weak(x) and np.dtype(dtype).kind == "i":
+        x = _in_range(as_value(x), as_dtype(dtype)) if isinstance(x, Value | np.number) else x
+    return as_value(x, dtype)
 
 
 def _holds_values(x: Any) -> bool:

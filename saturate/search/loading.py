@@ -72,7 +72,7 @@ class Loaded:
                 terms.equate(Derivation(terms.add(terms.head_of(op), operands, origin), results[0]))
             return results
         term = terms.add(terms.head_of(op), operands, origin)
-        if op.has_effect:
+        if op.has_effect and not (op.definition.raises and term in self.effects):
             if self.effects:
                 self.preceding[term] = self.effects[-1]
             if op.binds is not None:

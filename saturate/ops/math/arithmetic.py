@@ -23,7 +23,12 @@ promoted(np.divmod)(lambda a, b: (a // b, a % b))
 @promoted(np.reciprocal)
 def reciprocal(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return select(x == 0, complex(np.nan, np.nan), 1 / x)
+        # Smith's method, in NumPy's own steps, which decide the signs of zeros.
+        flat = abs(x.imag) <= abs(x.real)
+        large, small = select(flat, x.real, x.imag), select(flat, x.imag, x.real)
+        ratio = small / large
+        below = large + small * ratio
+        return scalar.make_complex(select(flat, 1, ratio) / below, -select(flat, ratio, 1) / below)
     if x.dtype.kind == "f":
         return 1 / x
     with np.errstate(all="ignore"):  # an infinity as an integer depends on the platform

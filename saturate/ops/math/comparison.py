@@ -100,6 +100,15 @@ def heaviside(x: Value, at_zero: Value) -> Value:
     return select(x == 0, at_zero, select(isnan(x), x, choose(x < 0, 0, 1, x)))
 
 
+def _limit(bound: Any, end: int, inner: Elementwise) -> Any:
+    """A bound of `clip`, where one at `end` or past it limits nothing."""
+    if type(bound) is int:
+        return None if (bound <= end if inner is scalar.maximum else bound >= end) else bound
+    if is_weak(bound) and as_value(bound).dtype == I64 and abs(end) < 2**63 - 1:
+        return inner(bound, end).weakened()
+    return bound
+
+
 @implements(np.clip)
 def clip(
     a: Any,
@@ -113,8 +122,10 @@ def clip(
     x = as_value(a).weakened(False)
     low, high = a_min if min is None else min, a_max if max is None else max
     if x.dtype.kind in "iu":  # a Python integer past the end of the dtype's range is no limit
-        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+        low, high = (
+            _limit(low, np.iinfo(x.dtype).min, scalar.maximum),
+            _limit(high, np.iinfo(x.dtype).max, scalar.minimum),
+        )
     if low is None:
         return np.positive(x, **options) if high is None else scalar.minimum(x, high, **options)
     if high is None:

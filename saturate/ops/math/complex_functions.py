@@ -75,7 +75,7 @@ def _grown(x: Value, factor: Value, doublings: int = 0) -> Value:
 
 @_formula(np.exp)
 def _exp(x: Value, y: Value) -> Pair:
-    y = select((x == -np.inf) & ~np.isfinite(y), 0, y)
+    y = select((x == -np.inf) & ~np.isfinite(y), np.copysign(0, y), y)
     lost_angle = (x == np.inf) & ~np.isfinite(y)
     return select(lost_angle, x, _grown(x, np.cos(y))), _grown(x, np.sin(y))
 
@@ -125,12 +125,16 @@ def _cosh_and_sinh_times(x: Value, first: Value, second: Value) -> Pair:
 
 @_formula(np.cosh)
 def _cosh(x: Value, y: Value) -> Pair:
-    return _cosh_and_sinh_times(x, np.cos(y), np.sin(y))
+    u, v = _cosh_and_sinh_times(x, np.cos(y), np.sin(y))
+    lost = ~np.isfinite(y)
+    return select(lost & np.isinf(x), np.inf, u), select(lost & (x == 0), 0, v)
 
 
 @_formula(np.sinh)
 def _sinh(x: Value, y: Value) -> Pair:
-    return _cosh_and_sinh_times(x, np.sin(y), np.cos(y))[::-1]
+    v, u = _cosh_and_sinh_times(x, np.sin(y), np.cos(y))
+    lost = ~np.isfinite(y)
+    return select(lost & np.isinf(x), np.inf, select(lost & (x == 0), x, u)), v
 
 
 @_formula(np.tanh)
@@ -138,9 +142,15 @@ def _tanh(x: Value, y: Value) -> Pair:
     """Far out, the imaginary part is that of its leading term."""
     sine, cosine, sinh = np.sin(y), np.cos(y), np.sinh(x)
     below, far = fma(sinh, sinh, cosine * cosine), abs(x) > 40
-    tail = select(np.isinf(x), np.copysign(0, y), 4 * sine * cosine * np.exp(-2 * abs(x)))
+    tail = select(
+        np.isinf(x) & ~np.isfinite(y), np.copysign(0, y), 4 * sine * cosine * np.exp(-2 * abs(x))
+    )
     return (
-        select(far & (np.isfinite(y) | np.isinf(x)), np.sign(x), sinh * np.cosh(x) / below),
+        select(
+            far & (np.isfinite(y) | np.isinf(x)),
+            np.sign(x),
+            select(x == 0, x, sinh * np.cosh(x) / below),
+        ),
         select(y == 0, y, select(far, tail, sine * cosine / below)),
     )
 
@@ -155,8 +165,8 @@ def _arcsin_and_arccos(x: Value, y: Value) -> tuple[Value, Value, Value]:
     (a, b), (c, d) = _sqrt(1 - x, -y), _sqrt(1 + x, y)
     far = (abs(x) > HUGE) | (abs(y) > HUGE)
     return (
-        np.arctan2(x, select(far, abs(y), a * c - b * d)),
-        select(far, np.arctan2(abs(y), x), 2 * np.arctan2(a, c)),
+        select(x == 0, x, np.arctan2(x, select(far, abs(y), a * c - b * d))),
+        select(x == 0, math.pi / 2, select(far, np.arctan2(abs(y), x), 2 * np.arctan2(a, c))),
         np.copysign(select(far, _log(x, y)[0] + LOG_OF_2, np.arcsinh(a * d - b * c)), y),
     )
 
@@ -175,7 +185,7 @@ def _arccos(x: Value, y: Value) -> Pair:
 @_formula(np.arccosh)
 def _arccosh(x: Value, y: Value) -> Pair:
     _, angle, size = _arcsin_and_arccos(x, y)
-    return abs(size), np.copysign(angle, y)
+    return abs(size), np.copysign(angle, select(y == y, y, 1))
 
 
 @_formula(np.arctanh)
@@ -186,7 +196,7 @@ def _arctanh(x: Value, y: Value) -> Pair:
     outer = select(np.isinf(radius), 0, size / 4 / radius / radius)
     angle = np.arctan2(y + y, fma(-y, y, (1 - size) * (1 + size))) / 2
     return (
-        np.copysign(select(far, outer, near), x),
+        select(x == 0, x, np.copysign(select(far, outer, near), x)),
         select(far & (y == y), np.copysign(math.pi / 2, y), angle),
     )
 

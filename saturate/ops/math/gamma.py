@@ -18,6 +18,7 @@ from saturate.ops.math.error_function import special
 from saturate.ops.math.exponential import exp_of_pair
 from saturate.ops.math.floats import (
     Pair,
+    at_least,
     at_most,
     bits,
     choose,
@@ -34,6 +35,11 @@ from saturate.ops.math.trigonometric import sine_of_reduced
 
 ASYMPTOTIC = 10  # from here, Stirling's series with these Bernoulli numbers reaches 2^-56
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+# The two zeros above -1, each as the sum of two floats: mpmath.findroot(mpmath.digamma, guess).
+DIGAMMA_ZEROS = (
+    (-0.5040830082644554, -8.15428206243813e-18),
+    (1.4616321449683622, 9.549995429965697e-17),
+)
 LARGEST_FACTORIAL = 170
 HIGHEST_ORDER = 16  # of polygamma, whose code grows with the square of it
 CANCELLING = 48  # down to minus this, the terms of the reflection formula cancel near some pole
@@ -148,16 +154,31 @@ def gammaln(x: Value) -> Value:
     return select(np.isfinite(x), select(_is_pole(x), np.inf, result), x)
 
 
+def _from_zero(x: Value) -> Value:
+    """digamma(x) - digamma(zero), for x > -1. Each term has the factor x - zero, so none cancel."""
+    zero, rest = (choose(x < 0, *pair, x) for pair in zip(*DIGAMMA_ZEROS, strict=True))
+    gap, far, base = (x - zero) - rest, x + ASYMPTOTIC, zero + ASYMPTOTIC
+    z, w = 1 / (far * far), 1 / (base * base)
+    # The slope of the asymptotic series between w and z, by synthetic division.
+    value = slope = as_value(0, F64)
+    for k, b in reversed(list(enumerate(BERNOULLI, 1))):
+        value = fma(value, w, b / (2 * k))
+        slope = fma(slope, z, value)
+    total = fma(slope * (far + base), z * w, 0.5 / (far * base))
+    for k in range(ASYMPTOTIC - 1, 0, -1):
+        total = total + 1 / ((x + k) * (zero + k))
+    return fma(gap, total, np.log1p(gap / base)) + gap / zero / x
+
+
 def _digamma(x: Value) -> Value:
     x = x.astype(F64)
-    shifted = select(x < 0, 1 - x, x)
-    total = select(x < 0, math.pi / np.tan(math.pi * (x - rint(x))), 0)
-    for _ in range(ASYMPTOTIC):
-        small = shifted < ASYMPTOTIC
-        total, shifted = select(small, total + 1 / shifted, total), shifted + choose(small, 1, 0, x)
-    z = 1 / (shifted * shifted)
+    reflected = x < -1
+    size = select(reflected, 1 - x, x)
+    z = 1 / (size * size)
     series = polynomial(z, [b / (2 * k) for k, b in enumerate(BERNOULLI, 1)])
-    result = np.log(shifted) - (fma(z, series, 0.5 / shifted) + total)
+    large = np.log(at_least(size, ASYMPTOTIC)) - fma(z, series, 0.5 / size)
+    result = select(size < ASYMPTOTIC, _from_zero(at_most(size, ASYMPTOTIC)), large)
+    result = result - select(reflected, math.pi / np.tan(math.pi * (x - rint(x))), 0)
     return select(_is_pole(x) & (x != 0), np.nan, result)
 
 

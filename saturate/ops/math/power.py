@@ -29,6 +29,7 @@ from saturate.ops.math.floats import (
     two_product,
 )
 from saturate.ops.math.logarithm import log_as_pair, split_normal, split_positive
+from saturate.ops.numpy.warning import give_way_if
 
 NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 USUAL_BITS = 6  # only 0, 1 and -1 have higher integer powers that do not wrap
@@ -134,10 +135,20 @@ def _raise_to(base: Any, exponent: Any, **options: Any) -> Value:
     by_operator = type(exponent) is (float if _known(b) == 0.5 else int)
     if _known(b) in shortcuts and (a.dtype in (F32, F64) or by_operator):
         return shortcuts[_known(b)](a)
+    if a.dtype in (F32, F64) and a.shape and b.size == 1 and b.constant is None:
+        # If it turns out to be 0.5, -0.0 and -inf have a square root's results.
+        root = (b == 0.5) & (sign_bit(a) != 0)
+        return power(a, b) * select(root, choose(a == 0, -1, np.nan, a), as_value(1, a.dtype))
+    return _raise_inexact(a, b)
+
+
+@promoted(np.float_power)
+def _raise_inexact(a: Value, b: Value) -> Value:
+    for x in (a, b) if a.dtype.kind == "c" else ():
+        if x.constant is None or not np.isfinite(x.constant.array).all():
+            # The C library's own steps decide which parts of such a power are infinite or NaN.
+            give_way_if(~np.isfinite(x), "an operand of a complex power is not finite")
     return power(a, b)
-
-
-promoted(np.float_power)(power)
 
 
 @elementwise(np.cbrt, derivative=lambda y, x: (1 / (3 * y * y),))

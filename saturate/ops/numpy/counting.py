@@ -21,6 +21,7 @@ from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import expand_dims, ravel, reshape
 from saturate.ops.numpy.sizes import (
     TYPICAL,
+    as_int64,
     as_items,
     as_size,
     conform,
@@ -30,6 +31,7 @@ from saturate.ops.numpy.sizes import (
     settled,
 )
 from saturate.ops.numpy.slicing import narrow
+from saturate.ops.numpy.warning import give_way_if, warns
 
 
 def _tally(places: Value, weights: Value | None, n: Size) -> Value:
@@ -51,7 +53,7 @@ def bincount(x: Value, weights: Value | None = None, minlength: Any = 0) -> Valu
         raise ValueError("the array to count must be one-dimensional")
     if x.dtype.kind not in "biu" or (weights is not None and weights.dtype.kind == "c"):
         raise TypeError("bincount counts integers, with real weights")
-    x, least = x.astype(I64), as_size(minlength, "'minlength' must not be negative")
+    x, least = as_int64(x), as_size(minlength, "'minlength' must not be negative")
     ensure((x >= 0).all(), "'list' argument must have no negative elements")
     largest = primitives.reduce(x, "maximum", [0])
     ensure(largest < np.iinfo(I64).max, "array is too big")
@@ -87,6 +89,10 @@ def _edges(a: Value, bins: Any, limits: Any) -> tuple[Value, bool]:
             raise ValueError("`bins` must be 1d, when an array")
         given = known(edges)
         ensure(~np.any(given[:-1] > given[1:]), "`bins` must increase monotonically, when an array")
+        if isinstance(given, Value):
+            give_way_if(given != given, "an edge of a bin is NaN")
+        elif np.isnan(given).any():
+            raise UnsupportedError("an edge of a bin is NaN")
         return edges, False
     n = as_size(bins, "`bins` must be positive, when an integer")
     require(n - 1, "`bins` must be positive, when an integer")
@@ -128,6 +134,8 @@ def _counts(columns: list[Value], grids: list[tuple[Value, bool]], weights: Valu
 def _samples(a: Value, weights: Value | None) -> tuple[Value, Value | None]:
     if weights is not None:
         weights = ravel(conform(weights, a.shape, "weights should have the same shape as a."))
+    if a.dtype == bool:
+        warns("Converting input from bool to uint8 for compatibility")
     return ravel(a.astype(np.uint8) if a.dtype == bool else a), weights
 
 

@@ -19,7 +19,7 @@ from saturate.ops.numpy.indexing import fitted
 from saturate.ops.numpy.joining import stack
 from saturate.ops.numpy.registry import array, inexact, known, provides
 from saturate.ops.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, ravel, with_rank
-from saturate.ops.numpy.sizes import as_integer, as_shape, as_size, greatest, settled
+from saturate.ops.numpy.sizes import LARGEST, as_integer, as_shape, as_size, greatest, settled
 from saturate.ops.numpy.slicing import ramp
 
 
@@ -100,6 +100,8 @@ provides(np.ones_like)(_filled_like(1))
 
 def _integer_range(start: Any, stop: Any, step: Any) -> Value | None:
     """The range as one `iota`, if its bounds are sizes."""
+    if any(isinstance(x, int | np.integer) and abs(int(x)) > LARGEST for x in (start, stop, step)):
+        raise UnsupportedError("a range of integers beyond 2**61 is not supported")
     start, stop, step = map(as_integer, (start, stop, step))
     if any(isinstance(x, Value) for x in (start, stop, step)):
         return None

@@ -14,6 +14,7 @@ from saturate.ir.value import Value
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import as_axis, provides
 from saturate.ops.numpy.sizes import as_items, as_size, require, resized
+from saturate.ops.numpy.warning import warns
 
 Transform = Callable[..., Value]
 
@@ -53,6 +54,8 @@ def _nested(name: str, last: Transform, others: Transform, default: Any) -> None
     ) -> Value:
         over = range(-(a.ndim if s is None else len(s)), 0) if axes is None else as_items(axes)
         lengths = [None] * len(over) if s is None else as_items(s)
+        if s is not None and (axes is None or any(n is None for n in lengths)):
+            warns("`s` without `axes`, or with None in it, is deprecated")
         if len(lengths) != len(over):
             raise ValueError("Shape and axes have different lengths.")
         steps = [

@@ -12,7 +12,7 @@ from saturate.ir.elementwise import broadcast, broadcast_shapes, result_type
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.types import I64
-from saturate.ir.value import Value, as_value
+from saturate.ir.value import Value, as_value, is_weak
 from saturate.ops.numpy import masking
 from saturate.ops.numpy.history import bind_once, producer
 from saturate.ops.numpy.registry import array, provides
@@ -269,7 +269,7 @@ def where(condition: Value, x: Any = None, y: Any = None) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     dtype = result_type(x, y)
     # Unlike a ufunc, `where` wraps a Python integer that its dtype cannot hold.
-    x, y = (array(z).astype(dtype) if type(z) is int else array(z, dtype) for z in (x, y))
+    x, y = (array(z).astype(dtype) if is_weak(z) else array(z, dtype) for z in (x, y))
     return scalar.select(condition.astype(bool), x, y)
 
 

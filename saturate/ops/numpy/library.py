@@ -21,7 +21,7 @@ class LibraryCall:
 
     `shapes(*shapes, **attrs)` gives the shape of each result. Their dtypes, and the errors for bad
     arguments, are what the function gives for arrays of one element; `trial` overrides attributes
-    that would not suit those.
+    that would not suit those. A call that `raises` on some data is made even if nothing reads it.
     """
 
     def __init__(
@@ -30,9 +30,10 @@ class LibraryCall:
         function: Callable[..., Any],
         shapes: Callable[..., Sequence[Shape]],
         trial: Callable[..., dict[str, Any]] = lambda **attrs: attrs,
+        raises: bool = False,
     ) -> None:
         self.name, self.function, self.shapes, self.trial = name, function, shapes, trial
-        define(Definition(name, self._infer, function, host=True))
+        define(Definition(name, self._infer, function, raises=raises, host=True))
 
     def _model(self, types: Sequence[Type], attrs: dict[str, Any]) -> Any:
         samples = [np.ones((1,) * len(t.shape), t.dtype) for t in types]

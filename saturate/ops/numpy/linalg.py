@@ -26,8 +26,8 @@ from saturate.ops.numpy.sizes import conform, is_sequence, resized
 from saturate.ops.numpy.slicing import narrow
 
 
-def _call(name: str, shapes: Callable[..., Sequence[Shape]]) -> LibraryCall:
-    return LibraryCall(f"linalg_{name}", getattr(np.linalg, name), shapes)
+def _call(name: str, shapes: Callable[..., Sequence[Shape]], raises: bool = True) -> LibraryCall:
+    return LibraryCall(f"linalg_{name}", getattr(np.linalg, name), shapes, raises=raises)
 
 
 def _values(a: Shape) -> Shape:
@@ -59,7 +59,7 @@ def _least_squares(a: np.ndarray, b: np.ndarray, rcond: float | None) -> tuple[A
 
 _cholesky = _call("cholesky", lambda a, upper: [a])
 _cond = _call("cond", lambda a, p: [a[:-2]])
-_det = _call("det", lambda a: [a[:-2]])
+_det = _call("det", lambda a: [a[:-2]], raises=False)
 _eig = _call("eig", lambda a: [a[:-1], a])
 _eigh = _call("eigh", lambda a, UPLO: [a[:-1], a])
 _eigvals = _call("eigvals", lambda a: [a[:-1]])
@@ -67,14 +67,15 @@ _eigvalsh = _call("eigvalsh", lambda a, UPLO: [a[:-1]])
 _inv = _call("inv", lambda a: [a])
 _matrix_rank = _call("matrix_rank", lambda a, **options: [a[:-2]])
 _pinv = _call("pinv", lambda a, **options: [(*a[:-2], a[-1], a[-2])])
-_qr = _call("qr", _qr_shapes)
-_slogdet = _call("slogdet", lambda a: [a[:-2], a[:-2]])
+_qr = _call("qr", _qr_shapes, raises=False)
+_slogdet = _call("slogdet", lambda a: [a[:-2], a[:-2]], raises=False)
 _solve = _call("solve", _solve_shapes)
 _svd = _call("svd", _svd_shapes)
 _lstsq = LibraryCall(
     "linalg_lstsq",
     _least_squares,
     lambda a, b, rcond: [(a[1], *b[1:]), b[1:] or (1,), (), _values(a), ()],
+    raises=True,
 )
 
 

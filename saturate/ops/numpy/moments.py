@@ -15,6 +15,10 @@ from saturate.ir.value import Value
 from saturate.ops.numpy.reductions import Span, span
 from saturate.ops.numpy.registry import array, as_axes, provides
 from saturate.ops.numpy.shapes import expand_dims
+from saturate.ops.numpy.sizes import LARGEST, TOO_LARGE, ensure
+from saturate.ops.numpy.warning import warns_unless_positive
+
+EMPTY, NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
 
 
 def _sum(part: Span, dtype: np.dtype) -> Value:
@@ -94,6 +98,7 @@ def masked_mean(
 ) -> Value:
     part = span(a, as_axes(axis, a.ndim), keepdims, where)
     dtype = None if dtype is None else as_dtype(dtype)
+    warns_unless_positive(part.population(), EMPTY)
     return mean(a, part.over, dtype, bool(part.kept)) if part.mask is None else mean_of(part, dtype)
 
 
@@ -121,19 +126,23 @@ def spread_function(
         else:
             part = _whole(a, axis, keepdims)
         dtype = None if dtype is None else as_dtype(dtype)
-        return compute(part, dtype, ddof if correction is None else correction, mean)
+        ddof = ddof if correction is None else correction
+        ensure(np.all(abs(ddof * 1.0) < LARGEST), TOO_LARGE, OverflowError)
+        return compute(part, dtype, ddof, mean)
 
     spread.__module__ = compute.__module__
     return spread
 
 
 def _variance(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
+    warns_unless_positive(part.population() - ddof, NO_FREEDOM)
     if part.mask is None and centre is None:
         return var(part.x, part.over, dtype, ddof, bool(part.kept))
     return variance_of(part, dtype, ddof, centre)
 
 
 def _deviation(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
+    warns_unless_positive(part.population() - ddof, NO_FREEDOM)
     if part.mask is None and centre is None:
         return std(part.x, part.over, dtype, ddof, bool(part.kept))
     return root(variance_of(part, dtype, ddof, centre))

@@ -11,7 +11,7 @@ from saturate.ir.elementwise import broadcast
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.value import Value, call_numpy
+from saturate.ir.value import Value, as_element, call_numpy
 from saturate.ops.numpy.creation import linspace
 from saturate.ops.numpy.rearranging import spliced
 from saturate.ops.numpy.registry import array, as_axis, provides
@@ -122,7 +122,10 @@ def pad(
         chosen = {as_axis(axis, a.ndim): _pairs(w, 1)[0] for axis, w in pad_width.items()}
         pad_width = [chosen.get(axis, (0, 0)) for axis in range(a.ndim)]
     problem = "index can't contain negative values"
-    widths = [[as_size(w, problem) for w in pair] for pair in _pairs(pad_width, a.ndim)]
+    pairs = _pairs(pad_width, a.ndim)
+    if any(isinstance(w, Value | np.generic) and w.dtype.kind == "u" for p in pairs for w in p):
+        raise TypeError("`pad_width` must be of a signed integer type.")
+    widths = [[as_size(w, problem) for w in pair] for pair in pairs]
     if mode in ("constant", "empty") and not is_sequence(option):
         shape = tuple(n + sum(pair) for n, pair in zip(a.shape, widths, strict=True))
         index = tuple(i - before for i, (before, _) in zip(axes(shape), widths, strict=True))
@@ -147,4 +150,4 @@ def pad(
 
 
 def _fill(value: Any, dtype: np.dtype) -> Value:
-    return array(0 if value is None else value).astype(dtype)
+    return array(as_element(array(0 if value is None else value), dtype))

@@ -19,6 +19,7 @@ from saturate.ops.numpy.registry import provides
 from saturate.ops.numpy.shapes import expand_dims, flip, with_rank
 from saturate.ops.numpy.sizes import as_size, conform, greatest
 from saturate.ops.numpy.slicing import ramp, shifted
+from saturate.ops.numpy.warning import give_way_if
 
 # Horner's rule is unrolled, so that it fuses, up to this many coefficients.
 LONGEST_UNROLLED = 64
@@ -28,6 +29,8 @@ LONGEST_UNROLLED = 64
 def polyval(p: Value, x: Value) -> Value:
     if not p.ndim:
         raise TypeError("iteration over a 0-d array")
+    if p.shape[0] == 0 and not x.ndim:
+        raise UnsupportedError("polyval of a scalar needs at least one coefficient")
     total = primitives.full(x.shape, 0, x.dtype)
     if isinstance(p.shape[0], int) and p.shape[0] <= LONGEST_UNROLLED:
         for coefficient in p:
@@ -111,4 +114,6 @@ def polyfit(
         powers, y = powers * w[:, None], (y * expand_dims(w, columns)).astype(y.dtype)
     scale = scalar.sqrt((powers * powers).sum(0))  # columns of one length are better conditioned
     rcond = operator.index(x.size) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
-    return lstsq(powers / scale, y, rcond)[0] / expand_dims(scale, columns)
+    coefficients, _, rank, _ = lstsq(powers / scale, y, rcond)
+    give_way_if(rank != order, "Polyfit may be poorly conditioned")
+    return coefficients / expand_dims(scale, columns)

@@ -21,6 +21,7 @@ from saturate.ops.numpy.joining import stack
 from saturate.ops.numpy.registry import array, as_axes, as_axis, provides, sample
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, transpose, with_rank
 from saturate.ops.numpy.sizes import as_items, conform, resized, settled, shown
+from saturate.ops.numpy.warning import warns
 
 Labels = Sequence[Hashable]
 
@@ -201,7 +202,7 @@ def kron(a: Value, b: Value) -> Value:
 
 def _subscripts(sublist: Any) -> str:
     """NumPy orders the integer labels of an implicit result as it does A to Z and a to z."""
-    letters = sorted(primitives.LABELS)
+    letters = dict(enumerate(sorted(primitives.LABELS)))
     return "".join("..." if k is ... else letters[operator.index(k)] for k in sublist)
 
 
@@ -269,6 +270,8 @@ def cross(
     u, v = (list(moveaxis(x.astype(dtype), i, 0)) for x, i in ((a, axisa), (b, axisb)))
     if {len(u), len(v)} - {2, 3}:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if 2 in (len(u), len(v)):
+        warns("Arrays of 2-dimensional vectors are deprecated")
 
     def component(i: int, j: int) -> Value:
         if i >= len(u) or j >= len(v):

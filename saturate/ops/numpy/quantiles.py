@@ -15,6 +15,7 @@ from saturate.ops.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, r
 from saturate.ops.numpy.sizes import ensure, require
 from saturate.ops.numpy.slicing import ramp, shifted
 from saturate.ops.numpy.sorting import sort
+from saturate.ops.numpy.warning import warns_unless_positive
 
 # Hyndman and Fan's continuous definitions put quantile q of n elements at the rank, counted from
 # zero, of q * (n + 1 - alpha - beta) + alpha - 1.
@@ -67,6 +68,7 @@ def _ranked(a: Value, axis: Any, skip_nan: bool) -> Ranked:
     n, moved = expr.product(a.shape[i] for i in over), moveaxis(a, over, range(-len(over), 0))
     rows = sort(reshape(moved, (*moved.shape[: a.ndim - len(over)], n)))
     count = (rows == rows).sum(-1) if skip_nan and a.dtype.kind in "fc" else n
+    warns_unless_positive(count, "All-NaN slice encountered" if skip_nan else "Mean of empty slice")
     if not expr.nonnegative(n - 1):  # an empty row needs an element to gather
         rows = shifted(rows, rows.ndim - 1, 0, length=expr.maximum(n, 1))
     return Ranked(rows, count, over)
@@ -118,6 +120,8 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Value]:
         if a.dtype.kind == "c":
             raise TypeError("a must be an array of real numbers")
         weak, q = is_weak(q), array(q)
+        if q.dtype == np.uint64:
+            raise TypeError("Partition index must be integer")
         ensure(np.all((known(q) >= 0) & (known(q) <= whole)), f"Quantiles must be in [0, {whole}]")
         ranked = _ranked(a, axis, skip_nan)
         if not skip_nan:

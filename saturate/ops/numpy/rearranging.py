@@ -69,7 +69,7 @@ def roll(a: Value, shift: Any, axis: Any = None) -> Value:
     totals: dict[int, Any] = {}
     for i, at in np.broadcast(range(len(shifts)), over):
         at = as_axis(at, a.ndim)
-        totals[at] = totals.get(at, 0) + shifts[i]
+        totals[at] = totals.get(at, 0) + _turn(shifts[i], a.shape[at])
     for at, total in sorted(totals.items()):
         n = a.shape[at]
         if (turn := _turn(total, n)) == 0:
@@ -112,7 +112,7 @@ def repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
         count = as_size(as_items(repeats)[0], problem)
         copies = broadcast(expand_dims(a, axis + 1), resized(a.shape, axis, n, count))
         return reshape(copies, resized(a.shape, axis, n * count))
-    if repeats.dtype.kind not in "biu" and repeats.size != 0:
+    if not np.can_cast(repeats.dtype, I64) and repeats.size != 0:
         raise TypeError(f"Cannot cast array data from {repeats.dtype!r} to dtype('int64')")
     if repeats.constant is not None:
         return along(a, axis, np.repeat(np.arange(operator.index(n)), known(repeats).astype(I64)))

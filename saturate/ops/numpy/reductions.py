@@ -14,7 +14,7 @@ from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
 from saturate.ir.index import axes, flatten
 from saturate.ir.types import I64, as_dtype
-from saturate.ir.value import Value, call_numpy
+from saturate.ir.value import Value, as_element, call_numpy
 from saturate.ops.numpy import masking
 from saturate.ops.numpy.indexing import as_mask, store
 from saturate.ops.numpy.joining import join
@@ -22,6 +22,7 @@ from saturate.ops.numpy.registry import NO_VALUE, array, as_axes, as_axis, provi
 from saturate.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape
 from saturate.ops.numpy.sizes import greatest, require, resized
 from saturate.ops.numpy.slicing import along, shifted
+from saturate.ops.numpy.warning import give_way_if
 
 _ON_BOOLEANS = {"logical_and": "multiply", "logical_or": "add", "logical_xor": "bitwise_xor"}
 _SKIPPING_NAN = {"fmax": "maximum", "fmin": "minimum"}
@@ -173,7 +174,7 @@ def reduce(
 
 
 def _scalar(x: Any, dtype: np.dtype) -> Value:
-    value = array(x, dtype)
+    value = array(as_element(x, dtype))
     if value.ndim:
         raise ValueError("the initial value of a reduction must be a scalar")
     return value
@@ -220,7 +221,10 @@ def _extreme(ufunc: np.ufunc) -> Callable[..., Value]:
         initial: Any = NO_VALUE,
         where: Any = True,
     ) -> Value:
-        return reduce(ufunc, a, axis, None, None, keepdims, initial, where)
+        result = reduce(ufunc, a, axis, None, None, keepdims, initial, where)
+        if ufunc.__name__ in _SKIPPING_NAN and a.dtype.kind in "fc":
+            give_way_if(result != result, "All-NaN slice encountered")
+        return result
 
     return extreme
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import result_type
 from saturate.ir.expr import Size
-from saturate.ir.index import IndexMap, axes
+from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.types import I64
 from saturate.ir.value import Value, is_weak
 from saturate.ops.numpy import masking
@@ -20,6 +21,9 @@ from saturate.ops.numpy.rearranging import resize
 from saturate.ops.numpy.registry import array, as_axis, provides
 from saturate.ops.numpy.shapes import broadcast_arrays, moveaxis, ravel, reshape
 from saturate.ops.numpy.sizes import (
+    LARGEST,
+    TOO_LARGE,
+    as_int64,
     as_shape,
     conform,
     ensure,
@@ -34,6 +38,8 @@ def _integers(indices: Any) -> Value:
     index = array(indices)
     if index.dtype.kind not in "biu" and (index.size != 0 or not isinstance(indices, list | tuple)):
         raise TypeError(f"Cannot cast array data from {index.dtype!r} to dtype('int64')")
+    if index.dtype == np.uint64 and isinstance(indices, list | tuple):
+        return as_int64(index)  # NumPy wraps those of an array, but not those of a list
     return index.astype(I64) if index.dtype.kind not in "iu" else index
 
 
@@ -157,6 +163,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
     if any(condition.dtype != bool for condition in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
     dtype = result_type(*choices, default)
+    if not all(np.can_cast(array(choice).dtype, dtype, "same_kind") for choice in choices):
+        raise TypeError(f"a Python integer cannot be a choice among arrays of {dtype}")
     result = array(default).astype(dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = scalar.select(condition, array(choice).astype(dtype), result)
@@ -168,6 +176,8 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Value
     options = list(choices)
     if not options:
         raise ValueError("0-length sequence.")
+    if array(a).dtype == np.uint64:
+        raise TypeError("Cannot cast array data from dtype('uint64') to dtype('int64')")
     index, dtype = _by_mode(_integers(a), len(options), mode), result_type(*options)
     if mode == "raise":
         ensure(((index >= 0) & (index < len(options))).all(), "invalid entry in choice array")
@@ -192,16 +202,23 @@ def _direction(order: str) -> int:
     return 1 if order == "C" else -1
 
 
+def _dimensions(shape: Any) -> Shape:
+    """The shape of an array that is never made, and so is not known to fit in memory."""
+    sizes = as_shape(shape)
+    ensure(math.prod(n * 1.0 for n in sizes) < LARGEST, TOO_LARGE)
+    return sizes
+
+
 @provides(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ...]:
-    flat, sizes, way = _integers(indices).astype(I64), as_shape(shape), _direction(order)
+    flat, sizes, way = _integers(indices).astype(I64), _dimensions(shape), _direction(order)
     ensure(((flat >= 0) & (flat < expr.product(sizes))).all(), "an index is out of bounds")
     return masking.coordinates(flat, sizes[::way])[::way]
 
 
 @provides(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Value:
-    indices, sizes = [_integers(i).astype(I64) for i in multi_index], as_shape(dims)
+    indices, sizes = [_integers(i).astype(I64) for i in multi_index], _dimensions(dims)
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
     if not len(indices) == len(sizes) == len(modes):
         raise ValueError(f"multi_index and mode must be sequences of length {len(sizes)}")

@@ -24,10 +24,13 @@ from saturate.ops.numpy.sizes import (
     require_equal,
     shown,
 )
+from saturate.ops.numpy.warning import warns
 
 
 @provides(np.astype)
 def astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:
+    if x.dtype.kind == "c" and np.dtype(dtype).kind in "iuf":
+        warns("Casting complex values to real discards the imaginary part")
     return scalar.cast(x, dtype)
 
 

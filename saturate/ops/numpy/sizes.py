@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, expr
+from saturate.ir import control, expr, scalar
 from saturate.ir.builder import current
 from saturate.ir.elementwise import broadcast, may_match
 from saturate.ir.expr import Expr, Size
@@ -18,6 +18,10 @@ from saturate.ops.numpy.registry import known
 
 # What costs are predicted with when nothing is known of a run-time integer.
 TYPICAL = 128
+
+# Offsets and counts from data stay below this, so that sums of a few cannot overflow.
+LARGEST = 2**61
+TOO_LARGE = "an index, a count or an offset is too large"
 
 
 def settled(condition: Size) -> bool | None:
@@ -74,24 +78,42 @@ def conform(x: Value, shape: Shape, message: str, error: type[Exception] = Value
     return broadcast(x, shape)
 
 
-def as_integer(x: Any) -> Size | Value:
-    """An integer argument: as a size where it is one, or else as an int64 scalar."""
+def as_int64(x: Value, clamp: bool = False) -> Value:
+    """Integers that keep their values. With `clamp`, those of 2^63 or more become 2^63 - 1."""
+    if x.dtype == np.uint64:
+        most = np.iinfo(np.int64).max
+        if clamp:
+            x = scalar.minimum(x, most)
+        else:
+            ensure((x <= most).all(), TOO_LARGE, OverflowError)
+    return x.astype(np.int64)
+
+
+def as_integer(x: Any, clamp: bool = False) -> Size | Value:
+    """An integer argument: as a size where it is one, or else as an int64 scalar.
+
+    With `clamp`, all that lie beyond any array's size are alike, as a slice's bounds are.
+    """
     if isinstance(x, Expr):
         return x
-    if not isinstance(x, Value):
-        return operator.index(x)
-    if x.shape or x.dtype.kind not in ("iub" if x.weak else "iu"):
-        raise TypeError("only integer scalar arrays can be converted to a scalar index")
-    if x.constant is not None:
-        return int(x.constant.array)
-    op = producer(x)
-    return op.attrs["map"].index[0] if op and op.name == "iota" else x.astype(np.int64)
+    if isinstance(x, Value):
+        if x.shape or x.dtype.kind not in ("iub" if x.weak else "iu"):
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        if x.constant is None:
+            op = producer(x)
+            return op.attrs["map"].index[0] if op and op.name == "iota" else as_int64(x, clamp)
+        x = int(x.constant.array)
+    if abs(n := operator.index(x)) > LARGEST and not clamp:
+        raise OverflowError(TOO_LARGE)
+    return max(-LARGEST, min(n, LARGEST))
 
 
 def as_offset(x: Any) -> Size:
     """An integer argument of either sign."""
     n = as_integer(x)
-    return bind_once(n, None, None, 1) if isinstance(n, Value) else n
+    return (
+        bind_once(n, -LARGEST, LARGEST, 1, OverflowError, TOO_LARGE) if isinstance(n, Value) else n
+    )
 
 
 def as_size(x: Any, message: str = "negative dimensions are not allowed") -> Size:

@@ -96,7 +96,7 @@ def position(index: Any, n: Size, axis: int = 0) -> Size:
 def _bound(bound: Any, n: Size, low: int) -> Size | Value:
     """A slice's start or stop, wrapped and then clamped to `low..n+low`."""
     try:
-        i = as_integer(bound)
+        i = as_integer(bound, clamp=True)
     except TypeError:
         raise TypeError(
             "slice indices must be integers or None or have an __index__ method"
@@ -109,7 +109,7 @@ def _bound(bound: Any, n: Size, low: int) -> Size | Value:
 
 def extent(key: slice, n: Size) -> tuple[Size, Size, Size]:
     """The start, step and length of a slice of `n` elements."""
-    step = 1 if key.step is None else as_integer(key.step)
+    step = 1 if key.step is None else as_integer(key.step, clamp=True)
     if isinstance(step, Value) or (forward := settled(step)) is None:
         raise UnsupportedError("the sign of a slice's step must be known when compiling")
     if forward and (rises := settled(step - 1)) is not True:

@@ -12,13 +12,14 @@ from saturate.ir.index import Shape
 from saturate.ir.types import I64
 from saturate.ir.value import Value
 from saturate.ops.numpy import masking
+from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.joining import join, stack
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import array, as_axis, known, provides
 from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, require
-from saturate.ops.numpy.slicing import shifted
+from saturate.ops.numpy.slicing import narrow, shifted
 
 # Up to this many candidates, `isin` compares with each: with AVX2 a comparison was measured at
 # 0.15 ns an element, and a step of a binary search, which gathers, at 1 ns.
@@ -33,6 +34,13 @@ def _at_first(**attrs: Any) -> dict[str, Any]:
     return {**attrs, "kth": 0}
 
 
+def _as_found(a: np.ndarray, equal_nan: bool) -> tuple[np.ndarray, int]:
+    """The distinct elements in NumPy's own order, repeated to a fixed size, and their number."""
+    values = np.unique(a, equal_nan=equal_nan, sorted=False)
+    return np.resize(values, a.shape), values.size
+
+
+_unsorted = LibraryCall("unique_unsorted", _as_found, lambda a, equal_nan: [a, ()])
 _sort = LibraryCall("sort", np.sort, _alike)
 _argsort = LibraryCall("argsort", np.argsort, _alike)
 _partition = LibraryCall("partition", np.partition, _alike, _at_first)
@@ -130,6 +138,9 @@ def unique(
     sorted: bool = True,
 ) -> Any:
     rows = ravel(ar) if axis is None else moveaxis(ar, axis, 0)
+    if not (sorted or return_index or return_inverse or return_counts or rows.ndim > 1):
+        padded, count = _unsorted(rows, equal_nan=equal_nan)
+        return narrow(padded, 0, 0, bind_once(count, 0, rows.size, expr.hint(rows.size) // 2 + 1))
     n, order = rows.shape[0], None
     if rows.ndim > 1:
         columns = reshape(rows, (n, expr.product(rows.shape[1:]))).T
@@ -166,7 +177,7 @@ for _function in np.unique_all, np.unique_counts, np.unique_inverse:
 
 @provides(np.unique_values, library=True)
 def unique_values(x: Value) -> Value:
-    return unique(x, equal_nan=False)
+    return unique(x, equal_nan=False, sorted=False)
 
 
 def _looked_up(element: Value, candidates: Any) -> Value | None:
@@ -218,7 +229,7 @@ def _repeated(ordered: Value) -> Value:
 
 
 @provides(np.union1d, library=True)
-def union1d(ar1: Value, ar2: Value) -> Value:
+def union1d(ar1: Any, ar2: Any) -> Value:
     return unique(join([ar1, ar2], None))
 
 

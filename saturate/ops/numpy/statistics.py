@@ -21,6 +21,7 @@ from saturate.ops.numpy.reductions import Span, span
 from saturate.ops.numpy.registry import PROVIDED, array, as_axes, provides, register
 from saturate.ops.numpy.shapes import expand_dims, squeeze, transpose, with_rank
 from saturate.ops.numpy.sizes import conform, ensure
+from saturate.ops.numpy.warning import warns_unless_positive
 
 
 def _without_nan(a: Value, fill: Any) -> Value:
@@ -74,11 +75,14 @@ def nanmean(
     *,
     where: Any = True,
 ) -> Value:
-    return moments.mean_of(_numbers(span(a, axis, keepdims, where), dtype), dtype)
+    part = _numbers(span(a, axis, keepdims, where), dtype)
+    warns_unless_positive(part.population(), moments.EMPTY)
+    return moments.mean_of(part, dtype)
 
 
 def _nanvar(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
     part = _numbers(part, dtype)
+    warns_unless_positive(part.population() - ddof, moments.NO_FREEDOM)
     variance = moments.variance_of(part, dtype, ddof, centre)
     if part.x.dtype.kind not in "fc":
         return variance
@@ -169,6 +173,7 @@ def cov(
         weights = aweights if weights is None else weights * aweights
     total = array(x.shape[1], F64) if weights is None else weights.sum()
     lost = ddof if aweights is None or not ddof else ddof * (weights * aweights).sum() / total
+    warns_unless_positive((x.shape[1] if weights is None else total) - lost, moments.NO_FREEDOM)
     x = (x - average(x, 1, weights, keepdims=True)).astype(dtype)
     moment = x @ conjugate(x if weights is None else x * weights).T
     return squeeze((moment * (1 / scalar.maximum(total - lost, 0))).astype(moment.dtype))

@@ -70,7 +70,8 @@ def as_user_code(function, fill):
     return user_code
 
 
-def assert_same(got, want, exact=True):
+def assert_same(got, want, exact=True, given=()):
+    """`given` are the arrays that went in."""
     got, want = concrete(got), concrete(want)
     assert len(got) == len(want)
     for ours, theirs in zip(map(np.asarray, got), map(np.asarray, want), strict=True):
@@ -81,15 +82,16 @@ def assert_same(got, want, exact=True):
             np.testing.assert_array_equal(ours, theirs)
         else:
             scale = max(1, np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
-            np.testing.assert_allclose(ours, theirs, 0, tolerance(theirs.dtype) * float(scale))
+            np.testing.assert_allclose(ours, theirs, 0, tolerance(theirs, *given) * float(scale))
 
 
-def tolerance(dtype):
-    """A float64 result may come from narrower inputs, in which NumPy rounds some steps."""
-    return 4e-3 if dtype == np.float16 else 2e-5
+def tolerance(*arrays):
+    """A few roundings in the narrowest float among them, in which NumPy may take some steps."""
+    eps = max(np.finfo(x.dtype).eps for x in arrays if x.dtype.kind in "fc")
+    return float(eps) * (4 if eps == np.finfo(np.float16).eps else 64)
 
 
-def agrees(reference, run, exact):
+def agrees(reference, run, exact, given):
     """Whether both gave a result. If NumPy refuses the call, so must the program."""
     with warnings.catch_warnings(action="ignore"):
         try:
@@ -98,7 +100,7 @@ def agrees(reference, run, exact):
             with pytest.raises(REFUSALS):
                 run()
             return False
-        assert_same(run(), want, exact)
+        assert_same(run(), want, exact, given)
     return True
 
 
@@ -106,7 +108,7 @@ def compare_compiled(function, arguments, exact):
     arrays, fill = separated(arguments)
     user_code = as_user_code(function, fill)
     fast = saturate.optimize(user_code, fallback=False, cache=False)
-    return agrees(lambda: user_code(*arrays), lambda: fast(*arrays), exact)
+    return agrees(lambda: user_code(*arrays), lambda: fast(*arrays), exact, arrays)
 
 
 def compare_interpreted(function, arguments, exact, symbolic=False, grown=False):
@@ -126,7 +128,7 @@ def compare_interpreted(function, arguments, exact, symbolic=False, grown=False)
         programs.append(verify(build(on_values, *types)))
         return programs[0].run(*arrays)
 
-    agreed = agrees(lambda: user_code(*arrays), run, exact)
+    agreed = agrees(lambda: user_code(*arrays), run, exact, arrays)
     if agreed and grown:
         longer = [
             np.resize(a, [n + 2 * isinstance(size(n), Expr) for n in a.shape]) for a in arrays
@@ -135,5 +137,5 @@ def compare_interpreted(function, arguments, exact, symbolic=False, grown=False)
             bind_sizes(programs[0], longer)
         except ValueError:  # the program says that it is not for these sizes
             return agreed
-        agrees(lambda: user_code(*longer), lambda: programs[0].run(*longer), exact)
+        agrees(lambda: user_code(*longer), lambda: programs[0].run(*longer), exact, longer)
     return agreed
