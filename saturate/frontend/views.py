@@ -18,6 +18,7 @@ from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir import expr, scalar
 from saturate.ir.builder import current, decomposition
 from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap
 from saturate.ir.program import Op, Var, symbols_in
 from saturate.ir.types import as_dtype
@@ -71,14 +72,22 @@ def map_of(value: Value, array: Array) -> IndexMap | None:
 
 
 def _einsum_gives_scalar(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """With `optimize`, NumPy's last step decides, and sizes of 1 change which step that is."""
+    """With `optimize`, that depends on NumPy's last step, and on which sizes are 1."""
+    operands = [x for x in args if type(x) is Array]
 
-    def small(x: Any) -> Any:
-        if type(x) is not Array:
-            return convert.example(x)
-        return np.zeros([1 if expr.hint(n) == 1 else 2 for n in x.type.shape], x.type.dtype)
+    def zeros(size: Callable[[Size], int]) -> list[Any]:
+        return [
+            np.broadcast_to(0.0, [*map(size, x.type.shape)])
+            if type(x) is Array
+            else map_leaves(convert.example, x)
+            for x in args
+        ]
 
-    return type(np.einsum(*map_leaves(small, args), **map_leaves(small, kwargs))) is not np.ndarray
+    # Among more than two operands the sizes choose the steps, so they must be known.
+    exact = operator.index if len(operands) > 2 else expr.hint
+    path = np.einsum_path(*zeros(exact), optimize=kwargs["optimize"])[0]
+    found = np.einsum(*zeros(lambda n: 1 if expr.equal(n, 1) else 2), optimize=path)
+    return type(found) is not np.ndarray
 
 
 def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -102,7 +111,10 @@ def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         if function is np.einsum and not value.shape and kwargs.get("optimize", False) is not False:
             return convert.result(value, _einsum_gives_scalar(args, kwargs))
         kept = function in _KEEP_SCALARS and _is_numpy_scalar(next(leaves((args, kwargs))))
-        return convert.result(value, kept or function in (np.einsum, np.unstack, np.flip), False)
+        made = convert.result(value, kept or function in (np.einsum, np.unstack, np.flip), False)
+        if function is np.broadcast_to:
+            made.writeable = False
+        return made
 
     results = compute(function, args, kwargs)
     if several and len(args) > 1:

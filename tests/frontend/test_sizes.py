@@ -18,7 +18,8 @@ def mlp(x, w=random(4, 4)):  # noqa: B008
 def arithmetic(x):
     n, d = x.shape
     both = np.concatenate([x, x[::-1]]).reshape(n, 2 * d)
-    return both[: n // 2].sum(0) / n, np.zeros(len(x) + 1), x.mean(0), np.arange(n) * 0.5, x.size
+    mean = np.vstack([x, np.ones(d)]).mean(0)
+    return both[: n // 2].sum(0) / n, np.zeros(len(x) + 1), mean, np.arange(n) * 0.5, x.size
 
 
 def compares(x):

@@ -169,7 +169,7 @@ def linspace(
     points = moveaxis(points, 0, axis)
     if not retstep:
         return points
-    return points, step if gaps > 0 else array(np.nan)
+    return points, step if gaps > 0 else np.nan
 
 
 @provides(np.logspace)

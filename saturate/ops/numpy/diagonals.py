@@ -9,6 +9,8 @@ import numpy as np
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.types import as_dtype
 from saturate.ir.value import Value
@@ -19,10 +21,17 @@ from saturate.ops.numpy.sizes import as_offset, as_size, greatest, least
 from saturate.ops.numpy.slicing import extent
 
 
+def _offset(k: Any) -> Size:
+    """Which diagonal. NumPy negates it in its own dtype, and may need it as a C int."""
+    if isinstance(k, Value | np.generic) and k.dtype.kind == "u":
+        raise UnsupportedError("the offset of a diagonal must be a signed integer")
+    return as_offset(k, np.iinfo(np.intc).max)
+
+
 def _compared(compare: Callable[..., Value], shape: Shape, k: Any) -> Value:
     """Each element's column, compared with the column where diagonal `k` meets its row."""
     *_, row, column = axes(shape)
-    return compare(primitives.iota(shape, column), primitives.iota(shape, row + as_offset(k)))
+    return compare(primitives.iota(shape, column), primitives.iota(shape, row + _offset(k)))
 
 
 def _marked(compare: Callable[..., Value], rows: Any, columns: Any, k: Any, dtype: Any) -> Value:
@@ -67,7 +76,7 @@ def triu(m: Value, k: Any = 0) -> Value:
 def diagonal(a: Value, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Value:
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
-    i, j, k = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim), as_offset(offset)
+    i, j, k = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim), _offset(offset)
     if i == j:
         raise ValueError("axis1 and axis2 cannot be the same")
     starts = {
@@ -104,7 +113,7 @@ def diag(v: Value, k: Any = 0) -> Value:
         return diagonal(v, k)
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    k = as_offset(k)
+    k = _offset(k)
     shape = (v.shape[0] + greatest(k, -k),) * 2
     rows = primitives.pad(v, IndexMap(shape, (axes(shape)[0] + expr.minimum(k, 0),)))
     return scalar.select(_compared(scalar.equal, shape, k), rows, array(0, v.dtype))

@@ -10,7 +10,7 @@ import numpy as np
 from saturate.ir import primitives, scalar
 from saturate.ir.expr import Size
 from saturate.ir.index import Shape
-from saturate.ir.value import Value
+from saturate.ir.value import Value, is_weak
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import as_axis, provides
 from saturate.ops.numpy.sizes import as_items, as_size, require, resized
@@ -77,12 +77,16 @@ for _suffix, _default in ("2", (-2, -1)), ("n", None):
     _nested(f"irfft{_suffix}", irfft, ifft, _default)
 
 
+def _resolution(n: Size, d: Any) -> Any:
+    return 1.0 / (n * (d * 1.0 if is_weak(d) else d))  # a product of Python integers cannot wrap
+
+
 @provides(np.fft.fftfreq)
 def fftfreq(n: Any, d: Any = 1.0) -> Value:
     cycles = primitives.arange(n := as_size(n))
-    return scalar.select(cycles < (n + 1) // 2, cycles, cycles - n) * (1.0 / (n * d))
+    return scalar.select(cycles < (n + 1) // 2, cycles, cycles - n) * _resolution(n, d)
 
 
 @provides(np.fft.rfftfreq)
 def rfftfreq(n: Any, d: Any = 1.0) -> Value:
-    return primitives.arange((n := as_size(n)) // 2 + 1) * (1.0 / (n * d))
+    return primitives.arange((n := as_size(n)) // 2 + 1) * _resolution(n, d)

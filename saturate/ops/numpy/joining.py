@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -170,7 +171,7 @@ def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Val
     if is_sequence(indices_or_sections):
         cuts = [None, *as_items(indices_or_sections), None]
         return [along(ary, axis, slice(*ends)) for ends in itertools.pairwise(cuts)]
-    if (sections := int(indices_or_sections)) <= 0:
+    if (sections := operator.index(indices_or_sections)) <= 0:
         raise ValueError("number sections must be larger than 0.")
     each, extra = expr.floor_div(ary.shape[axis], sections), ary.shape[axis] % sections
     starts = [i * each + least(i, extra) for i in range(sections + 1)]
@@ -179,7 +180,7 @@ def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Val
 
 @provides(np.split, view=True)
 def split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-    if is_sequence(indices_or_sections) or (sections := int(indices_or_sections)) < 0:
+    if is_sequence(indices_or_sections) or (sections := operator.index(indices_or_sections)) < 0:
         return array_split(ary, indices_or_sections, axis)
     axis = as_axis(axis, ary.ndim)
     each = ary.shape[axis] // sections

@@ -108,15 +108,17 @@ def as_integer(x: Any, clamp: bool = False) -> Size | Value:
     return max(-LARGEST, min(n, LARGEST))
 
 
-def as_offset(x: Any) -> Size:
+def as_offset(x: Any, limit: int = LARGEST) -> Size:
     """An integer argument of either sign."""
     n = as_integer(x)
-    return (
-        bind_once(n, -LARGEST, LARGEST, 1, OverflowError, TOO_LARGE) if isinstance(n, Value) else n
-    )
+    if isinstance(n, int) and abs(n) > limit:
+        raise OverflowError(TOO_LARGE)
+    return bind_once(n, -limit, limit, 1, OverflowError, TOO_LARGE) if isinstance(n, Value) else n
 
 
 def as_size(x: Any, message: str = "negative dimensions are not allowed") -> Size:
+    if type(x) is bool or (isinstance(x, Value) and x.dtype == bool):
+        raise TypeError("an integer is required")
     n = as_integer(x)
     if isinstance(n, Value):
         return bind_once(n, 0, None, TYPICAL, ValueError, message)
