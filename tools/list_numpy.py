@@ -66,18 +66,31 @@ whose size depends on data (`x[mask]`, `nonzero`, `bincount`, `unique`) takes it
 LIMITS = """\
 ## Limits
 
-- Two sizes that are known only at run time must be equal: `x[a] + y[b]` raises `ValueError` if one
-  mask selects one element and the other several. `convolve`, `correlate`, `polyfit`, `place`, and
-  `squeeze` without an `axis`, do not compile for an array of such a size.
-- The sign of a slice's step, and the tolerances of `pinv`, `lstsq` and `matrix_rank`, must be known
-  when compiling.
-- `eig` and `eigvals` take complex matrices only, since for real ones the dtype depends on the data.
-- Not supported: `pad` with a function, or an odd reflection wider than the array; `histogram` with
+These do not compile, so Python runs them.
+
+- `convolve`, `correlate`, `polyfit`, `place`, and `squeeze` without an `axis`, of an array whose
+  size is known only at run time.
+- A slice's step whose sign depends on data, and such a tolerance of `pinv`, `lstsq` or
+  `matrix_rank`.
+- `eig` and `eigvals` of a real matrix, since their dtype depends on the data.
+- `pad` with a function, or an odd reflection wider than the array; `histogram` with
   a named estimator; `weights` of quantiles; `return_indices` of `intersect1d`; `full` and `cov` of
   `polyfit`; `qr(mode="raw")`; searching among complex numbers.
-- `vectorize` needs `otypes` if its function returns different types on different paths, and takes
-  neither `excluded` nor `signature`.
-- `unique(sorted=False)` and `unique_values`, whose order NumPy leaves open, are sorted.
+- `vectorize` with `excluded` or `signature`, or without `otypes` if its function returns different
+  types on different paths.
+- A call for which NumPy always warns: a cast of complex numbers to real ones, `cross` of vectors of
+  two elements, a ufunc with `where` and no `out`, `histogram` of booleans, or `s` without `axes` in
+  a transform.
+
+These compile with a check, and Python runs the calls on which it fails.
+
+- The data makes NumPy warn: the mean, variance or median of too few elements, a slice that is all
+  NaN, or a `polyfit` of deficient rank. A program from `trace` gives NumPy's result in silence.
+- A Python number does not fit the dtype that it is converted to, or a `uint64` count or shift is
+  2^63 or more.
+- Of two sizes that are known only at run time, as in `x[a] + y[b]`, just one is 1.
+
+A library call that can raise, such as `cholesky` or `solve`, is made even if its result is unused.
 """
 
 

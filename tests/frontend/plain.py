@@ -54,7 +54,11 @@ def assert_same(got, want):
     assert [type(x) for x in got] == [type(x) for x in want]
     for g, w in zip(got, want, strict=True):
         if isinstance(w, np.ndarray | np.generic | float | complex):
-            tolerance = 1e-4 if np.asarray(w).dtype.char in "fF" else 1e-9
+            dtype = np.asarray(w).dtype
+            if dtype.kind not in "fc":  # a tolerance would pass large integers that differ
+                np.testing.assert_array_equal(g, w, strict=True)
+                continue
+            tolerance = 1e-5 if dtype.char in "fF" else 1e-12
             np.testing.assert_allclose(g, w, tolerance, tolerance, strict=True)
         else:
             assert g == w

@@ -10,7 +10,14 @@ from hypothesis import settings
 import saturate
 from saturate.frontend.results import Results
 from tests.frontend.plain import Traced, agree
-from tests.ops.numpy.comparison import REFUSALS, as_user_code, assert_same, flat, separated
+from tests.ops.numpy.comparison import (
+    REFUSALS,
+    as_user_code,
+    assert_same,
+    flat,
+    separated,
+    unless_warning,
+)
 from tests.ops.numpy.drawing import Draw
 from tests.ops.numpy.test_functions import each_case
 
@@ -29,31 +36,44 @@ def returned(monkeypatch):
     return arrays
 
 
+def form(result):
+    """The classes of a result and of its parts, and which arrays may be written to."""
+    if isinstance(result, list | tuple):
+        return type(result), [form(item) for item in result]
+    return type(result), isinstance(result, np.ndarray) and result.flags.writeable
+
+
 @each_case
-def test_values_views_and_strides_are_numpys(case, returned):
+def test_values_types_views_and_strides_are_numpys(case, returned):
     """Wrong strides would make a later reshape or `ascontiguousarray` share what NumPy copies."""
-    for seed in range(settings().max_examples // 3):
+    wanted, compared = settings().max_examples // 3, 0
+    for seed in range(20 * wanted):
         draw = Draw(random.Random(f"{case.name}{seed}"), (2, 3, 4, 3, 2, 5, 1))
         arrays, fill = separated(case.draw(draw))
         arrays, function = list(map(LAYOUTS[seed % 3], arrays)), as_user_code(case.function, fill)
         returned.clear()
         with warnings.catch_warnings(action="ignore"):
             try:
-                want = flat(function(*arrays))
-            except REFUSALS:
+                want = unless_warning(function, *arrays)
+            except (*REFUSALS, Warning):
+                with pytest.raises((*REFUSALS, saturate.UnsupportedError)):
+                    Traced(function)(*arrays)
                 continue
-            try:
-                got = flat(Traced(function)(*arrays))
-            except saturate.UnsupportedError:  # such as order="K" for an order that is not known
-                continue
-        assert_same(got, want, case.exact)
-        pairs = [pair for pair in zip(got, want, strict=True) if type(pair[0]) is np.ndarray]
-        for (ours, theirs), traced in zip(pairs, returned, strict=False):
-            for x in arrays if theirs.size > 1 else ():
-                assert np.shares_memory(ours, x) == np.shares_memory(theirs, x), seed
+            got = Traced(function)(*arrays)
+            assert form(got) == form(want), seed
+        assert_same(got, want, case.exact, arrays)
+        pairs = [p for p in zip(flat(got), flat(want), strict=True) if type(p[0]) is np.ndarray]
+        for at, (ours, theirs) in enumerate(pairs):
+            for x, y in (*zip(arrays, arrays, strict=True), *pairs[:at]):
+                assert (ours is x) == (theirs is y), seed
+                assert np.shares_memory(ours, x) == np.shares_memory(theirs, y), seed
+        for (_, theirs), traced in zip(pairs, returned, strict=False):
             if traced.layout and theirs.size:
                 steps = zip(theirs.shape, traced.layout.strides, theirs.strides, strict=True)
                 assert all(a == b for n, a, b in steps if n > 1 and type(a) is int), seed
+        if (compared := compared + 1) == wanted:
+            break
+    assert compared == wanted, "NumPy refused too many of the calls that were drawn"
 
 
 @pytest.mark.parametrize("order", ["F", "f", "A", "C"])
@@ -101,3 +121,18 @@ def test_a_grid_without_copies_sees_later_writes():
         return across.ravel("K"), across.flatten("K"), across.copy("K").ravel("K")
 
     agree(grid, np.arange(3.0), np.arange(2.0))
+
+
+@pytest.mark.parametrize("optimize", [False, True, "optimal"])
+@pytest.mark.parametrize("spec", ["i,i", "i,j->", "i,ij,j", "ii", "i,i,j,j"])
+@pytest.mark.parametrize("n", [1, 3])
+def test_an_einsum_gives_a_scalar_or_an_array_as_numpy_does(spec, optimize, n):
+    arrays = [np.ones((n,) * len(term)) for term in spec.removesuffix("->").split(",")]
+    agree(lambda *arrays: np.einsum(spec, *arrays, optimize=optimize), *arrays)
+
+
+def test_a_read_only_view_of_a_new_array_stays_read_only():
+    def views(x):
+        return np.diag(x @ x), np.broadcast_to(x + 1, (2, 3, 3)), np.broadcast_to(x[0, 0], 2)
+
+    assert form(saturate.optimize(views, fallback=False)(np.eye(3))) == form(views(np.eye(3)))

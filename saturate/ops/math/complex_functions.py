@@ -155,8 +155,13 @@ def _tanh(x: Value, y: Value) -> Pair:
     )
 
 
+@_formula(np.sin)
+def _sin(x: Value, y: Value) -> Pair:
+    u, v = _rotated(_sinh, x, y)
+    return u, select(np.isinf(y) & ~np.isfinite(x), np.inf, v)
+
+
 _formula(np.cos)(lambda x, y: _cosh(-y, x))
-_formula(np.sin)(lambda x, y: _rotated(_sinh, x, y))
 _formula(np.tan)(lambda x, y: _rotated(_tanh, x, y))
 
 

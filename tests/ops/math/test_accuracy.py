@@ -66,6 +66,15 @@ def test_the_hardest_known_arguments_of_gamma(function):
         assert check_accuracy.exact_error(function, [point], got) <= 4, point
 
 
+def test_digamma_keeps_its_digits_around_its_zeros():
+    zeros = np.array([mpmath.findroot(mpmath.digamma, guess) for guess in (-0.5, 1.46)], float)
+    steps = np.array([0, 1, -1, 1e3, -1e6, 1e9, -1e12, 1e15, -1e15])[:, None]
+    x = np.append(zeros + steps * np.spacing(zeros), [-0.999, 1e-300, 0.5, 9.99, 10, 1e300])
+    for point, got in zip(x, run_expanded(special.digamma, x), strict=True):
+        with mpmath.workprec(160):
+            assert abs(got - mpmath.digamma(float(point))) <= 4 * abs(np.spacing(got)), point
+
+
 def test_the_double_closest_to_a_multiple_of_half_pi():
     x = np.array([math.ldexp(6381956970095103, 797), 45.553093477052, 1e22])
     for function in (np.sin, np.cos, np.tan):

@@ -24,7 +24,6 @@ CIRCULAR = [
 ]
 APPROXIMATE = {*CIRCULAR, "log", "log2", "log10", "exp", "exp2", "expm1", "log1p"}
 APPROXIMATE |= {"power", "float_power", "cbrt", "arctan2", "hypot", "logaddexp", "logaddexp2"}
-AT_INFINITY = ["absolute", "sqrt", "log", "isnan", "isinf", "isfinite"]
 # NumPy's own result for a pair of zeros depends on where in the array they are.
 EITHER_ZERO = {np.fmax, np.fmin, np.maximum, np.minimum}
 
@@ -89,11 +88,24 @@ def test_complex_operands_on_both_sides_of_the_branch_cuts(ufunc):
         assert_agrees(run_expanded(ufunc, *arrays), want, arrays, ulp, signed_zeros=False)
 
 
-@pytest.mark.parametrize("name", [*AT_INFINITY, *CIRCULAR, "exp", "log2", "log10", "sign"])
+@pytest.mark.parametrize(
+    "name", ["absolute", "sqrt", "log", *CIRCULAR, "exp", "log2", "log10", "sign"]
+)
 def test_complex_operands_of_extreme_size(name):
     parts = [0, 1e-310, -1e-200, 1e-9, 1, -50, 710.2, 1e200, -1.5e308]
-    if name in AT_INFINITY:
-        parts += [np.inf, -np.inf, np.nan]
+    parts += [np.inf, -np.inf, np.nan]
     z, ufunc = complex_grid(parts, complex), getattr(np, name)
     with np.errstate(all="ignore"):
         assert_agrees(run_expanded(ufunc, z), ufunc(z), [z], 8, signed_zeros=False)
+
+
+@pytest.mark.parametrize(
+    "ufunc", [u for u in COMPLEX if "power" not in u.__name__], ids=lambda u: u.__name__
+)
+def test_complex_operands_with_infinite_and_nan_parts(ufunc):
+    grid = complex_grid([0.0, -0.0, 1.5, -2, np.inf, -np.inf, np.nan], complex)
+    arrays = [x.ravel() for x in np.meshgrid(*[grid] * ufunc.nin)]
+    with np.errstate(all="ignore"):
+        want = ufunc(*arrays)
+    # The sign of a zero in cos(nan * 1j) is that of the NaN.
+    assert_agrees(run_expanded(ufunc, *arrays), want, arrays, 8, signed_zeros=ufunc is not np.cos)

@@ -91,6 +91,12 @@ def tolerance(*arrays):
     return float(eps) * (4 if eps == np.finfo(np.float16).eps else 64)
 
 
+def unless_warning(function, *args):
+    """The call, with any warning but a floating-point one raised as an error."""
+    with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
+        return function(*args)
+
+
 def agrees(reference, run, exact, given):
     """Whether both gave a result. If NumPy refuses the call, so must the program."""
     with warnings.catch_warnings(action="ignore"):
@@ -107,6 +113,12 @@ def agrees(reference, run, exact, given):
 def compare_compiled(function, arguments, exact):
     arrays, fill = separated(arguments)
     user_code = as_user_code(function, fill)
+    try:
+        unless_warning(user_code, *arrays)
+    except Warning:  # such a call is left to Python
+        return False
+    except REFUSALS:
+        pass
     fast = saturate.optimize(user_code, fallback=False, cache=False)
     return agrees(lambda: user_code(*arrays), lambda: fast(*arrays), exact, arrays)
 
