@@ -13,10 +13,9 @@ import llvmlite
 import numpy as np
 
 from saturate.ir.builder import decomposition
-from saturate.ir.composite import USER_OPS
 from saturate.ir.errors import Source
 from saturate.ir.expr import Atom, Expr
-from saturate.ir.program import Op, Program
+from saturate.ir.program import USER_OPS, Op, Program
 from saturate.ir.types import State, Tensor
 
 _PLAIN = (int, str, bool, bytes, type(None), type(...))

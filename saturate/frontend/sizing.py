@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from saturate.frontend.recording import History, Path
 from saturate.ir.builder import Builder, decomposition
-from saturate.ir.composite import USER_OPS
 from saturate.ir.expr import Expr, Size, Symbol, evaluate, hint
-from saturate.ir.program import Program, Var
+from saturate.ir.program import USER_OPS, Program, Var
 
 # A size that varies is planned as if its array had about this many elements, within these limits:
 # a plan for large arrays costs little on small ones, while the reverse gives up tiles and threads.

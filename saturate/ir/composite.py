@@ -17,12 +17,11 @@ from saturate.ir import expr
 from saturate.ir.builder import Builder, as_list, building, current, decomposition_for
 from saturate.ir.errors import Error
 from saturate.ir.interpreter import run
-from saturate.ir.program import DEFINITIONS, Attrs, Definition, define
+from saturate.ir.program import DEFINITIONS, USER_OPS, Attrs, Definition, define
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value, as_value
 
 COMPOSITES: dict[str, Composite] = {}
-USER_OPS: set[str] = set()
 
 # While the tracer runs the user's code: its `call(fn, args, kwargs)`, which runs `fn` on Values and
 # returns traced arrays.

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir.builder import decomposition
-from saturate.ir.composite import USER_OPS, leaves, map_leaves
+from saturate.ir.composite import leaves, map_leaves
 from saturate.ir.errors import Error, UnsupportedError
-from saturate.ir.program import Attrs, Op, Program, Var
+from saturate.ir.program import USER_OPS, Attrs, Op, Program, Var
 from saturate.ir.types import State, TupleType, Type
 
 _STRUCTURAL = {"group", "named_constant", "tuple_combine", "tuple_slice", "tuple_split"}

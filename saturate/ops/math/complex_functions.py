@@ -202,7 +202,7 @@ def _arctanh(x: Value, y: Value) -> Pair:
     angle = np.arctan2(y + y, fma(-y, y, (1 - size) * (1 + size))) / 2
     return (
         select(x == 0, x, np.copysign(select(far, outer, near), x)),
-        select(far & (y == y), np.copysign(math.pi / 2, y), angle),
+        select(far & (y == y) & ((x == x) | np.isinf(y)), np.copysign(math.pi / 2, y), angle),
     )
 
 

@@ -36,7 +36,7 @@ USES = {
     "searchsorted": lambda x, k: np.searchsorted(x, k),
     "isin": lambda x, k: np.isin(x, [k, 3]),
     "list": lambda x, k: np.array([k, 1], x.dtype),
-    "scalar": lambda x, k: x.dtype.type(k),
+    "scalar": lambda x, k: np.uint8(k) + np.int16(k),
     "insert": lambda x, k: np.insert(x, 1, k),
     "concatenate": lambda x, k: np.concatenate([x, k], axis=None),
     "add": lambda x, k: x + k,
@@ -52,6 +52,8 @@ USES = {
     "copyto": through(np.copyto),
     "fill": through(lambda y, k: y.fill(k)),
 }
+# NumPy wraps some numbers here that it refuses elsewhere. Our check fails, and Python does that.
+WRAPPING = {"full": float, "full_like": float, "concatenate": int}
 NUMBERS = 3, -1, 300, -200, 2**60 + 2**36 + 1, 2.5, -0.5, 300.5, 1e30, np.nan
 
 
@@ -77,7 +79,13 @@ def test_a_python_number_is_neither_wrapped_nor_narrowed(name):
     traced = Traced(use)
     for dtype in "u1", "i1", "u8", "f4":
         for k in NUMBERS:
-            check(use, traced, np.array([0, 3, 44, 100], dtype), np.array([k]))
+            args = np.array([0, 3, 44, 100], dtype), np.array([k])
+            info = np.iinfo(dtype) if dtype != "f4" and type(k) is WRAPPING.get(name) else None
+            if info and not info.min - 1 < k < info.max + 1:
+                with pytest.raises(OverflowError):
+                    traced(*args)
+            else:
+                check(use, traced, *args)
 
 
 @pytest.mark.parametrize("name", ["element", "mask", "items", "fill", "list", "initial", "pad"])
