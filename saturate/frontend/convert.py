@@ -142,10 +142,10 @@ def heeding_warnings() -> Iterator[None]:
         HEEDED.reset(token)
 
 
-def converted(x: Any, dtype: np.dtype) -> Value:
+def converted(x: Any, dtype: np.dtype | None) -> Value:
     """What an assignment to an array of `dtype` makes of `x`."""
     convert = as_value if type(x) in (Array, Value) else as_element
-    with heeding_warnings():
+    with heeding_warnings(), front_end(None):
         return convert(map_leaves(operand, x), dtype)
 
 

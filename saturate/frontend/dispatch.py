@@ -377,7 +377,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     try:
         weak = is_python_number(src)
         kind = np.result_type(dst.dtype, _specimen(src)) if weak else None
-        value = as_value(map_leaves(operand, src), kind)
+        value = convert.converted(src, kind)
         value = views.fitted(value, dst.type.shape)
         check_store(dst, src)
         store(dst, value, where, casting)

@@ -84,7 +84,7 @@ def join(
 ) -> Value:
     if axis is None and dtype is None and len(arrays):
         dtype = result_type(*arrays)  # the one case in which a Python scalar can be among them
-        arrays = [array(a, dtype) for a in arrays]
+        arrays = [array(a).astype(dtype) for a in arrays]
     values = _promoted(arrays, dtype, casting)
     if axis is None:
         values, axis = [shapes.ravel(value) for value in values], 0

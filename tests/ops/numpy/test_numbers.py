@@ -53,7 +53,7 @@ USES = {
     "fill": through(lambda y, k: y.fill(k)),
 }
 # NumPy wraps some numbers here that it refuses elsewhere. Our check fails, and Python does that.
-WRAPPING = {"full": float, "full_like": float, "concatenate": int}
+WRAPPING = {"full": float, "full_like": float}
 NUMBERS = 3, -1, 300, -200, 2**60 + 2**36 + 1, 2.5, -0.5, 300.5, 1e30, np.nan
 
 
