@@ -37,6 +37,7 @@ from saturate.plan.pieces import pieces
 from saturate.plan.plan import Kernel
 from saturate.plan.product import product_of
 from saturate.plan.schedule import Schedule, schedule
+from saturate.plan.summary import dense_schedule
 from saturate.plan.tracker import Pattern
 
 TASKS_A_THREAD = 16  # enough to even out a thread that runs late
@@ -341,6 +342,8 @@ class _TreeBuilder:
         """Neighbours over the same box become one nest, which shares their loads and values."""
         groups: list[list[Nest]] = []
         for nest in self.pattern.nests:
+            if groups[1:] and self.only_separates(*groups[-2:], nest):
+                groups[-2:] = groups[-1], groups[-2]
             if groups and len(groups[-1]) < MOST_MERGED and self.joins(groups[-1], nest):
                 groups[-1].append(nest)
             else:
@@ -354,6 +357,16 @@ class _TreeBuilder:
             dataclasses.replace(nest, stores=[s for s in nest.stores if s.target.var in needed])
             for nest in nests
         ]
+
+    def only_separates(self, first: list[Nest], second: list[Nest], nest: Nest) -> bool:
+        """Whether `second` may go before `first`, which `nest` can then join."""
+        made = {member.op.result for member in first}
+        return (
+            all(member.op.result not in self.pattern.roots for member in second)
+            and made.isdisjoint(read.var for member in second for read in member.reads)
+            and not self.joins(second, nest)
+            and self.joins(first, nest)
+        )
 
     def joins(self, group: list[Nest], nest: Nest) -> bool:
         last = group[-1]
@@ -371,6 +384,11 @@ class _TreeBuilder:
                 return False
         elif (last.kind, last.rank) != (nest.kind, nest.rank) or maps and nest.kind == "reduce":
             return False
+        elif nest.kind == "reduce":
+            # Sums down columns and along rows need different loops, or one would be gathered.
+            ours, theirs = (dense_schedule(n, self.machine).top.vector for n in (last, nest))
+            if ours != theirs:
+                return False
         members = {member.op.result for member in group}
         return sum(n.instructions for n in (*group, nest)) < MOST_MERGED_INSTRUCTIONS and all(
             read.var in maps and read.index == axes(nest.domain) and not read.guards

@@ -306,9 +306,12 @@ class _Scheduler:
         body = [*node.args, *(x for store in stores for x in (store.value, store.target))]
         chains = math.prod(around.copies) * math.prod(n for _, n in around.unrolled)
         options = list(self.levels(node.axes, reachable(body), (), False, chains))
+        # Sums that share their loops must also share the registers, with what they load.
+        sums = max(1, sum(isinstance(store.value, Reduce) for store in self.nest.stores))
+        most = min(8, self.machine.vector_registers // (2 * sums)) // chains
         found = []
         for level in options[-1:] if around.vector else options:
-            level = level._replace(copies=max(1, min(level.copies, 8 // chains)))
+            level = level._replace(copies=max(1, min(level.copies, most)))
             inside, visited, chosen = self.enter(around, level), set(seen), {node: level}
             cycles = self.price(body, inside, visited, chosen)
             cycles += inside.trips * (0.5 if node.combine == "add" else 1.0)
