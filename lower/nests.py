@@ -27,6 +27,7 @@ from saturate.lower.arithmetic import (
 from saturate.lower.llvm import NULL, UNLIKELY, Function, Operand, literal
 from saturate.lower.looptree import Stage
 from saturate.lower.vectors import Lanes
+from saturate.plan.arithmetic import is_long_sum
 from saturate.plan.nest import (
     NO_ATTRS,
     Access,
@@ -356,6 +357,8 @@ class _Sums:
     def factors(self, node: Reduce) -> tuple[Node, ...]:
         term, *others = node.args
         if others or node.combine != "add" or not self.fn.module.fuse_products:
+            return node.args
+        if not is_long_sum(axis.extent for axis in node.axes):
             return node.args
         return term.args if isinstance(term, Apply) and term.name == "multiply" else node.args
 

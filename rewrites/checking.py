@@ -70,7 +70,7 @@ def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, g
             for a, b in ((want.real, got.real), (want.imag, got.imag))
         )
     info = np.finfo(want.dtype)
-    if rule.numerics == Numerics.ROUNDS or rule.only_summed:
+    if rule.numerics == Numerics.ROUNDS:
         # A result within rounding of the largest number may fall on either side of it.
         a, b = (np.where(abs(x) > info.max / 2, np.sign(x) * np.inf, x) for x in (want, got))
         near = abs(want - got) <= ULPS * info.eps * _largest_term(left, arrays, want) + info.tiny
@@ -159,6 +159,12 @@ def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
     return cases
 
 
+def cases_of(rule: Rule, examples: int) -> list[_Case]:
+    """Up to this many instances of each left side, all of which the rule applies to."""
+    with np.errstate(all="ignore"):
+        return [case for left in rule.lefts for case in _cases(rule, left, examples)]
+
+
 def _result(side: Program, arrays: Sequence[np.ndarray]) -> Any:
     try:
         return side.run(*arrays)
@@ -198,8 +204,7 @@ def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
         raise Error(f"{rule!r} is not a rule: declare it with saturate.rule")
     if not isinstance(examples, int) or examples < 1:
         raise Error(f"a rule is checked on at least one example, not {examples!r}")
-    with np.errstate(all="ignore"):
-        cases = [case for left in rule.lefts for case in _cases(rule, left, examples)]
+    cases = cases_of(rule, examples)
     suspects = list(enumerate(sorted(cases, key=lambda case: case.size)))
     compared: set[int] = set()
 

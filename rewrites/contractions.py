@@ -125,9 +125,9 @@ def scale_other_operand(op: Scaling, x: Value, s: Spread, b: Value, spec: Spec) 
     return contract(x, combined(op.name, Labelled(b, right), factor, right).array, spec)
 
 
-@rule("reorders", lambda op, a, b, spec, s: op(contract(a, b, spec), s), checked=False)
+@rule("real", lambda op, a, b, spec, s: op(contract(a, b, spec), s))
 def scale_weights(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Value:
-    """(x @ W) * s = x @ (W * s), where W * s is computed and checked at compile time"""
+    """(x @ W) * s = x @ (W * s), for constants W and s"""
     worthwhile(facts(a).known and facts(s.array).known)
     x, _, out = operands(a, b, spec)
     factor = unbroadcast(s, out)

@@ -46,15 +46,6 @@ def evaluate(name: str, attrs: Attrs, operands: Sequence[np.ndarray], type: Type
         return np.asarray(reference(*operands, **attrs), type.dtype)
 
 
-def in_range(array: np.ndarray) -> bool:
-    """Whether constants that a reordering made are finite, and none of them is subnormal."""
-    if array.dtype.kind != "f":
-        return True
-    magnitude = np.abs(array)
-    least = magnitude.min(initial=np.inf, where=magnitude != 0)
-    return bool(np.finfo(array.dtype).tiny <= least < np.inf and magnitude.max() < np.inf)
-
-
 def _folded(ops: Sequence[Op]) -> set[Var]:
     data: dict[Var, int | None] = {}
     spreads: dict[Var, int | None] = {}

@@ -242,7 +242,7 @@ class Instance:
         pool: list[Any] = [1, 2, -1, 3, -2, 0, 4, -3]
         if numerics == Numerics.REAL:
             pool = [1, 2, 3, 0.5, 1.25, 0.3, -1, -2, -0.7, 3.5]
-        elif numerics == Numerics.REORDERS and not self.rule.only_summed:
+        elif numerics == Numerics.REORDERS:
             pool = [x for x in pool if x] + [0.5, -0.3, 7.1]
         elif sums:
             rounded = self.bound.get("combine") == "multiply"  # a product's order is the user's

@@ -123,7 +123,7 @@ def _spread(c: Spread) -> Value:
     return c.array if c.map is None else view(c.array, c.map)
 
 
-@rule("reorders", lambda op, a, b, spec, c, s: op(contract(a, b, spec) + c, s), checked=False)
+@rule("real", lambda op, a, b, spec, c, s: op(contract(a, b, spec) + c, s))
 def scale_bias(op: Scaling, a: Value, b: Value, spec: Spec, c: Spread, s: Spread) -> Value:
     """(x @ W + c) * s = (x @ W) * s + c * s, for constants W, c and s"""
     worthwhile(facts(a).known)
@@ -131,7 +131,7 @@ def scale_bias(op: Scaling, a: Value, b: Value, spec: Spec, c: Spread, s: Spread
     return op(y, _spread(s)) + _constants(op, c, s, y.shape)
 
 
-@rule("reorders", lambda op, a, b, spec, c, d: op(contract(a, b, spec) + c, d), checked=False)
+@rule("real", lambda op, a, b, spec, c, d: op(contract(a, b, spec) + c, d))
 def join_biases(op: Addition, a: Value, b: Value, spec: Spec, c: Spread, d: Spread) -> Value:
     """(x @ W + c) + d = x @ W + (c + d), for constants W, c and d"""
     worthwhile(facts(a).known)

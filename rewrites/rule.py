@@ -62,7 +62,6 @@ class Rule:
     lefts: tuple[Callable[..., Any], ...]
     right: Callable[..., Any]
     checked: bool = False
-    only_summed: bool = False
     tentative: bool = False
     ignores_sizes: bool = False
     subsumes: bool = False
@@ -169,7 +168,6 @@ def rule(
     numerics: str,
     *left: Callable[..., Any],
     checked: bool | None = None,
-    only_summed: bool = False,
     tentative: bool = False,
     ignores_sizes: bool = False,
     subsumes: bool = False,
@@ -180,8 +178,8 @@ def rule(
     side, which returns None, or calls `require`, where the rule does not hold.
 
     A plan checks the result of a "reorders" rule at run time, unless `checked` is False because
-    the rule makes no new intermediate. An `only_summed` rule applies to values that only feed
-    sums. The planner is offered the program both with and without the `tentative` rules.
+    the rule makes no new intermediate. The planner is offered the program both with and without
+    the `tentative` rules.
     A rule that `ignores_sizes` is traced once for all arrays of the same ranks and dtypes.
     Once a rule that `subsumes` has rewritten a term, the other rules match only its result.
     """
@@ -190,5 +188,5 @@ def rule(
     if not left or not all(map(inspect.isfunction, left)):
         raise Error("a rule's left side is a function, as in rule('real', lambda x: x - x)")
     checked = numerics == Numerics.REORDERS if checked is None else checked
-    marks = checked, only_summed, tentative, ignores_sizes, subsumes
+    marks = checked, tentative, ignores_sizes, subsumes
     return lambda right: Rule(Numerics(numerics), left, right, *marks)

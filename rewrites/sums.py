@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from saturate.ir import expr, primitives
 from saturate.ir.index import IndexMap
 from saturate.ir.primitives import LABELS
 from saturate.ir.value import Value, as_value
-from saturate.rewrites.arithmetic import is_float, is_normal, reciprocal
+from saturate.plan.arithmetic import is_long_sum
 from saturate.rewrites.facts import facts
 from saturate.rewrites.labels import (
     Labelled,
@@ -18,7 +16,6 @@ from saturate.rewrites.labels import (
     is_broadcast,
     operands,
     product,
-    size,
     unbroadcast,
     without,
 )
@@ -26,7 +23,6 @@ from saturate.rewrites.patterns import (
     Addition,
     Axes,
     Combiner,
-    Constant,
     Scaling,
     Spec,
     Spread,
@@ -50,16 +46,18 @@ def merge_reductions(x: Value, combine: Combiner, inner: Axes, outer: Axes) -> V
     return primitives.reduce(x, combine, (*inner, *(kept[i] for i in outer)))
 
 
-@rule("reorders", lambda a, b, over: reduce(a * b, "add", over), checked=False)
+@rule("rounds", lambda a, b, over: reduce(a * b, "add", over))
 def sum_of_product(a: Value, b: Value, over: Axes) -> Value:
-    """(a * b).sum(k) = contract(a, b)"""
+    """(a * b).sum(k) = contract(a, b), for a long sum"""
     require(a.shape == b.shape)
+    # A contraction does not round its products, which the terms of a short sum must be.
+    worthwhile(a.dtype.kind not in "fc" or is_long_sum(a.shape[i] for i in over))
     worthwhile(any(facts(x).repeats or facts(x).structured for x in (a, b)))
     labels, out = _labels(a.ndim, over)
     return product(Labelled(a, labels), Labelled(b, labels), out).array
 
 
-@rule("reorders", lambda a, b, spec: contract(a, b, spec), checked=False)
+@rule("rounds", lambda a, b, spec: contract(a, b, spec))
 def contraction_without_reuse(a: Value, b: Value, spec: Spec) -> Value:
     """contract(a, b) = (a * b).sum(k), where no element is used twice or nothing is summed"""
     x, y, out = operands(a, b, spec)
@@ -85,7 +83,9 @@ def sum_through_contraction(a: Value, b: Value, spec: Spec, over: Axes) -> Value
 
 @rule("reorders", lambda op, x, s, over: reduce(op(x, s), "add", over))
 def scale_after_sum(op: Scaling, x: Value, s: Spread, over: Axes) -> Value:
-    """(x / s).sum(k) = x.sum(k) / s, where s does not vary along k"""
+    """(x * s).sum(k) = x.sum(k) * s, where s does not vary along k"""
+    # Quotients of plain data are often exact, as in x / x.max(), where the sum of x is not.
+    worthwhile(op.name == "multiply" or facts(x).structured)
     labels, out = _labels(x.ndim, over)
     factor = unbroadcast(s, labels)
     require(not without(factor.labels, out))
@@ -111,30 +111,3 @@ def sum_of_terms(op: Addition, p: Value, q: Value, over: Axes) -> Value:
     require(p.shape == q.shape)
     worthwhile(facts(p).structured or facts(q).structured)
     return op(reduce(p, "add", over), reduce(q, "add", over))
-
-
-@rule("reorders", lambda x, c: x / c, checked=False, only_summed=True)
-def summed_quotient(x: Value, c: Constant) -> Value:
-    """x / c = x * (1 / c), in the terms of a sum"""
-    require(is_float(x) and is_normal(reciprocal(c)))
-    return x * reciprocal(c)
-
-
-@rule("reorders", lambda x, s: x / s, checked=False, only_summed=True)
-def summed_quotient_by_repeats(x: Value, s: Spread) -> Value:
-    """x / s[:, None] = x * (1 / s)[:, None], in the terms of a sum"""
-    require(is_float(x))
-    worthwhile(8 * size(s.array) <= size(x) and not facts(s.array).known)
-    # The reciprocal of a subnormal overflows, so such a divisor is scaled up first.
-    limits = np.finfo(x.dtype)
-    lift = np.where(abs(s.array) < limits.tiny, 1 / limits.eps, x.dtype.type(1))
-    up, inverse = (y if s.map is None else view(y, s.map) for y in (lift, 1 / (s.array * lift)))
-    return x * up * inverse
-
-
-@rule("reorders", lambda x, v, f: x / view(np.sqrt(v), f), checked=False, only_summed=True)
-def summed_quotient_by_root(x: Value, v: Value, f: IndexMap) -> Value:
-    """x / sqrt(v)[:, None] = x * (1 / sqrt(v))[:, None], in the terms of a sum"""
-    require(is_float(x))
-    worthwhile(size(v) < size(f))
-    return x * view(1 / np.sqrt(v), f)

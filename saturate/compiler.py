@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from saturate.ir.program import Program
+from saturate.ir.simplify import walk
 from saturate.ir.types import Tensor
 from saturate.lower.binary import Binary
 from saturate.plan.forking import COMPILING
@@ -85,4 +86,16 @@ def executable(
     def as_written(region: Program) -> Any:
         return executable(region, dataclasses.replace(options, numerics="strict"), cache)
 
-    return Executable(binary, as_written, assumptions=program.assumptions)
+    def without_reordering() -> Executable:
+        with COMPILING:
+            from saturate.rewrites.library import RULES
+
+        checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
+        plain = dataclasses.replace(options, disabled=options.disabled | checked)
+        return executable(program, plain, cache, constants)
+
+    # A program that comes with checks of its own, as a rank's share does, cannot be rid of them.
+    avoidable = binary.host_ops and not any(op.name == "redo" for op in walk(program))
+    return Executable(
+        binary, as_written, program.assumptions, without_reordering if avoidable else None
+    )

@@ -7,7 +7,7 @@ import functools
 import traceback
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
@@ -17,16 +17,25 @@ from saturate.ir.program import Op, Program
 from saturate.ir.renaming import renamed
 from saturate.ir.types import Type
 from saturate.lower.binary import NO_MEMORY, Binary
+from saturate.lower.runtime.failures import Failures
 from saturate.lower.runtime.native import runtime
 
-RegionCompiler = Callable[[Program], Callable[..., Sequence[np.ndarray]]]
+if TYPE_CHECKING:
+    from saturate.lower.runtime.executable import Executable
+
+RegionCompiler = Callable[[Program], "Executable"]
 
 
 class Callbacks:
     """`call.ll` calls the public methods by name. `arrays` and `sizes` are addresses."""
 
-    def __init__(self, binary: Binary, compile_region: RegionCompiler | None) -> None:
-        self._binary = binary
+    def __init__(
+        self,
+        binary: Binary,
+        compile_region: RegionCompiler | None,
+        failures: Failures | None = None,
+    ) -> None:
+        self._binary, self._failures = binary, failures
         self._region = compile_region and functools.lru_cache(maxsize=16)(
             lambda op, sizes: compile_region(_specialized(op.regions[0], dict(sizes)))
         )
@@ -65,7 +74,10 @@ class Callbacks:
             if op.name != "redo":
                 results: Sequence[np.ndarray] = run_op(op, sizes, views[:count])
             elif self._region:
-                results = self._region(op, tuple(sizes.items()))(*views[2:count])
+                written = self._region(op, tuple(sizes.items()))
+                results = written(*views[2:count])
+                if self._failures:
+                    self._failures.note(written.binary.seconds)
             else:
                 results = run_op(op, sizes, [np.array(True), *views[1:count]])
         for view, result in zip(views[count:], results, strict=True):

@@ -16,6 +16,7 @@ from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
 from saturate.lower.runtime.callbacks import Callbacks, RegionCompiler
+from saturate.lower.runtime.failures import Failures
 from saturate.lower.runtime.native import runtime
 from saturate.lower.runtime.table import (
     ALIGNED,
@@ -37,6 +38,7 @@ class Executable:
 
     `compile_region(program)` gives a callable like this one, for a `redo` op's region; without it
     the region is interpreted. `assumptions` are the program's, and are checked on each call.
+    `compile_written()` gives the program without reordering, for when its checks keep failing.
     """
 
     def __init__(
@@ -44,12 +46,19 @@ class Executable:
         binary: Binary,
         compile_region: RegionCompiler | None = None,
         assumptions: Sequence[Expr] = (),
+        compile_written: Callable[[], Executable] | None = None,
     ) -> None:
         self.binary, self.assumptions = binary, tuple(assumptions)
         self._library = jit.Library(binary.code, ["run"], runtime().services)
-        self._callbacks = Callbacks(binary, compile_region)
+        checked = any(op.name == "redo" for op in binary.host_ops)
+        self._failures = (
+            Failures(binary.seconds, compile_written) if checked and compile_written else None
+        )
+        self._callbacks = Callbacks(binary, compile_region, self._failures)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        if self._failures and (written := self._failures.instead()):
+            return written(*arrays)
         results = self._on_dense(*arrays)
         return self._on_copies(list(map(np.asarray, arrays))) if results is None else results
 
@@ -60,12 +69,21 @@ class Executable:
 
         Gives the outputs' objects: NumPy scalars for those in `scalars`, which have no axes.
         """
+        if self._failures:
+            self._failures.guard(table)
+        return self._launch(table, inputs, scalars)
+
+    def _launch(
+        self, table: Table, inputs: Sequence[Operand], scalars: Collection[int] = ()
+    ) -> list[Operand]:
         binary = self.binary
         spans = [(data, type.nbytes) for data, type in zip(inputs, binary.inputs, strict=True)]
         table.apart(
             [span for i, span in enumerate(spans) if i in binary.written],
             [span for i, span in enumerate(spans) if i not in binary.written],
         )
+        if self._failures:
+            self._failures.count(table)
         objects = table.owners(len(binary.outputs))
         outputs: list[Operand] = []
         for k, type in enumerate(binary.outputs):
@@ -109,7 +127,7 @@ class Executable:
             for i, type in enumerate(self.binary.inputs)
         ]
         table.settle(self.assumptions)
-        entry = table.finish(table.sequence(list, self.emit(table, inputs)))
+        entry = table.finish(table.sequence(list, self._launch(table, inputs)))
         return dispatcher([entry], lambda *arrays: None)
 
     def _flags(self, i: int) -> int:

@@ -1,11 +1,13 @@
 """What an elementwise op costs, derived from its expansion into primitives."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from saturate.ir.elementwise import expansion
+from saturate.ir.expr import Size, nonnegative, product
 from saturate.ir.program import Attrs
 from saturate.plan.machine import Machine
 
@@ -16,6 +18,7 @@ FREE = {"constant", "bitcast", "real", "imag", "complex"}
 SLOW = {"maximum": 1.0, "minimum": 1.0, "rarely": 1.0, "fma": 0.5}
 DIVIDER = {"divide": (3.5, 5.0), "sqrt": (5.0, 8.5)}  # for float32 and float64
 PER_LANE = {"quotient": 6.0, "fmod": 20.0, "lookup": 1.5}
+SHORT_SUM = 32  # terms; in longer sums the order of the additions decides what cancels
 
 
 class Work(NamedTuple):
@@ -56,3 +59,11 @@ def cycles(name: str, dtypes: tuple[np.dtype, ...], attrs: Attrs, machine: Machi
     cost = work(name, dtypes, attrs)
     widest = min(8, max(dtype.itemsize for dtype in dtypes))
     return cost.per_vector(machine) * widest / machine.vector_bytes + cost.lane_cycles
+
+
+def is_long_sum(shape: Iterable[Size]) -> bool:
+    """Whether a sum of products over these axes may leave the products unrounded, in an FMA.
+
+    Geometry relies on `x * -y + y * x` being 0, which it is only if both products are rounded.
+    """
+    return nonnegative(product(shape) - SHORT_SUM - 1)

@@ -64,7 +64,7 @@ class _Text:
         )
         if "self_check" in self.data["rules"]:
             lines.append(
-                "Reordered values are checked, and redone as written if they leave the range"
+                "Reordered values are checked, and redone as written if they lose accuracy"
             )
         return ["", *lines, f"Search: {summary.search(self.data)}"]
 

@@ -12,7 +12,6 @@ from saturate.ir.program import Op, Program
 from saturate.plan.machine import Machine
 from saturate.plan.options import Options
 from saturate.rewrites import folding, hoisting, library
-from saturate.rewrites.contractions import scale_weights
 from saturate.rewrites.rule import Numerics
 from saturate.search.budget import as_budget
 from saturate.search.choices import Choices, Prices
@@ -61,23 +60,13 @@ def _partitions(loaded: Loaded, steps: Sequence[Derivation]) -> list[list[int]]:
     terms = loaded.terms
     usable = [step for step in steps if _level(step) == EXACT]
     found = [terms.classes(usable)]
-    # A value only feeds sums if all that turned out to be the same value do.
-    exposed = {found[0][term] for term in loaded.written if term not in loaded.summed}
     for level in PLAIN, BEST:
         more = [
-            step
-            for step in steps
-            if _level(step) == level and step.rule and not step.rule.checked
-            if not (step.rule.only_summed and found[-1][step.left] in exposed)
+            step for step in steps if _level(step) == level and step.rule and not step.rule.checked
         ]
         usable += more
         found.insert(0, terms.classes(usable, found[0]) if more else found[0])
     return found
-
-
-def _scaled_out_of_range(program: Program) -> bool:
-    scaled = (op for op in program.ops if op.name == "constant" and scale_weights.name in op.rules)
-    return not all(folding.in_range(op.attrs["value"].array) for op in scaled)
 
 
 class _Search:
@@ -99,17 +88,7 @@ class _Search:
             outcome = Saturation(loaded, self.rules, egraph).run(self.budget)
         self.outcomes.append(outcome)
         prices = Prices(loaded, self.machine, loop if self.hoists else None)
-        steps = loaded.terms.derivations
-        forms = self._extracted(loaded, prices, steps, outcome.classes)
-        if any(_scaled_out_of_range(form.program) for form in forms):
-            steps = [step for step in steps if step.rule is not scale_weights]
-            return self._extracted(loaded, prices, steps, None)
-        return forms
-
-    def _extracted(
-        self, loaded: Loaded, prices: Prices, steps: list[Derivation], equal: list[int] | None
-    ) -> list[_Form]:
-        partitions = _partitions(loaded, steps)
+        partitions, equal = _partitions(loaded, loaded.terms.derivations), outcome.classes
         nested = any(loaded.terms.nodes[term].head.op for term in loaded.written)
         forms: list[_Form] = []
         for level in reversed(LEVELS):

@@ -14,10 +14,9 @@ from saturate.ir.program import Op
 from saturate.plan.machine import Machine
 from saturate.rewrites import folding
 from saturate.search.loading import Loaded
-from saturate.search.prices import STEP, check_price, price, traffic
+from saturate.search.prices import STEP, check_price, price, scale_price, traffic
 from saturate.search.terms import INPUT, Head, Node, key
 
-PRODUCTS = ("multiply", "divide", "contract")  # the ops that can underflow
 # Prices are rough, so a new contraction must gain more than this to replace the written one.
 DOUBT = 1.03
 
@@ -37,7 +36,9 @@ class Prices:
 
     def __init__(self, loaded: Loaded, machine: Machine, loop: Op | None) -> None:
         self.machine, nodes = machine, loaded.terms.nodes
+        self._nodes = nodes
         self._heads: dict[Head, float] = {}
+        self._trips: dict[int, int] = {}  # among which a hoisted term's price is shared
         written = set(loaded.written)
         overwritten: dict[int, int] = {}
         for term in loaded.written:
@@ -60,6 +61,10 @@ class Prices:
             self.of.append(cost)
         if loop:
             self._amortize(loaded, loop)
+
+    def of_scale(self, term: int) -> float:
+        """What a self-check spends on a term that the written order does not have."""
+        return scale_price(self._nodes[term].head, self.machine) / self._trips.get(term, 1)
 
     @staticmethod
     def _layer(nodes: Sequence[Node], term: int) -> object:
@@ -85,7 +90,8 @@ class Prices:
         for term, (head, operands, *_) in enumerate(loaded.terms.nodes):
             if head.pure and invariant.issuperset(operands) and varying.isdisjoint(head.symbols):
                 invariant.add(term)
-                self.of[term] /= max(1, 2 * counter.hint)
+                self._trips[term] = max(1, 2 * counter.hint)
+                self.of[term] /= self._trips[term]
 
 
 class Choices:
@@ -156,8 +162,8 @@ class Choices:
             cost, reordered = self.prices.of[term], inexact and trusted and self._same[term] != slot
             if reordered:
                 cost += check_price(first, machine)
-            elif inexact and not trusted and node.head.name in PRODUCTS and node.data is None:
-                cost += traffic(node.facts.type, machine) / 2  # it may be tested for underflow
+            if reordered or (inexact and not trusted and node.data is None):
+                cost += self.prices.of_scale(term)
             found[signature] = Option(term, operands, needs, cost, reordered)
         if trusted and (host := self._hosts[slot]) != slot:
             found[()] = Option(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from saturate.ir.program import Attrs, Op, Program, Var
-from saturate.search.checks import Checks, failure
+from saturate.search.checks import Checks
 from saturate.search.choices import Choices, Option
 from saturate.search.terms import RESULT
 
@@ -45,6 +45,7 @@ class _Emitter(_Ops):
         inputs = zip(loaded.inputs, loaded.program.inputs, strict=True)
         super().__init__(choices, {choices.slot[term]: (var,) for term, var in inputs}, nested)
         self.choices, self.chosen, self.checks = choices, chosen, Checks(choices, chosen)
+        self.tests: dict[object, Var] = {}  # checks share the norms of an array
         self.readers: dict[int, list[int]] = {}
         for slot in sorted(chosen):
             for operand in chosen[slot].operands:
@@ -89,15 +90,14 @@ class _Emitter(_Ops):
     def _check(self, slot: int) -> None:
         check, (value,) = self.checks.check(slot, self.values), self.values[slot]
         source, term = self.nodes[slot].origin.source, self.chosen[slot].term
-        tested = (value, *(self.values[x][0] for x in check.intermediates))
-        test = failure(*(var.type for var in tested))
+        test, tested = check.test, [self.values[x][0] for x in check.tested]
         copies = dict(zip(test.inputs, tested, strict=True))
         for op in test.ops:
-            copies[op.result] = Var(op.result.type)
             operands = tuple(copies[var] for var in op.operands)
-            self.ops.append(
-                Op(op.name, operands, (copies[op.result],), op.attrs, (), source, (CHECK,))
-            )
+            if (signature := (op.name, op.attrs, operands)) not in self.tests:
+                result = self.tests[signature] = Var(op.result.type)
+                self.ops.append(Op(op.name, operands, (result,), op.attrs, (), source, (CHECK,)))
+            copies[op.result] = self.tests[signature]
 
         outer = [var for x in check.operands for var in self.values[x]]
         inner = {x: tuple(Var(var.type) for var in self.values[x]) for x in check.operands}

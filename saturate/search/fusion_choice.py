@@ -41,6 +41,9 @@ def choose_forms(state: FusionState) -> None:
             for nest in readers:
                 state.nests.pop(nest, None)
             state.stored_because[var] = "its memory is used under another shape"
+        elif state.shares_a_pass(op):
+            pinned.add(var)
+            state.stored_because[var] = "it shares a pass over memory with the value that it checks"
         elif state.forms[var] == Form.STORED:
             _choose(state, var, list(readers), list(users))
         if state.forms[var] == Form.STORED and is_reshape(op):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from saturate.ir.index import Shape
@@ -47,13 +48,19 @@ def units_of(state: FusionState) -> list[Unit]:
     return units
 
 
-def merge_siblings(state: FusionState, units: list[Unit]) -> list[Unit]:
+def _merge_each(state: FusionState, units: list[Unit], wanted: Callable[[Op], bool]) -> list[Unit]:
     done: list[Unit] = []
     for unit in units:
         done.append(unit)
-        at: int | None = len(done) - 1
+        at = len(done) - 1 if wanted(unit.op) else None
         while at is not None:
             at = _merge_back(state, done, at)
+    return done
+
+
+def merge_siblings(state: FusionState, units: list[Unit]) -> list[Unit]:
+    # A check's norms come long after their siblings, which by then may have merged for less gain.
+    done = _merge_each(state, _merge_each(state, units, state.shares_a_pass), lambda op: True)
     for unit in done:
         if len(unit.roots) > 1:
             _demote(state, unit, done)

@@ -18,6 +18,7 @@ from saturate.plan.plan import is_reshape
 from saturate.plan.summary import Summary, summarize
 from saturate.plan.tracker import Form, Pattern, own_alignment
 from saturate.rewrites.fusion import Kind, kind_of
+from saturate.search.emission import CHECK
 from saturate.search.fusion_forms import Forms
 
 # Beyond these sizes fusion saves next to nothing, while compiling slows down.
@@ -60,6 +61,15 @@ class FusionState:
     def is_kernel(self, var: Var) -> bool:
         stored = self.forms[var] == Form.STORED and self.kind[var] != Kind.OPAQUE
         return stored and not is_reshape(self.producer[var])
+
+    def shares_a_pass(self, op: Op) -> bool:
+        """Whether it is a self-check's norm of a large array, which the checked value reads too.
+
+        Fused into the rest of the check it would read that array again, so it merges as a sibling.
+        """
+        if op.name != "reduce" or CHECK not in op.rules or not op.result.type.shape:
+            return False
+        return hint(op.operands[0].type.nbytes) > self.machine.l2
 
     def nest(self, var: Var) -> Nest:
         if var not in self.nests:

@@ -7,12 +7,7 @@ from collections.abc import Iterator, Sequence
 from saturate.ir.builder import Builder, as_list, decomposition
 from saturate.ir.expr import Symbol
 from saturate.ir.program import Attrs, Op, Program
-from saturate.search.terms import INPUT, RESULT, Derivation, Origin, Terms, elements
-
-# A small change in an operand of these is a small change in the result. A difference is not among
-# them, nor is a broadcast, as of a mean: what cancels as written must still cancel.
-SMOOTH = {"add", "multiply", "negative", "absolute", "maximum", "minimum", "view"}
-SMOOTH |= {"pad", "exp", "exp2", "expm1", "expit", "tanh", "erf", "sin", "cos"}
+from saturate.search.terms import INPUT, RESULT, Derivation, Origin, Terms
 
 
 def _bound(program: Program) -> Iterator[Symbol]:
@@ -49,7 +44,6 @@ class Loaded:
         self.written = terms.cone(
             [*self.inputs, *self.effects, *self.binders.values(), *self.outputs]
         )
-        self.summed = self._only_summed()
         terms.forget_structure(self._squared_sums())
 
     def load(
@@ -111,19 +105,3 @@ class Loaded:
             if twice or head.name in ("square", "power") or (term in found and head.elementwise):
                 found.update(x for x in operands if nodes[x].facts.additive)
         return found
-
-    def _only_summed(self) -> set[int]:
-        """The written terms whose every use ends in a sum, by way of smooth functions alone."""
-        exposed = set(self.outputs)
-        for term in reversed(self.written):
-            head, operands = self.terms.nodes[term][:2]
-            if head.name == "contract" or (
-                head.name == "reduce" and head.attrs["combine"] == "add"
-            ):
-                continue
-            repeats = head.name == "view" and head.size > elements(head.operands[0])
-            if term in exposed or repeats or head.name not in (*SMOOTH, "divide", "select"):
-                exposed.update(operands)
-            elif head.name == "divide":
-                exposed.add(operands[1])
-        return set(self.written) - exposed

@@ -72,6 +72,14 @@ def price(head: Head, machine: Machine) -> float:
     return 0.0 if name == "constant" else STEP
 
 
+def scale_price(head: Head, machine: Machine) -> float:
+    """Estimating an op's rounding errors: about four instructions for each vector that it reads."""
+    if head.name not in ("contract", "reduce", "multiply", "divide", "add", "subtract"):
+        return 0.0
+    read = head.results if head.elementwise else head.operands
+    return 2 * sum(elements(type) * type.dtype.itemsize for type in read) / machine.vector_bytes
+
+
 def check_price(head: Head, machine: Machine) -> float:
     """Checking the result of an op: it is stored and read twice, and fusion stops there."""
     unfused = traffic(head.operands[0], machine) if head.name == "reduce" else 0.0

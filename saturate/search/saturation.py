@@ -241,8 +241,6 @@ class Saturation:
     def _apply(self, form: Form, match: tuple[int, ...]) -> None:
         terms, rule = self.terms, form.rule
         root = match[0] >> 1
-        if rule.only_summed and root not in self.loaded.summed:
-            return
         if not self.subsumed.isdisjoint(match):
             return
         heads, given = [], []

@@ -10,6 +10,7 @@ import saturate
 from saturate import compiler
 from saturate.ir.types import F32, Type
 from saturate.onnx import as_function
+from saturate.plan.options import Options
 from tests.onnx.models import assert_compiles, assert_same, expected, normal, optimized, parsed
 
 W, X = normal(512, 512) / 16, normal(24, 512)
@@ -62,7 +63,7 @@ def test_batch_norm_activation_and_residual_cost_no_kernel_of_their_own():
     assert_compiles(block, (x,))
 
 
-def test_batch_norm_is_folded_into_large_weights():
+def test_batch_norm_is_folded_into_large_weights_in_fast_mode():
     model = parsed(
         """g (float[1,128,30,30] x) => (float[1,128,14,14] y) {
             c = Conv(x, w)
@@ -75,7 +76,7 @@ def test_batch_norm_is_folded_into_large_weights():
         b=normal(128),
     )
     program, _ = as_function(model).program([Type(F32, (1, 128, 30, 30))])
-    best, *_, written = compiler.search(program).rewritten.candidates
+    best, *_, written = compiler.search(program, Options("fast")).rewritten.candidates
     assert "multiply" in {op.name for op in written.ops} - {op.name for op in best.ops}
     assert_compiles(model, (normal(1, 128, 30, 30),))
 

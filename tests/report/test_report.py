@@ -63,7 +63,8 @@ def test_a_kernel_names_what_bounds_it(fn, type, bound):
 def test_a_rewrite_is_shown_as_its_equation_with_its_saving():
     report = explain(chain, MATRIX, MATRIX, f"f64[{N}]")
     data = report.to_dict()
-    assert data["before"]["flops"] == 2 * N**3 + 2 * N**2 > 100 * data["after"]["flops"]
+    # What is left is two products with a vector, and the norms that check them.
+    assert data["before"]["flops"] == 2 * N**3 + 2 * N**2 > 50 * data["after"]["flops"]
     assert data["rewrites"][0]["seconds"] > 0 and "reassociate" in data["rules"]
     assert "(A @ B) @ C = A @ (B @ C)" in str(report) and "return a @ b @ v" in str(report)
     strict = explain(chain, MATRIX, MATRIX, f"f64[{N}]", numerics="strict").to_dict()

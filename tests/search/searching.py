@@ -8,6 +8,7 @@ import saturate
 from saturate.ir.primitives import contraction_labels
 from saturate.plan.options import Options
 from saturate.search.algebra import rewrite
+from saturate.search.emission import CHECK
 from tests.compiling import HOST
 
 
@@ -25,7 +26,8 @@ def normal(*shapes, dtype=np.float64):
 
 
 def products(program):
-    """How many multiplications its contractions and elementwise products make."""
+    """How many multiplications its contractions and elementwise products make, checks aside."""
+    program = program.replace(ops=tuple(op for op in program.ops if op.rules[:1] != (CHECK,)))
     total = sum(op.result.type.size for op in program.ops if op.name == "multiply")
     for op in program.ops:
         if op.name == "contract":

@@ -19,7 +19,6 @@ REWRITES = [
     ("view_through_contraction", lambda a, b, v: (a @ b)[0], "strict"),
     ("whole_power", lambda a, b, v: a**3, "safe"),
     ("reassociate", lambda a, b, v: a @ b @ v, "safe"),
-    ("summed_quotient", lambda a, b, v: (a / 3).sum(), "safe"),
     ("divide_by_scalar", lambda a, b, v: a / 3, "fast"),
     ("product_of_exps", lambda a, b, v: np.exp(a) * np.exp(b), "fast"),
     ("multiply_add", lambda a, b, v: a * b + a, "fast"),
@@ -89,15 +88,60 @@ def test_a_reduction_over_repeats_allows_for_a_symbolic_size_of_zero():
         assert program.run(x, x).all() and not program.run(x, -x).any()
 
 
-@pytest.mark.parametrize(("scale", "folded"), [(3, True), (1e22, False), (1e-22, False)])
-def test_a_scale_joins_constant_weights_only_while_they_stay_in_range(scale, folded):
-    x, w = normal((200, 32), (32, 64), dtype=np.float32)
-    x, w, s = x / scale, w * scale, np.float32(scale)
+@pytest.mark.parametrize("numerics", MODES)
+def test_constants_join_a_layers_weights_only_in_fast_mode(numerics):
+    x, w, c, s = normal((200, 32), (32, 64), (64,), (64,), dtype=np.float32)
 
     def layer(x):
-        return x @ as_value(w) * s
+        return (x @ as_value(w) + as_value(c)) * as_value(s) + as_value(c)
 
-    program = rewrite(program_of(layer, x), Options(), HOST).candidates[0]
-    assert ("scale_weights" in rules(program)) == folded
-    want = x @ w * s
-    np.testing.assert_allclose(program.run(x), want, rtol=0, atol=1e-5 * abs(want).max())
+    program = rewrite(program_of(layer, x), Options(numerics), HOST).candidates[0]
+    assert ("scale_weights" in rules(program)) == (numerics == "fast")
+    np.testing.assert_allclose(program.run(x), (x @ w + c) * s + c, rtol=0, atol=1e-4)
+
+
+def test_a_bias_that_is_added_and_taken_away_still_rounds():
+    x, w = normal((300, 32), (32, 48), dtype=np.float32)
+    big = np.full(48, 1.5 * 2**23, np.float32) + np.arange(48, dtype=np.float32)
+
+    def rounded(x):
+        return x @ as_value(w) + as_value(big) - as_value(big)
+
+    for program in rewrite(program_of(rounded, x), Options(), HOST).candidates:
+        assert not (program.run(x) % 1).any()
+
+
+def test_every_rule_that_reorders_is_checked():
+    assert all(rule.checked for rule in RULES.values() if rule.numerics == "reorders")
+
+
+def compiled(fn):
+    return saturate.optimize(fn, fallback=False, cache=False)
+
+
+@pytest.mark.parametrize("value", [49.0, 0.1])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: (x / x.max()).sum(),
+        lambda x: (x / x[:, :1]).sum(1),
+        lambda x: (x / np.sqrt(x[:, :1] ** 2)).sum(0),
+        lambda x: (x * 0 + 49) / 49 @ np.ones(300),
+    ],
+    ids=["by a scalar", "by rows", "by roots", "by a constant"],
+)
+def test_a_quotient_under_a_sum_is_rounded_correctly(fn, value):
+    x = np.full((400, 300), value)
+    np.testing.assert_array_equal(compiled(fn)(x), fn(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_products_of_a_short_sum_are_rounded(dtype):
+    def crossed(p, q):
+        return (p * q).sum(1), (p[:, None] * q[None]).sum(-1)
+
+    (p,) = normal((300, 2), dtype=dtype)
+    q = np.stack([-p[:, 1], p[:, 0]], 1)
+    rows, pairs = compiled(crossed)(p, q)
+    assert not rows.any()
+    np.testing.assert_array_equal(pairs, crossed(p, q)[1])

@@ -8,6 +8,7 @@ import pytest
 import saturate
 from saturate.compiler import compile_program, executable
 from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.failures import RETRY, STREAK, Failures
 from saturate.plan.options import Options
 from tests.search.searching import normal
 
@@ -114,3 +115,128 @@ def test_an_argument_is_updated_once_with_the_checked_value():
     want = v + a @ b @ v
     saturate.optimize(accumulate, fallback=False, cache=False)(a, b, v)
     np.testing.assert_allclose(v, want, rtol=0, atol=1e-4 * abs(want).max())
+
+
+def offset(*shape):
+    """Small whole numbers far from zero, whose differences the written order gets exactly."""
+    return (2**20 + np.random.default_rng(1).integers(0, 8, shape)).astype(np.float32)
+
+
+def differences(n):
+    return (np.eye(n, k=1) - np.eye(n))[:-1].astype(np.float32)
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**-90, 2.0**70], ids=["plain", "tiny", "huge"])
+@pytest.mark.parametrize("columns", [(), (2,), (24,)], ids=["vector", "thin", "matrix"])
+def test_cancellation_is_found_at_any_scale(columns, scale):
+    (v,) = normal((N, *columns), dtype=np.float32)
+    assert run(project, differences(N), offset(N, N) * np.float32(scale), v)[1] == 1
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("columns", [(), (24,)], ids=["vector", "matrix"])
+def test_cancellation_in_a_few_small_rows_is_found(columns, rows):
+    a, v = (abs(x) for x in normal((N, N), (N, *columns), dtype=np.float32))
+    a[:rows], b = differences(N)[:rows], offset(N, N)
+    got, redone = run(project, a, b, v)
+    assert redone == 1
+    np.testing.assert_allclose(got[:rows], (a @ b @ v)[:rows], rtol=0, atol=1e-3)
+
+
+def test_underflow_in_one_column_is_found():
+    a, b, _ = operands(1e20, 1e-24, 1)
+    v = np.ones((N, 2), np.float32) * np.float32([1, 1e-24])
+    got, redone = run(project, a, b, v)
+    assert redone == 1 and got.all()
+
+
+def test_a_product_that_is_also_written_is_not_taken_for_exact():
+    def both(a, b, v):
+        return a @ b @ v + (b @ v * np.float32(1e-12))[1:]
+
+    assert run(both, differences(N), offset(N, N), *normal((N,), dtype=np.float32))[1] == 1
+
+
+def mean_residual(x, w, y):
+    return (x @ w - y).sum()
+
+
+def shifted(x, u, mean, w):
+    return (x - u @ mean) @ w
+
+
+def perturbed(d, base, p):
+    return d @ base + d @ p
+
+
+def test_sums_that_are_taken_apart_or_joined_are_checked():
+    x, u = offset(4 * N, N), np.ones((4 * N, 16), np.float32)
+    w, p = normal((N,), (N, N), dtype=np.float32)
+    mean = np.full((16, N), 2**16, np.float32)
+    assert run(shifted, x, u, mean, w)[1] == 1
+    # Each of the two products is small here, and only their terms are large.
+    assert run(shifted, x, u, mean, np.resize(np.float32([1, -1]) / 3, N))[1] == 1
+    assert run(perturbed, differences(N), np.full_like(p, 2**20), p / 100)[1] == 1
+    x, w = offset(8 * N, N) % 1024, np.ones((N, 16), np.float32)
+    assert run(mean_residual, x, w, x @ w - np.float32(0.125))[1] == 1
+
+
+def chain(a, b, v):
+    for _ in range(6):
+        a = a @ b
+    return a @ v
+
+
+@pytest.mark.parametrize("columns", [(), (24,)], ids=["vector", "matrix"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda x: x,
+        abs,
+        lambda x: x * (x > 1.5),
+        lambda x: x * np.logspace(-3, 0, len(x), dtype=np.float32).reshape(-1, *[1] * (x.ndim - 1)),
+        lambda x: (x.T * (np.arange(len(x)) % 3 > 0)).T,
+        np.zeros_like,
+    ],
+    ids=["normal", "positive", "sparse", "graded rows", "zero rows", "zeros"],
+)
+def test_well_conditioned_data_passes(shape, columns):
+    args = [shape(x) / 8 for x in normal((N, N), (N, N), (N, *columns), dtype=np.float32)]
+    assert run(project, *args)[1] == run(chain, *args)[1] == 0
+
+
+def descend(a, b, x):
+    target = a.T @ b
+    for _ in range(300):
+        x = x - np.float32(3e-4) * (a.T @ (a @ x) - target)
+    return x
+
+
+def step(a, b, x):
+    return x - np.float32(3e-4) * (a.T @ a @ x - a.T @ b)
+
+
+@pytest.mark.parametrize("fn", [descend, step])
+def test_an_iteration_passes_while_its_residual_vanishes(fn):
+    a, noise = normal((8 * N, 64), (8 * N,), dtype=np.float32)
+    b = a @ np.linspace(1, 2, 64, dtype=np.float32) + noise
+    solution = np.linalg.lstsq(a, b)[0]
+    assert "self_check" in saturate.optimize(fn).explain(a, b, solution).to_dict()["rules"]
+    assert run(fn, a, b, solution)[1] == 0
+
+
+def test_a_plan_that_keeps_failing_goes_straight_to_the_written_order_and_comes_back(monkeypatch):
+    failures, note = [], Failures.note
+    monkeypatch.setattr(Failures, "note", lambda *args: failures.append(1) or note(*args))
+    fast = saturate.optimize(project, fallback=False, cache=False)
+    good, bad = operands(1, 1, 1), operands(1e-25, 1e25, 1e25)
+    reordered = fast(*good)
+    for _ in range(2 * STREAK):  # failures that are not in a row
+        fast(*bad)
+        np.testing.assert_array_equal(fast(*good), reordered)
+    failures.clear()
+    for _ in range(20):
+        np.testing.assert_allclose(fast(*bad), project(*bad), rtol=0, atol=1e23)
+    assert len(failures) == STREAK
+    results = [fast(*good) for _ in range(RETRY)]
+    assert (results[0] != reordered).any() and (results[-1] == reordered).all()
