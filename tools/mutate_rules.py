@@ -3,10 +3,12 @@
     python tools/mutate_rules.py [RULE ...]
 
 A mutant drops one condition of a guard, swaps two operands or changes a constant. One that
-survives must be in `equivalent_mutants.toml`, with the reason why it is still a right rule.
+survives must be in `equivalent_mutants.toml`, under its kind and with the reason. One that is
+listed as equivalent must also apply to every instance that its rule applies to.
 """
 
 import ast
+import contextlib
 import copy
 import inspect
 import sys
@@ -17,11 +19,12 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from saturate.rewrites.checking import UnsoundRule, check_rule
+from saturate.rewrites.checking import UnsoundRule, cases_of, check_rule
 from saturate.rewrites.library import RULES, TOPICS
-from saturate.rewrites.rule import Rule
+from saturate.rewrites.rule import THRIFTY, Rule
 
-EQUIVALENT: dict[str, dict[str, str]] = tomllib.loads(
+# By kind, function and mutant, why it survives.
+LISTED: dict[str, dict[str, dict[str, str]]] = tomllib.loads(
     Path(__file__).with_name("equivalent_mutants.toml").read_text(encoding="utf-8")
 )
 EXAMPLES = 10, 40, 150  # most mutants die of the first few
@@ -118,35 +121,69 @@ def mutants(function: FunctionType) -> Iterator[tuple[str, CodeType]]:
             yield labels[-1] + f" #{count}" * (count > 1), _compiled(definition, old, new)
 
 
-def survives(function: FunctionType, code: CodeType, rules: list[Rule], listed: bool) -> bool:
-    counts = EXAMPLES if listed else (*EXAMPLES, LAST_EXAMPLES)
+@contextlib.contextmanager
+def _mutated(function: FunctionType, code: CodeType) -> Iterator[None]:
     original, function.__code__ = function.__code__, code
     try:
         with warnings.catch_warnings(action="ignore"):
-            return all(check_rule(rule, n, shrink=False) for n in counts for rule in rules)
-    except UnsoundRule:
-        return False
+            yield
     finally:
         function.__code__ = original
 
 
+def survives(function: FunctionType, code: CodeType, rules: list[Rule], listed: bool) -> bool:
+    counts = EXAMPLES if listed else (*EXAMPLES, LAST_EXAMPLES)
+    try:
+        with _mutated(function, code):
+            return all(check_rule(rule, n, shrink=False) for n in counts for rule in rules)
+    except UnsoundRule:
+        return False
+
+
+def fires_less(function: FunctionType, code: CodeType, rules: list[Rule]) -> bool:
+    """Whether the mutant declines an instance that one of the rules takes."""
+    taken = [(rule, case) for rule in rules for case in cases_of(rule, EXAMPLES[-1])]
+    token = THRIFTY.set(False)
+    try:
+        with _mutated(function, code):
+            return any(
+                rule.right_side(case.instance.arguments(), case.left.outputs[0].type) is None
+                for rule, case in taken
+            )
+    finally:
+        THRIFTY.reset(token)
+
+
+def verdicts(function: FunctionType, rules: list[Rule]) -> Iterator[tuple[str, str]]:
+    """For each mutant its label, and "caught", its listed kind, or what is wrong."""
+    kinds = {x: kind for kind, each in LISTED.items() for x in each.get(function.__name__, ())}
+    for label, code in mutants(function):
+        kind = kinds.pop(label, None)
+        if not survives(function, code, rules, kind is not None):
+            yield label, "listed, but no survivor" if kind else "caught"
+        elif kind == "equivalent" and fires_less(function, code, rules):
+            yield label, "listed as equivalent, but fires less"
+        else:
+            yield label, kind or "survived"
+    yield from ((label, "listed, but no mutant") for label in kinds)
+
+
 def main(names: list[str]) -> int:
     users = functions()
-    if unknown := {*names, *EQUIVALENT} - {function.__name__ for function in users}:
+    listed = (name for each in LISTED.values() for name in each)
+    if unknown := {*names, *listed} - {function.__name__ for function in users}:
         sys.exit(f"there is no rule {', '.join(sorted(unknown))}")
-    total = survived = faults = 0
+    counts = dict.fromkeys(("caught", *LISTED, "unexplained"), 0)
     for function, rules in users.items():
         if names and function.__name__ not in names:
             continue
-        made, listed = dict(mutants(function)), set(EQUIVALENT.get(function.__name__, ()))
-        alive = {x for x, code in made.items() if survives(function, code, rules, x in listed)}
-        wrong = alive ^ listed
-        for label in sorted(wrong):
-            verdict = "survived" if label in alive else "listed, but no survivor"
-            print(f"{function.__name__}: {label}: {verdict}", flush=True)
-        total, survived, faults = total + len(made), survived + len(alive), faults + len(wrong)
-    print(f"{total} mutants, {total - survived} caught, {survived} survived, {faults} unexplained")
-    return int(faults > 0)
+        for label, verdict in verdicts(function, rules):
+            if verdict not in counts:
+                print(f"{function.__name__}: {label}: {verdict}", flush=True)
+            counts[verdict if verdict in counts else "unexplained"] += 1
+    parts = (f"{count} {kind.replace('_', ' ')}" for kind, count in counts.items())
+    print(f"{sum(counts.values())} mutants, {', '.join(parts)}")
+    return int(counts["unexplained"] > 0)
 
 
 if __name__ == "__main__":
