@@ -57,6 +57,19 @@ def _squares(base: Any, exponent: Any) -> bool:
     return (type(exponent) is int or base.type.dtype == bool) and operator.index(exponent) == 2
 
 
+def _scalar_power(base: Scalar, exponent: Any) -> Any:
+    """`**` on scalars is C's `pow`, for which -0.0 and -inf have positive square roots."""
+    found = ufunc_call(np.power, base, exponent)
+    other = not is_traced(exponent) and exponent != 0.5
+    if other or base.weak or base.type.dtype.kind != "f":
+        return found
+    x, root = base.read(), found.read()
+    positive = scalar.select(x == -np.inf, np.inf, root + 0.0)
+    if is_traced(exponent):
+        positive = scalar.select(exponent.read() == 0.5, positive, root)
+    return Scalar(positive, found.term)
+
+
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
     op = getattr(operator, f"__{name}__")
 
@@ -71,6 +84,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
             return numbers.binary(op, ufunc, *pair)
         if name == "pow" and not reflected and _squares(self, other):
             return ufunc_call(np.square, self)
+        if name == "pow" and type(pair[0]) is Scalar and isinstance(pair[1], float | np.floating):
+            return _scalar_power(*pair)
         return ufunc_call(ufunc, *pair)
 
     return apply

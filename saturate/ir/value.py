@@ -258,8 +258,8 @@ def _in_range(x: Value, dtype: np.dtype, size: Expr | None = None) -> Value:
         return as_value(x.constant.array.item(), dtype)
     least, most, (low, high) = np.iinfo(dtype).min, np.iinfo(dtype).max, limits(size)
     if x.dtype.kind == "f":
-        whole = call_numpy(np.trunc, x.astype(F64))
-        fits = (whole >= float(least)) & (whole < float(most + 1))
+        wide = x.astype(F64)
+        fits = (wide > min(least - 1.0, np.nextafter(least, -np.inf))) & (wide < most + 1.0)
         control.check(fits, OverflowError, f"a float is out of bounds for {dtype}")
     elif x.dtype == np.uint64:
         control.check(x <= most, OverflowError, f"an integer is out of bounds for {dtype}")

@@ -135,7 +135,7 @@ def _raise_to(base: Any, exponent: Any, **options: Any) -> Value:
     by_operator = type(exponent) is (float if _known(b) == 0.5 else int)
     if _known(b) in shortcuts and (a.dtype in (F32, F64) or by_operator):
         return shortcuts[_known(b)](a)
-    if a.dtype in (F32, F64) and a.shape and b.size == 1 and b.constant is None:
+    if a.dtype in (F32, F64) and not is_weak(base) and b.size == 1 and b.constant is None:
         # If it turns out to be 0.5, -0.0 and -inf have a square root's results.
         root = (b == 0.5) & (sign_bit(a) != 0)
         return power(a, b) * select(root, choose(a == 0, -1, np.nan, a), as_value(1, a.dtype))

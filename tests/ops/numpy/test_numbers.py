@@ -159,3 +159,13 @@ def test_an_exponent_that_turns_out_to_be_a_half_takes_a_square_root():
             got, want = fast(x, exponent), x**exponent
         np.testing.assert_array_equal(got, want)
         assert np.signbit(got[0]) == np.signbit(want[0])
+
+
+@pytest.mark.parametrize("base", [-0.0, -np.inf, -4.0, 9.0])
+def test_the_power_operator_of_a_scalar_is_not_the_ufunc(base):
+    def roots(x):
+        return x[0] ** 0.5, x[0] ** x[1], np.power(x[0], 0.5), np.power(x[0], x[1])
+
+    x = np.array([base, 0.5])
+    with np.errstate(all="ignore"):
+        assert repr(saturate.optimize(roots, fallback=False)(x)) == repr(roots(x))
