@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -132,10 +133,23 @@ def front_end(call: Callable[..., Any] | None) -> Iterator[None]:
         FRONT_END.reset(token)
 
 
+_TRANSFORMED: ContextVar[bool] = ContextVar("transformed", default=False)
+
+
+@contextlib.contextmanager
+def transformed() -> Iterator[None]:
+    """Around a function that is only ever traced, as for `grad`, and so never warns."""
+    token = _TRANSFORMED.set(True)
+    try:
+        yield
+    finally:
+        _TRANSFORMED.reset(token)
+
+
 @contextlib.contextmanager
 def heeding_warnings() -> Iterator[None]:
     """Inside, a call for which NumPy would warn is left to Python, if there is any to run it."""
-    token = HEEDED.set(recording().guarded)
+    token = HEEDED.set(recording().guarded and not _TRANSFORMED.get())
     try:
         yield
     finally:

@@ -311,7 +311,9 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if type(value) is not Value or not value.shape:
             if type(value) is Value and key not in _PYTHON_BOOLS:
                 value = value.weakened(False)
-            return convert.result(value, key not in _ZERO_RANK_ARRAYS)
+            # Without coefficients, polyval returns the zeros that it starts from.
+            zeros = key is np.polyval and _size(args[0] if args else kwargs["p"]) == 0
+            return convert.result(value, key not in _ZERO_RANK_ARRAYS and not zeros)
         rows = tuple(range(value.ndim))
         if key in _INTERLEAVING and type(found) is tuple and len(found) > 1:
             return Array(Storage(value, rows), None)

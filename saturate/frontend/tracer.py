@@ -291,7 +291,7 @@ def call_on_values(
 
     def finish(recording: Recording) -> Any:
         region = Region(current())
-        with region.active(), convert.front_end(convert.on_values):
+        with region.active(), convert.front_end(convert.on_values), convert.transformed():
             positional, named = map_leaves(traced, (tuple(args), dict(kwargs)))
             returned = recording.environment.held(fn)(*positional, **named)
             results = map_leaves(lambda x: x.read() if is_traced(x) else x, returned)

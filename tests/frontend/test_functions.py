@@ -131,6 +131,10 @@ def test_an_einsum_gives_a_scalar_or_an_array_as_numpy_does(spec, optimize, n):
     agree(lambda *arrays: np.einsum(spec, *arrays, optimize=optimize), *arrays)
 
 
+def test_a_polynomial_without_coefficients_gives_an_array():
+    agree(lambda p, x: (np.polyval(p, x), np.polyval(p[:0], x)), np.ones(2), np.array(2.0))
+
+
 def test_a_read_only_view_of_a_new_array_stays_read_only():
     def views(x):
         return np.diag(x @ x), np.broadcast_to(x + 1, (2, 3, 3)), np.broadcast_to(x[0, 0], 2)

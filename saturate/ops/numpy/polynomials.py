@@ -29,8 +29,6 @@ LONGEST_UNROLLED = 64
 def polyval(p: Value, x: Value) -> Value:
     if not p.ndim:
         raise TypeError("iteration over a 0-d array")
-    if p.shape[0] == 0 and not x.ndim:
-        raise UnsupportedError("polyval of a scalar needs at least one coefficient")
     total = primitives.full(x.shape, 0, x.dtype)
     if isinstance(p.shape[0], int) and p.shape[0] <= LONGEST_UNROLLED:
         for coefficient in p:

@@ -21,8 +21,10 @@ def test_ufuncs_agree_with_scipy_interpreted_and_expanded(name, dtype):
     function = getattr(special, name)
     points = np.arange(-3, 5) if dtype == "i8" else np.array(POINTS, dtype)
     args = [x.ravel() for x in np.meshgrid(*[points] * function.nin)]
+    # SciPy's ndtr and Python's lgamma lose digits at these points, and the terms of kl_div cancel.
+    ulp = 128 if name in ("ndtr", "gammaln", "kl_div") else 8
     for got in (run_expanded(function, *args), traced(function, *args).run(*args)):
-        assert_agrees(got, function(*args), args, 256, signed_zeros=False)
+        assert_agrees(got, function(*args), args, ulp, signed_zeros=False)
 
 
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 1)])

@@ -96,6 +96,11 @@ def test_a_program_that_stands_alone_gives_the_result_without_the_warning():
     assert np.isnan(saturate.trace(lambda a: a[a > 0].mean(), FINE).run(SINGULAR))
 
 
+def test_a_gradient_gives_no_warning_and_so_needs_no_check():
+    gradient = saturate.grad(lambda a: a[a > 0].mean())
+    assert not agree(gradient, SINGULAR)(SINGULAR).any()
+
+
 def stores(a, value):
     a[0] = value
 
