@@ -32,7 +32,7 @@ Memory = Any  # a Storage, or the Tensor of a constant
 
 def can_fail(op: Op) -> bool:
     if op.name == "bind":
-        return bool(op.attrs["message"])
+        return op.attrs["error"] is not None
     return op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
 
 

@@ -67,7 +67,11 @@ def compile_program(program: Program, options: Options = DEFAULTS) -> Binary:
 
 
 def executable(
-    program: Program, options: Options = DEFAULTS, cache: bool = False, held: Iterable[Tensor] = ()
+    program: Program,
+    options: Options = DEFAULTS,
+    cache: bool = False,
+    held: Iterable[Tensor] = (),
+    gives_way: bool = False,
 ) -> Executable:
     """Constants that equal one of those already `held` are read from there."""
     with COMPILING:
@@ -92,10 +96,9 @@ def executable(
 
         checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
         plain = dataclasses.replace(options, disabled=options.disabled | checked)
-        return executable(program, plain, cache, constants)
+        return executable(program, plain, cache, constants, gives_way)
 
     # A program that comes with checks of its own, as a rank's share does, cannot be rid of them.
     avoidable = binary.host_ops and not any(op.name == "redo" for op in walk(program))
-    return Executable(
-        binary, as_written, program.assumptions, without_reordering if avoidable else None
-    )
+    written = without_reordering if avoidable else None
+    return Executable(binary, as_written, program.assumptions, written, gives_way)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,10 +20,12 @@ from saturate.frontend.guards import Read, run_reads
 from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram, with_state
 from saturate.frontend.recording import History
 from saturate.frontend.tracer import Untraceable, call_in_trace, trace_call
-from saturate.frontend.trees import leaves
-from saturate.ir.builder import building
-from saturate.ir.errors import UnsupportedError
+from saturate.frontend.trees import parts
+from saturate.ir.builder import building, decomposition
+from saturate.ir.composite import USER_OPS
+from saturate.ir.errors import Error, GaveWay, UnsupportedError
 from saturate.ir.program import Program
+from saturate.ir.simplify import walk
 from saturate.plan.forking import COMPILING
 from saturate.plan.options import NUMERICS_MODES, Options
 from saturate.startup import uncollected
@@ -83,7 +86,16 @@ def _check_dynamic(dynamic: Any) -> None:
 
 
 def _any_sharded(tree: Any) -> bool:
-    return any(hasattr(type(x), "__saturate_sharded__") for x in leaves(tree))
+    """Arguments may be nested to any depth, and may hold themselves."""
+    waiting, seen = [tree], set[int]()
+    while waiting:
+        x = waiting.pop()
+        if hasattr(type(x), "__saturate_sharded__"):
+            return True
+        if id(x) not in seen and (found := parts(x)):
+            seen.add(id(x))
+            waiting += found.items
+    return False
 
 
 class Optimized:
@@ -104,7 +116,9 @@ class Optimized:
         self.compilations = 0
         self._entries: list[Entry] = []
         self._refused: list[tuple[Read, ...]] = []  # the guards of calls that run as plain Python
-        self._executables: weakref.WeakValueDictionary[Program, Any] = weakref.WeakValueDictionary()
+        self._executables: weakref.WeakValueDictionary[Hashable, Any] = (
+            weakref.WeakValueDictionary()
+        )
         self._history = History()
         self._warned = False
         self.__call__ = self._python_call
@@ -142,7 +156,10 @@ class Optimized:
                 entry, seen = self._known(args, kwargs) or self._compiled(args, kwargs)
         except Untraceable as failure:
             raise failure.error from failure.error.__cause__
-        return entry.call.for_named_outputs().run(entry.executable, seen)
+        try:
+            return entry.call.for_named_outputs().run(entry.executable, seen)
+        except GaveWay as stopped:  # the plain function names no outputs
+            raise stopped.__cause__ or stopped from None
 
     def _traced_call(self, args: Any, kwargs: Any) -> tuple[TracedCall, Any, Any]:
         """What these arguments compile, and the arguments as that takes them."""
@@ -179,11 +196,11 @@ class Optimized:
             except Untraceable as problem:
                 failure = problem
         if found is None:
-            if failure.certain or not self._fallback:
-                raise failure.error from failure.error.__cause__
-            return self._plainly(failure.error, args, kwargs, failure.reads)
+            return self._plainly(failure.error, args, kwargs, failure.reads, failure.genuine)
         entry, seen = found
-        return entry.call.run(entry.executable, seen)
+        with contextlib.suppress(GaveWay):
+            return entry.call.run(entry.executable, seen)
+        return self._function(*args, **kwargs)
 
     def _known(self, args: Any, kwargs: Any) -> tuple[Entry, list[Any]] | None:
         for at, entry in enumerate(self._entries):
@@ -200,7 +217,7 @@ class Optimized:
         others = [other for other in self._entries if other is not entry]
         self._entries = [entry, *others[: MAX_ENTRIES - 1]]
         tables = [known.table for known in self._entries if known.table]
-        self.__call__ = dispatcher(tables, self._python_call)
+        self.__call__ = dispatcher(tables, self._python_call, self._function)
 
     def _traced(self, args: Any, kwargs: Any, history: History) -> TracedCall:
         if not isinstance(self._function, Ready) or _any_sharded((args, kwargs)):
@@ -239,28 +256,39 @@ class Optimized:
 
     def _executable(self, program: Program) -> Any:
         """Calls that differ only in how they are spelt share one, and all share their constants."""
-        executable = self._executables.get(program)
+        key = program, *(decomposition(op) for op in walk(program) if op.name in USER_OPS)
+        executable = self._executables.get(key)
         if executable is None:
             held = [t for other in self._executables.values() for t in other.binary.constants]
-            executable = compiler.executable(program, self.options, self._cache, held)
+            gives_way = not isinstance(self._function, Ready)
+            executable = compiler.executable(program, self.options, self._cache, held, gives_way)
             if isinstance(self._function, Ready):
                 self._function.release()
-            self._executables[program] = executable
+            self._executables[key] = executable
             self.compilations += 1
         return executable
 
     def _plainly(
-        self, error: Exception, args: Any, kwargs: Any, reads: tuple[Read, ...] | None = None
+        self,
+        error: Exception,
+        args: Any,
+        kwargs: Any,
+        reads: tuple[Read, ...] | None = None,
+        genuine: bool = False,
     ) -> Any:
-        """Run the function itself. If that raises, `error` was not ours to warn about."""
-        if not self._fallback or _any_sharded((args, kwargs)):
-            raise error
+        """Run the function itself. If that raises, `error` was not ours to warn about.
+
+        A `genuine` error is the function's own, and Python makes the writes that come before it.
+        """
+        misuse = isinstance(error, Error) and not isinstance(error, UnsupportedError)
+        if misuse or not (self._fallback or genuine) or _any_sharded((args, kwargs)):
+            raise error from error.__cause__
         if isinstance(error, UnsupportedError):
             self._warn(str(error))
         result = self._function(*args, **kwargs)
         notes = getattr(error, "__notes__", [])
         self._warn(" ".join([f"tracing raised {type(error).__name__}: {error}", *notes]))
-        if reads:
+        if reads and self._fallback:
             self._refused = [reads, *self._refused[: MAX_ENTRIES - 1]]
         return result
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 import numpy as np
 
 from saturate.ir.builder import Builder
+from saturate.ir.errors import GaveWay, from_signal
 from saturate.ir.interpreter import Sizes, concrete, failure, run_op
 from saturate.ir.program import Op, Program
 from saturate.ir.renaming import renamed
@@ -27,15 +28,19 @@ RegionCompiler = Callable[[Program], "Executable"]
 
 
 class Callbacks:
-    """`call.ll` calls the public methods by name. `arrays` and `sizes` are addresses."""
+    """`call.ll` calls the public methods by name. `arrays` and `sizes` are addresses.
+
+    If the call `gives_way`, its errors are raised as the cause of a `GaveWay`.
+    """
 
     def __init__(
         self,
         binary: Binary,
         compile_region: RegionCompiler | None,
-        failures: Failures | None = None,
+        failures: Failures | None,
+        gives_way: bool,
     ) -> None:
-        self._binary, self._failures = binary, failures
+        self._binary, self._failures, self._gives_way = binary, failures, gives_way
         self._region = compile_region and functools.lru_cache(maxsize=16)(
             lambda op, sizes: compile_region(_specialized(op.regions[0], dict(sizes)))
         )
@@ -45,17 +50,25 @@ class Callbacks:
             self._run(self._binary.host_ops[k], arrays, self._sizes(sizes))
         except BaseException as error:
             # The frames hold views of scratch memory, which a debugger must not find later.
+            urgent = not isinstance(error, Exception) or from_signal(error)
             traceback.clear_frames(error.__traceback__)
-            raise
+            if urgent:
+                raise
+            self._raise(error)
 
     def output(self, k: int, sizes: int) -> np.ndarray:
         return runtime().empty(*concrete(self._binary.outputs[k], self._sizes(sizes)))
 
     def fail(self, status: int, sizes: int) -> NoReturn:
         if status == NO_MEMORY:
-            raise MemoryError("out of memory for the intermediate arrays of a compiled program")
+            self._raise(MemoryError("out of memory for the arrays inside a compiled program"))
         value = _words(sizes, len(self._binary.symbols) + 1)[-1]
-        raise failure(self._binary.checks[status - 1], value)
+        self._raise(failure(self._binary.checks[status - 1], value))
+
+    def _raise(self, error: BaseException) -> NoReturn:
+        if self._gives_way:
+            raise GaveWay from error
+        raise error
 
     def _sizes(self, address: int) -> Sizes:
         symbols = self._binary.symbols

@@ -13,6 +13,7 @@
 %Array = type { i64, ptr, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 
 @PyExc_Exception = external global ptr
+@PyExc_OSError = external global ptr
 declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
@@ -21,7 +22,8 @@ declare i32 @PyErr_ExceptionMatches(ptr)
 declare void @PyErr_Clear()
 declare i8 @PyArray_EquivTypes(ptr, ptr)
 
-; A METH_FASTCALL | METH_KEYWORDS function. `self` is (tables, fallback, what the tables point at).
+; A METH_FASTCALL | METH_KEYWORDS function. `self` holds the tables, the fallback, the exception
+; GaveWay, the function to call after that, and what the tables point at.
 @dispatch_name = private constant [9 x i8] c"dispatch\00"
 @dispatch_method = global { ptr, ptr, i32, ptr } { ptr @dispatch_name, ptr @dispatch, i32 130, ptr null }
 
@@ -56,11 +58,23 @@ compare:
 try:
   %result = call ptr @interpret(ptr %table, ptr %args, i64 %arguments, ptr %names)
   %missed = icmp eq ptr %result, inttoptr (i64 1 to ptr)
-  br i1 %missed, label %next, label %done
+  br i1 %missed, label %next, label %ran
+ran:
+  %raised = icmp eq ptr %result, null
+  br i1 %raised, label %classify, label %done
+classify:
+  %gave_way = call ptr @PyTuple_GetItem(ptr %self, i64 2)
+  %matches = call i32 @PyErr_ExceptionMatches(ptr %gave_way)
+  %other = icmp eq i32 %matches, 0
+  br i1 %other, label %done, label %give_way
+give_way:
+  call void @PyErr_Clear()
+  br label %fall_back
 done:
   ret ptr %result
 fall_back:
-  %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 1)
+  %which = phi i64 [ 1, %next ], [ 3, %give_way ]
+  %fallback = call ptr @PyTuple_GetItem(ptr %self, i64 %which)
   %answer = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %args, i64 %positional, ptr %names)
   ret ptr %answer
 }
@@ -190,14 +204,17 @@ return:
   call void @Py_IncRef(ptr %object)
   br label %leave
 miss:
-  ; A failed look-up is a miss, and Python's path will meet it again. Ctrl-C is not.
+  ; A failed look-up is a miss, and Python's path will meet it again. Ctrl-C is not,
+  ; and neither is the TimeoutError of a signal handler, which is an OSError.
   %error = call ptr @PyErr_Occurred()
   %quiet = icmp eq ptr %error, null
   br i1 %quiet, label %leave, label %classify
 classify:
   %exception = load ptr, ptr @PyExc_Exception
   %matches = call i32 @PyErr_ExceptionMatches(ptr %exception)
-  %urgent = icmp eq i32 %matches, 0
+  %system = load ptr, ptr @PyExc_OSError
+  %timeout = call i32 @PyErr_ExceptionMatches(ptr %system)
+  %urgent = icmp eq i32 %matches, %timeout
   br i1 %urgent, label %leave, label %forget
 forget:
   call void @PyErr_Clear()

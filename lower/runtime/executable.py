@@ -39,6 +39,7 @@ class Executable:
     `compile_region(program)` gives a callable like this one, for a `redo` op's region; without it
     the region is interpreted. `assumptions` are the program's, and are checked on each call.
     `compile_written()` gives the program without reordering, for when its checks keep failing.
+    If it `gives_way`, a run that fails raises `GaveWay`.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Executable:
         compile_region: RegionCompiler | None = None,
         assumptions: Sequence[Expr] = (),
         compile_written: Callable[[], Executable] | None = None,
+        gives_way: bool = False,
     ) -> None:
         self.binary, self.assumptions = binary, tuple(assumptions)
         self._library = jit.Library(binary.code, ["run"], runtime().services)
@@ -54,7 +56,7 @@ class Executable:
         self._failures = (
             Failures(binary.seconds, compile_written) if checked and compile_written else None
         )
-        self._callbacks = Callbacks(binary, compile_region, self._failures)
+        self._callbacks = Callbacks(binary, compile_region, self._failures, gives_way)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         if self._failures and (written := self._failures.instead()):

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from saturate.ir.errors import Error
+from saturate.ir.errors import Error, GaveWay
 from saturate.ir.expr import Atom, Expr, Min, Size, Symbol, Variable, terms_of
 from saturate.ir.types import Type
 from saturate.lower.runtime.native import Object, Word, address_of, c_function
@@ -219,8 +219,16 @@ class Table:
         return Entry(array.array("q", header + image).tobytes() + steps, tuple(self._pinned))
 
 
-def dispatcher(entries: Sequence[Entry], fallback: Callable[..., Any]) -> Callable[..., Any]:
-    """A built-in function that runs the first table that fits its call, or else `fallback`."""
+def dispatcher(
+    entries: Sequence[Entry],
+    fallback: Callable[..., Any],
+    plain: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """A built-in function that runs the first table that fits its call, or else `fallback`.
+
+    After a run that raised `GaveWay`, it calls `plain`.
+    """
     tables = b"".join(entry.code for entry in entries) + bytes(8)
+    state = tables, fallback, () if plain is None else GaveWay, plain, tuple(entries)
     new_function = c_function("PyCFunction_NewEx", Object, Word, Object, Word)
-    return new_function(address_of("dispatch_method"), (tables, fallback, tuple(entries)), None)
+    return new_function(address_of("dispatch_method"), state, None)

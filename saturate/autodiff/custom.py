@@ -51,6 +51,8 @@ RECORDERS["custom_gradient"] = _record
 class custom_vjp:
     """A function whose gradient is given by `defvjp`, not derived from its code."""
 
+    __saturate_reads__ = ("_rules",)  # what a trace must guard
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn)
         self._fn, self._name = fn, getattr(fn, "__name__", type(fn).__name__)

@@ -9,23 +9,16 @@ from saturate.frontend import joins
 from saturate.frontend.guards import MISSING
 from saturate.frontend.joins import Kept
 from saturate.frontend.memory import Region
+from saturate.frontend.merging import merged
 from saturate.frontend.recording import refusal
-from saturate.frontend.slots import State, raised_on_purpose, traced_source
+from saturate.frontend.slots import State, is_genuine, traced_source
 from saturate.frontend.traced import Array, Scalar, truth
-from saturate.ir import control, scalar
+from saturate.ir import control
 from saturate.ir.builder import Builder, current
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import UnsupportedError, from_signal
 from saturate.ir.expr import Size
 from saturate.ir.interpreter import ERRORS
 from saturate.ir.value import Value
-
-# Arms of at most this many scalar ops both run, which is cheaper than a jump that may mispredict.
-_FEW_OPS = 16
-_QUICK = {
-    *("constant", "iota", "view", "cast", "select", "add", "subtract", "multiply", "negative"),
-    *("absolute", "equal", "not_equal", "less", "less_equal", "maximum", "minimum", "invert"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
-}
 
 
 def condition(x: Any) -> Any:
@@ -51,21 +44,30 @@ def branch(
     if not isinstance(decided, Value):
         return then() if decided else otherwise()
     try:
-        return _fork(decided, (then, otherwise), State((then, otherwise), dead))
+        return fork(decided, (then, otherwise), State((then, otherwise), dead))
     except UnsupportedError as error:
         raise refusal(error.cause, error.source) from error.__cause__
 
 
-def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
+class Raises(UnsupportedError):
+    """The code has reached a `raise` whose exception only Python can make."""
+
+
+def fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
+    """Trace both arms, and join what they return and what they change of the `state`."""
     regions = [Region(Builder(current())) for _ in arms]
     ends: list[dict[Any, Any]] = []
     for at, (region, arm) in enumerate(zip(regions, arms, strict=True)):
         try:
             with region.active():
                 returned = arm()
-        except UnsupportedError:
-            raise
         except Exception as error:
+            if (
+                from_signal(error)
+                or type(error) is not Raises
+                and isinstance(error, UnsupportedError)
+            ):
+                raise
             _raise_when(~test if at else test, error)
             state.changed()
             state.restore()
@@ -75,7 +77,7 @@ def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
     slots = list(ends[0] | ends[1])
     objects = [[end.get(slot, state.before.get(slot)) for slot in slots] for end in ends]
     joined = [
-        joins.join(Kept(a), b, "the result" if slot is None else slot.name)
+        joins.join_variable(Kept(a), b, "the result" if slot is None else slot.name)
         for slot, a, b in zip(slots, *objects, strict=True)
     ]
     joined = joins.tied(joined, *objects)
@@ -94,7 +96,7 @@ def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
             outputs.append(
                 [*(joins.as_joined(*leaf) for leaf in row), *(s.load() for s in written)]
             )
-    values = _merged(test, [region.builder for region in regions], outputs)
+    values = merged(test, [region.builder for region in regions], outputs)
     for storage, value in zip(written, values[len(leaves[0]) :], strict=True):
         storage.store(value)
     made = [
@@ -116,37 +118,19 @@ def _fork(test: Value, arms: Sequence[Callable[[], Any]], state: State) -> Any:
 
 
 def _raise_when(test: Value, error: Exception) -> None:
-    """An arm that only raises becomes a check."""
+    """An arm that only raises becomes a check. If that fails, Python makes the call, and so raises
+    or handles the very exception that the code asks for."""
     source = traced_source(error)
-    if not raised_on_purpose(error) or type(error) not in ERRORS.values():
+    if not (type(error) is Raises or is_genuine(error)):
         cause = f"a branch that depends on data may raise {type(error).__name__}: {error}"
         raise UnsupportedError(cause, source) from error
+    # A program that is run by itself has only the name and the text.
+    kind = next((c for c in type(error).__mro__ if c in ERRORS.values()), UnsupportedError)
+    plain = all(type(arg) in (str, int, float) for arg in error.args) and kind is type(error)
+    message = str(error) if plain else f"the function raises {type(error).__name__} here"
+    if type(error) is Raises:
+        kind, message = UnsupportedError, error.cause
     builder = current()
     outer, builder.source = builder.source, source
-    control.check(~test, type(error), str(error).replace("{}", "{ }"))
+    control.check(~test, kind, message.replace("{}", "{ }"))
     builder.source = outer
-
-
-def _merged(test: Value, arms: list[Builder], outputs: list[list[Value]]) -> list[Value]:
-    ops = [op for arm in arms for op in arm.finish(outputs[arms.index(arm)]).pruned().ops]
-    shaped = any(value.shape for value in outputs[0])
-    if (
-        shaped
-        or len(ops) > _FEW_OPS
-        or not all(op.name in _QUICK and not op.result.type.shape for op in ops)
-    ):
-        return control.join_arms(test, arms, outputs)
-    results = [
-        current().inline(arm.finish(row).pruned(), [value for value, _ in arm.captured.values()])
-        for arm, row in zip(arms, outputs, strict=True)
-    ]
-    return [_selected(test, a, b) for a, b in zip(*results, strict=True)]
-
-
-def _selected(test: Value, a: Value, b: Value) -> Value:
-    if a.dtype == bool and b.constant is not None:
-        known = None if a.constant is None else bool(a.constant.array)
-        if known is not None and known != bool(b.constant.array):
-            return test if known else ~test
-        return ~test | a if b.constant.array else test & a
-    return scalar.select(test, a, b)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from saturate.frontend.proxies import Proxy, value_of
 from saturate.frontend.recording import MAX_OPS, recording, refusal
-from saturate.frontend.traced import Array, Scalar, as_size, is_traced, settled
+from saturate.frontend.traced import Array, Scalar, as_size, in_traced_code, is_traced, settled
 from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir.builder import current
 from saturate.ir.composite import FRONT_END
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import UnsupportedError, from_signal
 from saturate.ir.expr import Expr, hint
 from saturate.ir.program import symbols_in
 from saturate.ir.types import I64
@@ -25,65 +27,73 @@ from saturate.ops.numpy.warning import HEEDED
 class StandIn(type):
     """The type of a class that takes the place of `real`, so that calling it can be traced."""
 
-    real_class: type
-    construct: Callable[..., Any]
+    _real: type
+    _construct: Callable[..., Any]
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return cls.construct(*args, **kwargs)
+        return cls._construct(*args, **kwargs)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls.real_class)
+        return isinstance(instance, cls._real)
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return issubclass(real(other), cls.real_class)
+        return issubclass(real(other), cls._real)
 
     def __eq__(cls, other: object) -> bool:
-        return cls.real_class == real(other)
+        return cls._real == real(other)
 
     def __hash__(cls) -> int:
-        return hash(cls.real_class)
+        return hash(cls._real)
 
     def __getattr__(cls, name: str) -> Any:
-        if name == "dtype":  # which is how NumPy takes any object for a dtype
-            return np.dtype(cls.real_class)
-        return getattr(cls.real_class, name)
+        if name == "dtype" and not in_traced_code(1):  # how NumPy takes any object for a dtype
+            return np.dtype(cls._real)
+        return getattr(cls._real, name)
 
     def __getitem__(cls, key: Any) -> Any:
-        return cls.real_class[map_leaves(real, key)]  # type: ignore[index]
+        return cls._real[map_leaves(real, key)]  # type: ignore[index]
 
     def __repr__(cls) -> str:
-        return repr(cls.real_class)
+        return repr(cls._real)
 
 
 def stand_in(real_class: type, construct: Callable[..., Any]) -> StandIn:
-    members = {"real_class": real_class, "construct": staticmethod(construct)}
+    members = {"_real": real_class, "_construct": staticmethod(construct)}
+    members |= {"__module__": real_class.__module__, "__doc__": real_class.__doc__}
     return StandIn(real_class.__name__, (), members)
 
 
 class Replacement:
     """A function that takes the place of a library's, and otherwise looks like it."""
 
-    __slots__ = ("__weakref__", "original", "substitute")
+    __slots__ = ("__weakref__", "_real", "_substitute")
 
     def __init__(self, original: Any, substitute: Callable[..., Any]) -> None:
-        self.original, self.substitute = original, substitute
+        self._real, self._substitute = original, substitute
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.substitute(*args, **kwargs)
+        return self._substitute(*args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        return recording().environment.library_attribute(self.original, name)
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_real", "_substitute") or (name == "__class__" and not in_traced_code(1)):
+            return object.__getattribute__(self, name)
+        return recording().environment.library_attribute(self._real, name)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
 
     def __eq__(self, other: object) -> bool:
-        return self.original is real(other)
+        return self._real is real(other)
 
     def __hash__(self) -> int:
-        return hash(self.original)
+        return hash(self._real)
 
 
 def real(x: Any) -> Any:
-    """The class or function that `x` stands in for; anything else as it is."""
-    return x.real_class if type(x) is StandIn else x.original if type(x) is Replacement else x
+    """The class, function or enumerated number that `x` stands in for; anything else as it is."""
+    if type(x) is StandIn or type(x) is Replacement:
+        return x._real
+    return value_of(x) if issubclass(type(x), Proxy) else x
 
 
 def operand(x: Any) -> Any:
@@ -117,7 +127,10 @@ def order_of(x: np.ndarray) -> tuple[int, ...]:
 
 def result(x: Any, scalar: bool = True, ordered: bool = True) -> Any:
     """One leaf of an op's results. Without axes it is a `scalar`, or else a 0-d array."""
-    if type(x) is np.ndarray and x.dtype.kind in "biufc":
+    plain = type(x) is np.ndarray or issubclass(type(x), np.generic)
+    if (plain and x.dtype.kind not in "biufc") or (issubclass(type(x), np.ndarray) and not plain):
+        raise refusal(f"a {type(x).__name__} of dtype {x.dtype} cannot be compiled")
+    if type(x) is np.ndarray:
         return Array.new(as_value(x.copy()), order_of(x))
     if type(x) is Value and (x.shape or not scalar):
         return Array.new(x, tuple(range(x.ndim)) if ordered else None)
@@ -194,6 +207,8 @@ def compute(
         with heeding_warnings():
             return call_numpy(function, *values, **named)
     except Exception as error:
+        if from_signal(error):
+            raise
         problem = error
     finally:
         FRONT_END.reset(token)
@@ -218,10 +233,14 @@ def example(x: Any) -> Any:
 
 def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exception:
     """What NumPy raises for such a call, or else that we cannot compile it."""
-    if isinstance(problem, UnsupportedError):
+    if isinstance(problem, UnsupportedError) or from_signal(problem):
         return problem
     # Examples have guessed sizes in place of symbols, and NumPy may accept the real ones.
-    guessed = any(type(x) is Array and symbols_in(x.type) for x in leaves((args, kwargs)))
+    found = list(leaves((args, kwargs)))
+    guessed = any(type(x) is Array and symbols_in(x.type) for x in found)
+    if any(issubclass(type(real(x)), Proxy | types.FunctionType | types.MethodType) for x in found):
+        name = getattr(function, "__name__", function)
+        return UnsupportedError(f"{name} is not supported on objects and functions")
     args, kwargs = map_leaves(example, (args, kwargs))
     try:
         with np.errstate(all="ignore"):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import convert, layout, views
+from saturate.frontend import convert, layout, purity, views
 from saturate.frontend.constants import data_of
 from saturate.frontend.convert import compute, operand
 from saturate.frontend.layout import Order
@@ -28,7 +28,7 @@ from saturate.frontend.traced import (
 from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir import scalar
 from saturate.ir.elementwise import broadcast, broadcast_shapes
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import UnsupportedError, from_signal
 from saturate.ir.expr import product
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
@@ -60,11 +60,10 @@ _PASSING = {
     *(np.histogram, np.histogram_bin_edges, np.histogram2d, np.histogramdd),
 }
 _PYTHON_BOOLS = {np.allclose, np.array_equal, np.array_equiv}
-_STRIDED = {np.lib.stride_tricks.as_strided, np.require}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 # These take a list as the array of its items.
-_OF_LISTS = {np.stack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.diff}
+OF_LISTS = {np.stack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.diff}
 # These look only at dtypes and ranks.
 _OF_TYPES = {
     *(np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.ndim),
@@ -249,7 +248,7 @@ def _by_name(function: Any, first: str, args: Any, kwargs: Any) -> tuple[Any, di
 def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in _SPECIAL:
         return _SPECIAL[function](*args, **kwargs)
-    if function in _OF_LISTS and args and (rows := views.stacked(args[0])) is not None:
+    if function in OF_LISTS and args and (rows := views.stacked(args[0])) is not None:
         if function is not np.stack:
             args = rows, *args[1:]
         elif len(args) == 1 and not kwargs:
@@ -260,7 +259,7 @@ def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function not in _CREATING and not any(
         is_traced(x) or type(x) is Value or hasattr(type(x), "__saturate_value__") for x in found
     ):
-        return _plainly(function, *map_leaves(convert.real, (args, kwargs)))
+        return compute_now(function, args, kwargs)
     if isinstance(function, np.ufunc):
         return ufunc_call(function, *args, **kwargs)
     if function in _WRITING:
@@ -339,17 +338,48 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return map_leaves(wrapped, found)
 
 
-def _plainly(function: Any, args: Any, kwargs: Any) -> Any:
-    """NumPy's own function, on arguments that are all constant."""
+def compute_now(function: Any, args: Any, kwargs: Any) -> Any:
+    """A library's pure function, on arguments that depend on no data."""
+    name = getattr(function, "__name__", function)
+    arrays = {id(x): (x, x.concrete()) for x in _arrays((args, kwargs))}
+
+    def plain(x: Any) -> Any:
+        x = (
+            arrays[id(x)][1]
+            if id(x) in arrays
+            else x.concrete()
+            if is_traced(x)
+            else convert.real(x)
+        )
+        if not (purity.is_data(x) or type(x) is np.ndarray or purity.is_pure(x)):
+            raise refusal(f"{name} is not supported with a {x.__class__.__name__}")
+        return x
+
+    def traced(x: Any) -> Any:
+        made = convert.result(x)
+        if type(made) is not Array and not purity.is_data(made):
+            raise refusal(f"{name} gives a {type(x).__name__}, which cannot be compiled")
+        for source, data in arrays.values() if type(made) is Array else ():
+            if x is data:
+                return source
+            if np.may_share_memory(x, data):
+                made.storage.may_be(source.storage.aliases())
+        if type(made) is Array and not x.flags.writeable:
+            made.writeable = False  # if only because our copy is, Python will make the write
+        if type(made) is Array and not x.transpose(convert.order_of(x)).flags.c_contiguous:
+            made.layout = None
+        return made
+
+    args, kwargs = map_leaves(plain, (args, kwargs))
     try:
         results = function(*args, **kwargs)
-    except UnsupportedError:
-        raise
     except Exception as error:
-        if "read-only" in str(error):
-            raise refusal(f"{function.__name__} is not supported") from None
+        if from_signal(error):
+            raise
+        if arrays:  # it may have tried to write to our copy, which is read-only
+            raise refusal(f"{name} is not supported with these arguments ({error})") from None
         raise numpy_error(error) from None
-    return map_leaves(convert.result, results)
+    return map_leaves(traced, results)
 
 
 def _on_constants(error: UnsupportedError, function: Any, args: Any, kwargs: Any) -> Any:
@@ -358,12 +388,7 @@ def _on_constants(error: UnsupportedError, function: Any, args: Any, kwargs: Any
     if any(not term_of(x) and data_of(x.read()) is None for x in traced):
         recording().refusal = recording().refusal or error
         raise error
-    plain = map_leaves(lambda x: x.concrete() if is_traced(x) else convert.real(x), (args, kwargs))
-    results = _plainly(function, *plain)
-    for made in _arrays(results):
-        for source in _arrays(traced) if function in views.VIEWS or function in _STRIDED else ():
-            made.storage.may_be(source.storage.aliases())
-    return results
+    return compute_now(function, args, kwargs)
 
 
 def _specimen(x: Any) -> Any:

@@ -8,60 +8,86 @@ from __future__ import annotations
 
 import builtins
 import collections
+import contextlib
 import contextvars
 import enum
 import functools
+import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from saturate.frontend import flow, library, mapping, sources
+from saturate.frontend import flow, library, mapping, purity, sources
 from saturate.frontend.convert import Replacement, real
 from saturate.frontend.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.frontend.inputs import Declared
-from saturate.frontend.proxies import Proxy, fields, subject
+from saturate.frontend.memory import REGION
+from saturate.frontend.proxies import CACHED, Proxy, fields, subject
+from saturate.frontend.purity import Origin
 from saturate.frontend.recording import Recording, recording, refusal
 from saturate.frontend.slots import Globals, contents
-from saturate.frontend.traced import NUMBERS, is_traced
+from saturate.frontend.traced import NUMBERS, Traced, is_traced, numpy_error
+from saturate.frontend.trees import leaves, map_leaves
+from saturate.ir.composite import USER_OPS, Composite
 from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.structure import group
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
-_IMMUTABLE = (str, bytes, range, frozenset, np.dtype, np.generic)
+_VALUES = (str, bytes, range, np.str_, np.bytes_)
 _SINGLETONS = (None, True, False, ..., NotImplemented, MISSING)
 _FOREIGN_ARRAY = ("__array_ufunc__", "__array_function__", "__array_interface__", "__array__")
-_CACHED = type(functools.cache(int))
+# What every named tuple's class holds, beside its fields.
+_NAMED_TUPLE = {*vars(collections.namedtuple("Empty", ())), "__annotations__", "__orig_bases__"}
+_NAMED_TUPLE |= {"__annotate_func__", "__annotations_cache__", "__classdictcell__"}
+_NAMED_TUPLE |= {"__firstlineno__", "__static_attributes__", "__slotnames__"}
+# These only wrap a function, so they are applied again to our copy of it. By their wrappers' code.
+_DECORATORS = {wrap(len).__code__: wrap for wrap in (contextlib.contextmanager, group)}
+_SINGLE_DISPATCH = functools.singledispatch(int).__code__
 
 # A sequence of more numbers than this is one constant, not that many inputs.
 _MANY = 32
 _MAX_NESTING = 100
+_ROOMY = 16  # a smaller cache may well drop a result between two calls
 
 
 def _import(
     name: str, globals: Any = None, locals: Any = None, names: Any = (), level: int = 0
 ) -> Any:
     module = builtins.__import__(name, globals and globals.original, None, names, level)
-    return recording().environment.held(module)
+    trace = recording()
+    if sys.modules.get(module.__name__) is module:
+        return trace.environment.adopt(
+            trace.read("item", trace.hold(sys.modules), module.__name__)[0]
+        )
+    return trace.environment.held(module)
 
 
-_BUILTINS = vars(builtins) | {"__import__": _import, "__saturate__": flow}
+# Python takes these straight from the builtins. All other names are looked up by `Globals`.
+_BUILTINS = {
+    "__import__": _import,
+    "__build_class__": library.refused("a class statement"),
+    "__saturate__": flow,
+}
 
 
-def _has_code(kind: type) -> bool:
-    """Whether the user wrote methods for this named tuple or enumeration."""
-    members = [m for c in kind.__mro__ if library.origin(c) == "user" for m in vars(c).values()]
-    functions = [
-        getattr(m, "fget", getattr(m, "__func__", m)) for m in members if not isinstance(m, kind)
-    ]
-    return any(
-        type(f) is types.FunctionType and library.module_of(f) == kind.__module__ for f in functions
+def _is_plain_record(kind: type) -> bool:
+    """Whether a class is a named tuple to which the user has added nothing."""
+    if not (issubclass(kind, tuple) and hasattr(kind, "_make") and kind.__bases__ == (tuple,)):
+        return False
+    functions = [m for m in vars(kind).values() if type(m) is types.FunctionType]
+    return vars(kind).keys() <= {*_NAMED_TUPLE, *kind._fields} and all(  # type: ignore[attr-defined]
+        purity.module_of(f) != kind.__module__ or f.__name__ == "__annotate__" for f in functions
     )
 
 
 class Environment:
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    """`call_composite(op, *args, **kwargs)` makes a call of one of the user's composite ops."""
+
+    def __init__(self, recording: Recording, call_composite: Callable[..., Any]) -> None:
+        self.recording, self._call_composite = recording, call_composite
         self.names: dict[int, str] = {}  # of the reads that are parameters
         self._adopted: dict[int, Any] = {}  # by read
         self._first: dict[int, int] = {}  # the first read of each object, by `id`
@@ -72,17 +98,38 @@ class Environment:
 
     def held(self, thing: Any) -> Any:
         """What traced code sees for an object that a guard elsewhere keeps in place."""
-        ours = isinstance(thing, Proxy) or type(getattr(thing, "__globals__", None)) is Globals
-        return (
-            thing
-            if ours or is_traced(thing) or real(thing) is not thing
-            else self.adopt(self.recording.hold(thing))
-        )
+        kind = type(thing)
+        ours = kind is types.FunctionType and type(thing.__globals__) is Globals
+        if ours or issubclass(kind, Proxy | Traced) or real(thing) is not thing:
+            return thing
+        return self.adopt(self.recording.hold(thing))
+
+    def read_of(self, x: Any) -> int | None:
+        """The read of the user's object that `x` stands for, if it is a proxy or a copy."""
+        return subject(x).read if issubclass(type(x), Proxy) else self.reads.get(id(x))
 
     def original(self, x: Any) -> Any:
         """The user's object that `x` stands for."""
-        read = subject(x).read if isinstance(x, Proxy) else self.reads.get(id(x))
+        read = self.read_of(x)
         return real(x) if read is None else self.recording.seen[read]
+
+    def identical(self, a: Any, b: Any) -> bool:
+        """`a is b` of the objects that these stand for, with a guard that it stays so."""
+        trace, reads = self.recording, [self.read_of(x) for x in (a, b)]
+        first, second = self.original(a), self.original(b)
+        if a is b or first.__class__ is not second.__class__:
+            return a is b or first is second
+        if None not in reads:
+            fixed = (
+                trace.reads[r].kind == "object" or type(trace.reads[r].guard) is Is for r in reads
+            )  # type: ignore[index]
+            return first is second if all(fixed) else trace.assume(operator.is_, *reads)  # type: ignore[arg-type]
+        # Guards keep the values of these, and not which objects they are.
+        copied = tuple | slice | frozenset | types.MethodType | functools.partial
+        valued = issubclass(first.__class__, (*NUMBERS - {bool}, np.number, *_VALUES))
+        if isinstance(first, copied) or (valued and (is_traced(a) or is_traced(b) or not a != b)):
+            raise refusal(f"whether two {first.__class__.__name__}s are one object is not known")
+        return first is second
 
     def adopt(self, read: int) -> Any:
         """What traced code sees for the object of a read, which gets its guard."""
@@ -108,25 +155,31 @@ class Environment:
         if any(x is singleton for singleton in _SINGLETONS):
             trace.guard(read, Is(x))
             return x
-        if kind in NUMBERS or issubclass(kind, np.number | np.bool):
+        if kind in NUMBERS or (
+            issubclass(kind, np.number | np.bool) and kind.__module__ == "numpy"
+        ):
             return trace.inputs.scalar(read, x)
-        if issubclass(kind, _IMMUTABLE) and not issubclass(kind, enum.Enum):
+        if kind in _VALUES or (issubclass(kind, np.dtype) and purity.is_data(x)):
             trace.guard(read, Equal(x))
             return x
         if kind is tuple:
             return self.items(read)
+        if kind is frozenset:
+            return self._set(read, x)
         if (first := self._first.setdefault(id(x), read)) in self._adopted:
-            if trace.reads[first].kind == "object":
+            if trace.reads[first].kind == "object" or type(trace.reads[first].guard) is Is:
                 trace.guard(read, Is(x))
+            elif first < read and trace.reads[read].kind != "object":
+                trace.guard(read, Same(first))
             else:
-                trace.guard(read, Same(first) if first < read else Is(x))
-            if first > read:
-                trace.guard(first, Same(read))
+                trace.assume(operator.is_, first, read)
+            if type(x) is types.FunctionType and id(self._adopted[first]) in self.reads:
+                self._member(first, "__dict__")  # the code can now look at its attributes
             return self._adopted[first]
         if kind is list or kind is set or kind in _DICTS:
             return self._container(read, x)
-        if issubclass(kind, tuple) and hasattr(kind, "_make") and not _has_code(kind):
-            return kind._make(self.items(read))
+        if _is_plain_record(kind):
+            return self.held(kind)._make(self.items(read))
         if kind is slice:
             trace.guard(read, OfType(kind))
             return slice(*(self._member(read, name) for name in ("start", "stop", "step")))
@@ -151,11 +204,31 @@ class Environment:
         if type(x) is list:
             copy[:] = self.items(read)
         elif type(x) is set:
-            trace.guard(read, Equal(x.copy()))
+            copy = self._adopted[read] = self._set(read, x)
         else:
             trace.guard(read, Keyed(type(x), tuple(x)))
-            copy.update({key: self.adopt(trace.read("item", read, key)[0]) for key in x})
+            copy.clear()
+            copy.update({self._key(k): self.adopt(trace.read("item", read, k)[0]) for k in x})
+            if type(x) is collections.defaultdict:
+                copy.default_factory = self._member(read, "default_factory")
         self._watch(copy, read)
+        return copy
+
+    def _key(self, key: Any) -> Any:
+        """What traced code sees for a key or a member, which its container's guard keeps."""
+        if type(key) is tuple:
+            return tuple(map(self._key, key))
+        if type(key) is float and key != key:
+            raise refusal("a NaN is a key, or a member of a set")
+        return key if purity.is_data(key) and not isinstance(key, type) else self.held(key)
+
+    def _set(self, read: int, x: Any) -> Any:
+        """The members must come in the same order too."""
+        self.recording.guard(read, OfType(type(x)))
+        members = list(map(self._key, self.recording.assume(tuple, read)))
+        copy = x.copy() if all(map(operator.is_, members, x)) else type(x)(members)
+        if not all(map(operator.is_, members, copy)):
+            raise refusal("the order of this set's members cannot be followed; use a list")
         return copy
 
     def _watch(self, copy: Any, read: int) -> None:
@@ -180,101 +253,120 @@ class Environment:
                 )
 
     def _object(self, read: int, x: Any) -> Any:
+        """An object is known by its type, and read through a proxy. Code is known by itself."""
         trace, kind = self.recording, type(x)
-        if kind is types.MethodType and library.origin(x.__func__) in ("user", "saturate"):
+        if kind is types.MethodType and type(x.__func__) is not types.BuiltinFunctionType:
             trace.guard(read, OfType(kind))
-            return types.MethodType(self._member(read, "__func__"), self._member(read, "__self__"))
+            function, owner = self._member(read, "__func__"), self._member(read, "__self__")
+            ours = purity.origin(type(x.__self__)) is Origin.SATURATE
+            return (
+                x if ours and type(function) is Replacement else types.MethodType(function, owner)
+            )
         if kind is functools.partial:
             trace.guard(read, OfType(kind))
-            parts = [self._member(read, name) for name in ("func", "args", "keywords")]
-            return functools.partial(parts[0], *parts[1], **parts[2])
+            parts = [self._member(read, name) for name in ("func", "args", "keywords", "__dict__")]
+            made = functools.partial(parts[0], *parts[1], **parts[2])
+            vars(made).update(parts[3])
+            return made
         if kind is np.vectorize:
             trace.guard(read, OfType(kind))
             settings = {name: self._member(read, name) for name in mapping.VECTORIZE_SETTINGS}
             return mapping.vectorize(**settings)
-        foreign = library.origin(kind) != "user" or "cython_function" in kind.__name__
-        routine = isinstance(x, type | types.ModuleType | np.ufunc) or (
-            foreign and hasattr(x, "__qualname__")
-        )
-        origin = library.origin(x if routine else kind)
-        if kind is types.FunctionType and (origin == "user" or self._wraps_user_code(x, origin)):
+        known = mapping.REPLACED.get(id(x), library.replacement(x))
+        if known is None and kind is types.FunctionType and purity.is_traced_like_the_users(x):
             return self._function(read, x)
         trace.guard(read, Is(x))
-        if (found := mapping.REPLACED.get(id(x), library.replacement(x))) is not None:
-            return found
+        if known is not None:
+            return known
+        if isinstance(x, type):
+            return self._class(read, x)
+        if kind is types.ModuleType:
+            return Proxy.of(kind, x, read)
         if hasattr(kind, "__saturate_inline__"):
             return self.held(x.__saturate_inline__())
-        if kind is _CACHED:
+        if kind is CACHED:
             return Replacement(x, functools.partial(self._cached, x))
-        if isinstance(x, types.ModuleType):
-            fixed = origin in ("numpy", "pure", "saturate")
-            return Replacement(x, library.refused(x.__name__)) if fixed else Proxy.of(kind, x, read)
-        if library.origin(kind) == "saturate":
+        if kind is types.FunctionType and x.__code__ in _DECORATORS:
+            return _DECORATORS[x.__code__](self._member(read, "__wrapped__"))
+        if kind is types.FunctionType and x.__code__ is _SINGLE_DISPATCH:
+            return Replacement(x, functools.partial(self._dispatched, x))
+        if kind is Composite and x.name in USER_OPS:
+            return Replacement(x, functools.partial(self._call_composite, x))
+        origin = purity.origin(kind)
+        if origin is Origin.SATURATE:
+            for name in getattr(kind, "__saturate_reads__", ()):
+                trace.guard(trace.read("attribute", read, name)[0], Is(getattr(x, name)))
             return x
-        if isinstance(x, type):
-            plain = issubclass(x, BaseException) or (
-                issubclass(x, tuple | enum.Enum) and not _has_code(x)
-            )
-            if origin == "user" and not plain:
-                return Proxy.of(kind, x, read)
-            return library.impure(x) if origin == "impure" and not plain else x
-        if routine:
-            return self._routine(x, origin)
-        if (
-            isinstance(x, enum.Enum)
-            and not _has_code(kind)
-            or kind.__module__ in ("typing", "re")
-            or kind in (object, np.finfo, np.iinfo, types.UnionType)
-        ):
+        if purity.is_data(x) or kind.__module__ == "typing":
             return x
-        if any(hasattr(kind, name) for name in _FOREIGN_ARRAY) or issubclass(
-            kind, (*NUMBERS, list, dict)
-        ):
-            trace.guard(read, OfType(kind))
+        compiled = origin is not Origin.USER or "cython_function" in kind.__name__
+        if compiled and callable(x) and (kind is np.ufunc or hasattr(x, "__qualname__")):
+            return library.routine(x)
+        named = isinstance(x, enum.Enum)
+        trace.guard(read, Is(x) if named else OfType(kind))
+        foreign = any(hasattr(kind, name) for name in _FOREIGN_ARRAY)
+        if foreign or (issubclass(kind, (*NUMBERS, *_VALUES, list, dict)) and not named):
             raise refusal(
                 f"a {kind.__name__} has semantics of its own;"
                 " pass a plain array, number or container"
             )
-        trace.guard(read, Is(x) if isinstance(x, enum.Enum) else OfType(kind))
         proxy = Proxy.of(kind, x, read)
         self._watch(fields(proxy), read)
         return proxy
 
-    def _routine(self, x: Any, origin: str) -> Any:
-        """A function that is not the user's Python code."""
-        owner = getattr(x, "__self__", None)
-        if isinstance(x, np.ufunc) or isinstance(owner, np.ufunc):
-            return library.numpy_function(x)
-        if owner is not None and not isinstance(owner, types.ModuleType | type):
-            return library.impure(x)
-        if origin == "numpy":
-            return library.numpy_function(x)
-        return x if origin in ("pure", "saturate") else library.impure(x)
-
-    def _wraps_user_code(self, function: Any, origin: str) -> bool:
-        wrapped = getattr(function, "__wrapped__", None)
-        return (
-            origin in ("pure", "saturate")
-            and callable(wrapped)
-            and bool(function.__closure__)
-            and library.origin(wrapped) == "user"
+    def _class(self, read: int, kind: type) -> Any:
+        trace = self.recording
+        if _is_plain_record(kind):
+            trace.assume(len, trace.hold(vars(kind)))
+            return kind
+        abstract = kind.__module__ in ("collections.abc", "numbers", "typing") or (
+            kind.__module__ == "numpy" and issubclass(np.float64, kind)
         )
+        abstract |= kind in (np.integer, np.signedinteger, np.unsignedinteger, np.complexfloating)
+        if abstract or purity.is_pure(kind):
+            return kind
+        if purity.origin(kind) is Origin.USER:
+            return Proxy.of(type(kind), kind, read)
+        return library.impure(kind)
 
     def _cached(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        """A function with a cache is really called, now and before each run of the program."""
-        trace = self.recording
-        args = tuple(x.concrete() if is_traced(x) else self.original(x) for x in args)
-        if kwargs:
-            raise refusal("passing keywords to a cached function is not supported")
-        return self.adopt(
-            contextvars.Context().run(trace.read, "apply", 0, (function, *map(trace.hold, args)))[0]
+        """A function with a cache is really called, now and before each run of the program.
+
+        That is as often as Python would run its body, if the call is certain and its result stays
+        in the cache.
+        """
+        trace, room = self.recording, function.cache_parameters()["maxsize"]
+        if kwargs or REGION.get() is not None or (room is not None and room < _ROOMY):
+            raise refusal(
+                "a cached function compiles without keywords, outside loops and branches that"
+                f" depend on data, and with room for {_ROOMY} results"
+            )
+        if any(issubclass(type(x), Proxy) and self.read_of(x) is None for x in leaves(args)):
+            raise refusal("a cached function is given an object that the traced code has made")
+        reads = [self.read_of(x) for x in args]
+        plain = map_leaves(lambda x: x.concrete() if is_traced(x) else self.original(x), args)
+        given = (
+            trace.hold(x) if read is None else read for x, read in zip(plain, reads, strict=True)
         )
+        return self.adopt(contextvars.Context().run(trace.read, "apply", 0, (function, *given))[0])
+
+    def _dispatched(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """A call of a `functools.singledispatch` function, whose registry may change."""
+        trace = self.recording
+        kind = trace.hold(real(args[0]).__class__)
+        return self.adopt(trace.read("apply", 0, (function.dispatch, kind))[0])(*args, **kwargs)
 
     def library_attribute(self, owner: Any, name: str) -> Any:
-        """An attribute of a library's module or function, which is taken never to change."""
-        found = getattr(owner, name)
-        plain = found is None or type(found) in NUMBERS or isinstance(found, _IMMUTABLE)
-        return found if plain else self.held(found)
+        """An attribute of a function or a class that is not traced."""
+        trace = self.recording
+        if name.startswith("__saturate_") or name == "dtype":  # we and NumPy ask every object
+            raise AttributeError(name)
+        if isinstance(owner, np.ufunc):  # its methods are made anew for each look
+            return self.held(getattr(owner, name))
+        found = self.adopt(trace.read("attribute", trace.hold(owner), name)[0])
+        if found is MISSING:
+            raise numpy_error(AttributeError(f"{owner!r} has no attribute {name!r}"))
+        return found
 
     def _function(self, read: int, function: types.FunctionType) -> Callable[..., Any]:
         trace, code = self.recording, function.__code__
@@ -288,11 +380,7 @@ class Environment:
         if isinstance(trace.reads[read].guard, OfType):
             trace.guard(trace.read("attribute", read, "__globals__")[0], Is(function.__globals__))
         cells = {name: types.CellType() for name in code.co_freevars}
-        rewritten = (
-            sources.rewritten(code, function.__globals__)
-            if library.origin(function) == "user"
-            else code
-        )
+        rewritten = sources.rewritten(code, function.__globals__)
         closure = tuple(cells[name] for name in rewritten.co_freevars)
         copy = types.FunctionType(
             rewritten, self._namespace(function.__globals__), function.__name__, None, closure
@@ -302,18 +390,20 @@ class Environment:
         for at, (name, cell) in enumerate(cells.items()):
             holder = trace.read("item", trace.read("attribute", read, "__closure__")[0], at)[0]
             self.names[holder] = name
-            if contents(function.__closure__[at]):  # type: ignore[index]
-                inside, original = trace.read("attribute", holder, "cell_contents")
-                self.names[inside] = name
-                cell.cell_contents = original if name == "__class__" else self.adopt(inside)
+            inside, found = trace.read("attribute", holder, "cell_contents")
+            self.names[inside] = name
+            if found is MISSING:
+                trace.guard(inside, Is(MISSING))
+            else:
+                cell.cell_contents = self.adopt(inside)
             self._watch(cell, holder)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 setattr(copy, name, self._member(read, name))
-        if vars(function).keys() - {"__wrapped__"}:
+        if trace.reads[read].kind != "object" or vars(function):
             vars(copy).update(self._member(read, "__dict__"))
         self._watch(vars(copy), read)
-        return flow.protected(copy) if rewritten is code and sources.catches(code) else copy
+        return copy
 
     def _namespace(self, original: dict[str, Any]) -> Globals:
         if id(original) not in self._globals:
@@ -327,8 +417,8 @@ class Environment:
     def _global(self, namespace: int, name: str) -> Any:
         if name == "__saturate__":
             return flow
-        found = self.adopt(self.recording.read("item", namespace, name)[0])
-        if found is MISSING:
-            found = _BUILTINS[name]
-            return library.REPLACED.get(id(found), found)
-        return found
+        trace = self.recording
+        for names in namespace, trace.hold(vars(builtins)):
+            if (found := self.adopt(trace.read("item", names, name)[0])) is not MISSING:
+                return found
+        raise KeyError(name)

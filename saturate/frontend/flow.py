@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,23 +14,24 @@ import numpy as np
 from saturate.frontend import views
 from saturate.frontend.appending import emit_appending
 from saturate.frontend.branches import branch, condition, negation
+from saturate.frontend.cases import as_element, by_cases, check_dtype
 from saturate.frontend.convert import real
-from saturate.frontend.joins import Unstable, varying
+from saturate.frontend.exceptions import attempt, caught, managed, raised
+from saturate.frontend.joins import PerhapsBound, Unstable, varying
 from saturate.frontend.loops import Loop, emit_loop
 from saturate.frontend.memory import now
 from saturate.frontend.recording import MAX_OPS, Retrace, recording, refusal
 from saturate.frontend.sequences import ENDLESS, Counted, as_counted, as_plain, least, sequence
 from saturate.frontend.slots import Grown, State, traced_source, variables
-from saturate.frontend.traced import Array, Scalar, as_python, is_traced, truth
+from saturate.frontend.traced import Array, Mixed, Scalar, as_python, is_traced, truth
 from saturate.frontend.trees import leaves
-from saturate.ir import expr, primitives
+from saturate.ir import control, expr, primitives
 from saturate.ir.builder import current
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import UnsupportedError, from_signal
 from saturate.ir.expr import Size
-from saturate.ir.program import Op
 from saturate.ir.value import Value
 
-__all__ = ["branch", "condition", "gathered", "negation", "sequence"]
+__all__ = ["attempt", "branch", "caught", "condition", "managed", "negation", "raised", "sequence"]
 
 # A loop is unrolled if it has at most this many trips, and with the unrolled loops around it makes
 # at most this many copies of its body.
@@ -68,43 +68,28 @@ def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Callable[[], Any
     return both(holds, lambda: compare(right, *rest)) if rest else holds
 
 
-def same(a: Any, b: Any) -> bool:
+def same(a: Any, b: Any) -> Any:
     """`a is b`, of the objects that these stand for."""
     trace = recording()
+    if a is not b and Mixed in (type(a), type(b)):
+        return by_cases(same, a, b)
     if a is not b and type(a) is Array and type(b) is Array:
         given = [x.origin for x in (a, b) if x.origin and x is trace.inputs.arrays[x.origin]]
         if len(given) == 2:
             return trace.assume(operator.is_, *given)
         if a.storage is not b.storage and a.storage in b.storage.aliases():
             raise refusal("whether these are the same array is known only at run time")
-    for flag, other in (a, b), (b, a):
-        if _is_flag(flag) and type(other) is bool:
-            return flag if other else negation(flag)
-    return trace.environment.original(a) is trace.environment.original(b)
+    if a.__class__ is b.__class__ and a.__class__ in (bool, np.bool):  # each value is one object
+        return condition(a == b)
+    return trace.environment.identical(a, b)
 
 
-def _may_fail(op: Op) -> bool:
-    own = op.binds is not None or op.definition.host
-    return own or any(_may_fail(inner) for region in op.regions for inner in region.ops)
-
-
-@contextlib.contextmanager
-def attempt() -> Iterator[None]:
-    """Around the body of a `try`, whose handlers cannot catch what the program raises later."""
-    trace, ops = recording(), current().ops
-    start = len(ops)
-    try:
-        yield
-    except UnsupportedError as error:
-        trace.refusal = trace.refusal or error
-        raise
-    if failing := next(filter(_may_fail, ops[start:]), None):
-        raise refusal("compiled code cannot catch what this may raise", failing.source)
-
-
-def protected(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that handles exceptions somewhere, which without source may be anywhere."""
-    return attempt()(function)
+def bound(x: Any) -> Any:
+    """The value of a variable that may have none."""
+    if type(x) is not PerhapsBound:
+        return x
+    control.check(x.bound, UnboundLocalError, "a variable is read before it has a value")
+    return x.value
 
 
 class _Site:
@@ -145,6 +130,8 @@ class _Site:
                         raise
                 peel()
         except Exception as error:
+            if from_signal(error):
+                raise
             failure = error
             if not isinstance(error, UnsupportedError):
                 cause = f"a trip of this loop may raise {type(error).__name__}: {error}"
@@ -232,12 +219,15 @@ def for_loop(
 def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
     """`fn(comprehend(iterable))`: the sum or the array of a comprehension's items."""
     total: Any = 0
+    typed: Any = False  # whether an item has the dtype of the array
 
     def item(x: Any) -> Any:
         began, found = now(), next(iter(comprehend([x])))
         memory = found.storage.aliases() if type(found) is Array else ()
         reused = any(storage.made < began < storage.stored for storage in memory)
-        if reused or (kind is not sum and not all(map(varying, leaves(found)))):
+        if reused or (
+            kind is not sum and type(found) is not Mixed and not all(map(varying, leaves(found)))
+        ):
             raise site.retrace(False)
         return found
 
@@ -245,13 +235,19 @@ def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
         nonlocal total
         total = total + item(x)
 
+    def row_of(x: Any) -> Array:
+        nonlocal typed
+        element, sure = as_element(item(x))
+        typed = sure is True or (typed is True or typed | Scalar(sure.weakened()))  # type: ignore[union-attr]
+        return views.array(element)
+
     def store(pair: Any) -> None:
-        row = views.array(item(pair[1]))
+        row = row_of(pair[1])
         if row.type != first.type:
             raise UnsupportedError("the items of this list differ in type")
         total[pair[0]] = row
 
-    for block in item, add, store:
+    for block in item, add, row_of, store:
         reaching(block, comprehend, comprehend.__code__)
     kind, counted = real(fn), as_counted(iterable)
     site = _Site(add, [], (), ())
@@ -265,7 +261,7 @@ def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
     if kind is sum and not site.unrolls(size):
         for_loop(counted, add, None, (), ("total",))
     elif stacks and not site.unrolls(size):
-        first = views.array(item(counted.item(0)))
+        first = row_of(counted.item(0))
         rows = primitives.empty((size, *first.type.shape), first.type.dtype)
         total = Array.new(rows, tuple(range(rows.ndim)) if first.is_dense() else None)
         total[0] = first
@@ -275,6 +271,7 @@ def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
             has=lambda k: counted.has(k + 1),
         )
         _counted_region(_Site(store, [], (), ()), rest, size - 1, store, None)
+        check_dtype(typed)
     else:
         return fn(comprehend(_unrolled(site, iterable)))
     return total

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturate.ir.errors import from_signal
 from saturate.ir.expr import Expr, Size, Symbol, terms_of
 from saturate.ir.interpreter import Sizes
 
@@ -15,14 +16,28 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "MISSING"})()
 
 
 def same_value(a: Any, b: Any) -> bool:
-    """Equality that keeps apart 1, 1.0 and True, or 0.0 and -0.0, and finds NaN equal to NaN."""
-    if a is b or type(a) is not type(b):
+    """Whether no code could tell two values apart, other than by their identity.
+
+    Unlike `==`, it keeps apart 1, 1.0 and True, or 0.0 and -0.0, and finds NaN equal to NaN.
+    Objects of any type that is not listed here must be the same object.
+    """
+    kind = type(a)
+    if a is b or kind is not type(b):
         return a is b
-    if type(a) in (tuple, list):
+    if kind in (tuple, list, set, frozenset):
         return len(a) == len(b) and all(map(same_value, a, b))
-    if isinstance(a, float | complex | np.generic):
-        return np.asarray(a).tobytes() == np.asarray(b).tobytes() and (a == b or a != a)
-    return bool(a == b)
+    if kind is range:
+        return (a.start, a.stop, a.step) == (b.start, b.stop, b.step)
+    if kind in (float, complex) or issubclass(kind, np.number | np.bool):
+        return np.asarray(a).tobytes() == np.asarray(b).tobytes()
+    if issubclass(kind, np.dtype):
+        return a == b and a.metadata is b.metadata
+    return kind in (int, str, bytes, np.str_, np.bytes_) and bool(a == b)
+
+
+def class_member(kind: type, name: str) -> Any:
+    """An attribute as it stands in a class or in its bases, with no descriptor applied."""
+    return next((vars(c)[name] for c in kind.__mro__ if name in vars(c)), MISSING)
 
 
 def address(array: np.ndarray) -> int:
@@ -61,12 +76,13 @@ class Same:
 
 @dataclass(frozen=True)
 class OfType:
-    """Of exactly this type. A Python int must also fit in int64."""
+    """Of exactly this type. A Python int must also be from `-limit` up to `limit - 1`."""
 
     type: Any
+    limit: int = 2**63
 
     def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
-        return self.type is type(x) and (self.type is not int or -(2**63) <= x < 2**63)
+        return self.type is type(x) and (self.type is not int or -self.limit <= x < self.limit)
 
 
 @dataclass(frozen=True)
@@ -145,6 +161,7 @@ class Read(NamedTuple):
     "object"      `key` itself
     "item"        `parent[key]`, or MISSING after a KeyError
     "attribute"   `getattr(parent, key, MISSING)`
+    "member"      `class_member(parent, key)`
     "apply"       `key[0](*reads)`, where `key[1:]` are the numbers of earlier reads
 
     A read that raises anything else fails like a guard.
@@ -163,7 +180,14 @@ class Read(NamedTuple):
             except KeyError:
                 return MISSING
         if self.kind == "attribute":
-            return getattr(seen[self.parent], self.key, MISSING)
+            try:
+                return getattr(seen[self.parent], self.key, MISSING)
+            except ValueError:
+                if self.key != "cell_contents":
+                    raise
+                return MISSING
+        if self.kind == "member":
+            return class_member(seen[self.parent], self.key)
         if self.kind == "apply":
             return self.key[0](*(seen[read] for read in self.key[1:]))
         return self.key
@@ -179,6 +203,18 @@ def run_reads(reads: Sequence[Read], args: Any, kwargs: Any) -> tuple[list[Any],
                 seen.append(read.fetch(seen))
             if read.guard and not read.guard.holds(seen[number], seen, sizes):
                 return None
-    except (ArithmeticError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        if from_signal(error):
+            raise
         return None
     return seen, sizes
+
+
+def renumbered(read: Read, by: int) -> Read:
+    """A read of another trace, for a list in which that trace's reads come `by` places later."""
+    kind, parent, key, guard = read
+    if kind == "apply":
+        key = (key[0], *(number + by for number in key[1:]))
+    if isinstance(guard, Same):
+        guard = Same(guard.read + by)
+    return Read(kind, parent + by if parent > 1 else parent, key, guard)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from saturate.frontend import layout
+from saturate.frontend.bounds import LARGEST_SIZE
 from saturate.frontend.call import Input, overlapping
 from saturate.frontend.guards import Equal, OfType, Shaped, address
 from saturate.frontend.layout import Layout
@@ -101,13 +102,16 @@ class Inputs:
         if constant or not wanted or (recording.guarded and path in recording.choices.pinned):
             recording.guard(read, Equal(x))
             return x
-        recording.guard(read, OfType(type(x)))
+        # Arithmetic on an integer that is known to be small needs no checks for overflow.
+        small = kind is int and recording.guarded and -LARGEST_SIZE <= x < LARGEST_SIZE
+        recording.guard(read, OfType(kind, LARGEST_SIZE) if small else OfType(kind))
         value = recording.builder.input(Type(as_dtype(dtype), ()), self._name(read))
         self.bindings.append(Binding(Input(read, "scalar"), value, None))
         term = Term(x, frozenset([read]))
         if path in recording.choices.pinned:
             return recording.pin(term)
-        return Scalar(value.weakened(type(x) in NUMBERS), term)
+        bounds = (-LARGEST_SIZE, LARGEST_SIZE) if small else None
+        return Scalar(value.weakened(kind in NUMBERS), term, bounds)
 
     def size_given_by(self, read: int) -> Expr | None:
         """The symbolic size that a changing integer equals, as `n` does in `solve(n, a)`."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
+import contextlib
 import dataclasses
 import functools
 import operator
-import os
 import sys
 import types
 from collections.abc import Callable
@@ -14,52 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import branches, convert, dispatch, numbers, views
+from saturate.frontend import branches, convert, dispatch, flow, numbers, purity, views
+from saturate.frontend.cases import as_elements, by_cases, cased
 from saturate.frontend.convert import Replacement, real, stand_in
+from saturate.frontend.memory import REGION
 from saturate.frontend.proxies import Proxy, class_of, subject
 from saturate.frontend.recording import recording, refusal
-from saturate.frontend.traced import Array, as_python, is_traced
+from saturate.frontend.traced import Array, Mixed, as_python, is_traced
 from saturate.frontend.trees import leaves, map_leaves
-
-NUMERIC = ("numpy", "scipy")
-
-# Modules whose functions neither act on the world nor depend on it.
-_PURE = """abc bisect builtins cmath collections contextlib copy dataclasses decimal
-    enum fractions functools heapq itertools math numbers operator re statistics
-    string struct textwrap types typing"""
-_IMPURE_BUILTINS = """breakpoint eval exec globals id input memoryview open print"""
-_IMPURE_NUMPY = """fromfile fromregex genfromtxt geterr load loadtxt memmap nditer save savetxt
-    savez savez_compressed set_printoptions setbufsize seterr seterrcall"""
-_STANDARD = (os.path.join(os.path.dirname(os.__file__), ""), "<frozen")
-
-
-def module_of(thing: Any) -> str:
-    """The name of the module that defines a function or a class."""
-    if type(thing) is types.FunctionType:
-        return thing.__globals__.get("__name__") or ""
-    if type(thing) is types.ModuleType:
-        return thing.__name__
-    owner = getattr(thing, "__objclass__", thing)
-    return getattr(owner, "__module__", None) or ("numpy" if type(thing) is np.ufunc else "")
-
-
-def origin(thing: Any) -> str:
-    """Whose code it is: "numpy", "saturate", "pure", "impure" or "user"."""
-    module = module_of(thing)
-    package = module.partition(".")[0]
-    if package == "saturate":
-        return package
-    if package in NUMERIC:
-        random = ".random" in module or ".testing" in module or module.startswith("scipy.stats")
-        return (
-            "impure"
-            if random or getattr(thing, "__name__", "") in _IMPURE_NUMPY.split()
-            else "numpy"
-        )
-    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD[0]
-    if package in sys.stdlib_module_names and file.startswith(_STANDARD):
-        return "pure" if package.lstrip("_") in _PURE.split() else "impure"
-    return "user"
 
 
 def refused(name: str) -> Callable[..., Any]:
@@ -76,9 +37,9 @@ def _traced_when(real_class: type, traced: Callable[..., Any]) -> Any:
     def construct(*args: Any, **kwargs: Any) -> Any:
         if any(map(is_traced, leaves(args))):
             return traced(*args, **kwargs)
-        return map_leaves(convert.result, real_class(*args, **kwargs))
+        return convert.result(real_class(*map(real, args), **kwargs))
 
-    return stand_in(real_class, construct)
+    return stand_in(real_class, cased(construct))
 
 
 def _complex(real: Any = 0, imag: Any = None) -> Any:
@@ -101,13 +62,37 @@ def _numpy_scalar(kind: type, x: Any) -> Any:
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
-        return type(*args, **kwargs)
+        raise refusal("making a class inside a traced function is not supported")
+    if type(args[0]) is Mixed:
+        return by_cases(_type, args[0])
     if type(args[0]) is convert.StandIn:
         return REPLACED[id(type)]
     if isinstance(args[0], Proxy):
         return class_of(args[0])
-    kind = args[0].__class__ if is_traced(args[0]) else type(args[0])
-    return replacement(kind) or kind
+    return recording().environment.held(real(args[0]).__class__)
+
+
+def _isinstance(x: Any, classes: Any) -> Any:
+    if type(x) is Mixed:
+        return by_cases(_isinstance, x, classes)
+    if is_traced(x):  # an abstract class would look at our own methods too
+        return issubclass(x.__class__, _real_classes(classes))
+    return isinstance(real(x), _real_classes(classes))
+
+
+def _attribute(fn: Callable[..., Any], x: Any, name: str, *default: Any) -> Any:
+    """`getattr` or `hasattr`, which must find no attribute that is only a stand-in's."""
+    if type(x) is Mixed:
+        return by_cases(_attribute, fn, x, name, *default)
+    if is_traced(x) and fn is hasattr and name != "mT":
+        return hasattr(x.__class__, name)
+    return _AS_TRACED_CODE(fn, x, name, *default)
+
+
+# Stand-ins tell the user's code from ours by its builtins.
+_AS_TRACED_CODE = types.FunctionType(
+    (lambda fn, *args: fn(*args)).__code__, {"__builtins__": {"__saturate__": flow}}
+)
 
 
 def _real_classes(classes: Any) -> Any:
@@ -127,9 +112,9 @@ def _extreme(fn: Any, *args: Any, **kwargs: Any) -> Any:
         rest = (np.fmin if fn is min else np.fmax).reduce(args[0])
         return branches.choose(first != first, first, rest)
     items = list(args[0]) if len(args) == 1 else args
-    if not any(map(is_traced, items)):
+    if not any(is_traced(x) or type(x) is Mixed for x in items):
         return fn(items)
-    return functools.reduce(lambda a, b: numbers.extreme(fn, a, b, branches.choose), items)
+    return functools.reduce(functools.partial(numbers.extreme, fn), items)
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
@@ -171,27 +156,55 @@ def _ndarray(shape: Any, dtype: Any = float, buffer: Any = None, *rest: Any, **k
     return dispatch.function_call(np.empty, shape, dtype, **kwargs)
 
 
-def _seeded(make: Any, seed: Any = None) -> Any:
-    """A generator that is made from a fixed seed on every call draws the same numbers."""
-    if not isinstance(seed, int):
-        return refused(f"np.random.{make.__name__}")()
-    return make(operator.index(seed))
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*dispatch.function_call(np.indices, shape, dtype=dtype), **kwargs)
+
+
+def _suppress(*classes: Any) -> Any:
+    return contextlib.suppress(*_real_classes(classes))
+
+
+class _Seeded:
+    """A generator that is made from a fixed seed on every call, and so draws the same numbers."""
+
+    def __init__(self, make: Any, seed: Any = None) -> None:
+        if not isinstance(seed, int):
+            refused(f"np.random.{make.__name__}")()
+        self._generator, self._region = make(operator.index(seed)), REGION.get()
+
+    def __getattribute__(self, name: str) -> Any:
+        own = object.__getattribute__(self, "__dict__")
+        if name == "__class__":
+            return type(own["_generator"])
+        method = getattr(own["_generator"], name)
+        if name in ("shuffle", "seed") or name.startswith("_") or not callable(method):
+            raise refusal(f"{name} of a random generator is not supported")
+
+        def draw(*args: Any, **kwargs: Any) -> Any:
+            if REGION.get() is not own["_region"]:
+                raise refusal("random numbers are drawn where control depends on data")
+            return dispatch.compute_now(method, args, kwargs)
+
+        return draw
 
 
 class _Indexer:
     """`np.r_`, `np.mgrid` and their kin."""
 
     def __init__(self, original: Any) -> None:
-        self.original = original
+        self._original = original
 
     def __getitem__(self, key: Any) -> Any:
+        return by_cases(self._indexed, key)
+
+    def _indexed(self, key: Any) -> Any:
         items = key if type(key) is tuple else (key,)
         if not any(type(item) is Array for item in items) or any(
             isinstance(item, slice | str) for item in items
         ):
             plain = map_leaves(lambda x: x.concrete() if is_traced(x) else x, key)
-            return map_leaves(convert.result, self.original[plain])
-        if self.original is np.c_:
+            return map_leaves(convert.result, self._original[plain])
+        if self._original is np.c_:
             return dispatch.function_call(np.column_stack, items)
         dtype = dispatch.function_call(
             np.result_type, *(x if is_traced(x) or np.isscalar(x) else np.asarray(x) for x in items)
@@ -204,14 +217,19 @@ class _Indexer:
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     len: _len,
     sum: _sum,
-    isinstance: lambda x, classes: isinstance(real(x), _real_classes(classes)),
+    isinstance: _isinstance,
+    **{fn: functools.partial(_attribute, fn) for fn in (getattr, hasattr)},
+    callable: lambda x: not is_traced(x) and callable(x),
+    operator.is_: flow.same,
+    operator.is_not: lambda a, b: flow.negation(flow.same(a, b)),
+    contextlib.suppress: _suppress,
+    np.fromfunction: _fromfunction,
     issubclass: lambda x, classes: issubclass(_real_classes(x), _real_classes(classes)),
     super: _super,
     dataclasses.replace: _replace,
     **{fn: functools.partial(_extreme, fn) for fn in (min, max)},
     **{fn: functools.partial(_quantifier, fn) for fn in (any, all)},
-    **{getattr(builtins, name): refused(f"{name}()") for name in _IMPURE_BUILTINS.split()},
-    **numbers.MATH,
+    **{fn: cased(substitute) for fn, substitute in numbers.MATH.items()},
 }
 
 # By the `id` of what they replace.
@@ -238,17 +256,35 @@ def replacement(thing: Any) -> Any:
     return REPLACED.get(id(thing))
 
 
-def numpy_function(function: Any) -> Replacement:
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return Replacement(
-            function, functools.partial(dispatch.ufunc_method, owner, function.__name__)
-        )
-    return Replacement(function, functools.partial(dispatch.function_call, function))
+def _array_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if any(type(x) is np.ndarray and x.flags.writeable for x in leaves((args, kwargs))):
+        raise refusal("this array was made by code that is not traced")
+    if args and function in _FROM_LISTS and recording().mixed:
+        stacked = views.stacked(args[0]) is not None
+        args = args[0] if stacked else as_elements(args[0]), *args[1:]
+        if stacked:
+            return dispatch.function_call(function, *args, **kwargs)
+    return by_cases(dispatch.function_call, function, *args, **kwargs)
+
+
+_FROM_LISTS = {np.array, np.asarray, np.asanyarray, *dispatch.OF_LISTS}
+
+
+def routine(x: Any) -> Any:
+    """What the user's code gets for a function that is not traced."""
+    owner = getattr(x, "__self__", None)
+    if isinstance(owner, np.ufunc) and purity.is_pure(owner):
+        return Replacement(x, cased(functools.partial(dispatch.ufunc_method, owner, x.__name__)))
+    if not purity.is_pure(x):
+        return impure(x)
+    if purity.origin(x) is purity.Origin.NUMERIC or isinstance(x, np.ufunc):
+        return Replacement(x, functools.partial(_array_function, x))
+    return x
 
 
 def impure(thing: Any) -> Replacement:
+    module = purity.module_of(thing)
     name = getattr(thing, "__qualname__", None) or type(thing).__name__
-    if module_of(thing).startswith("numpy.random") and name in ("default_rng", "RandomState"):
-        return Replacement(thing, functools.partial(_seeded, thing))
-    return Replacement(thing, refused(".".join(filter(None, (module_of(thing), name)))))
+    if module.startswith("numpy.random") and name in ("default_rng", "RandomState"):
+        return Replacement(thing, functools.partial(_Seeded, thing))
+    return Replacement(thing, refused(name if module in ("", "builtins") else f"{module}.{name}"))

@@ -73,7 +73,15 @@ class Liveness:
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.GeneratorExp):
                 self.always |= read(node.value)
         self._exposed: dict[ast.stmt, set[str]] = {}
-        self._block(body, set())
+        self._at_entry = self._block(body, set())
+        nodes = [node for statement in body for node in ast.walk(statement)]
+        self._deleted = {
+            n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Del)
+        }
+
+    def perhaps_unbound(self, parameters: set[str]) -> set[str]:
+        """The names that some path may read while they have no value."""
+        return (self._at_entry | self.always) - parameters | self._deleted
 
     def _block(self, body: Sequence[ast.stmt], live: set[str]) -> set[str]:
         for statement in reversed(body):

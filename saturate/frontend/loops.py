@@ -66,10 +66,10 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
     typical = 64 if loop.count is None else max(expr.hint(loop.count) // 2, 0)
     counter = outer.symbol("i", 0, None if loop.count is None else loop.count - 1, typical)
     joined: dict[Slot, Join] = {
-        slot: known
+        slot: joins.as_carried(known)
         for slot in state.before
         if slot in assigned and slot not in state.dead
-        if (known := joins.varying(slot.get())) and known.form != "array"
+        if (known := joins.number(slot.get()))
     }
     long = not isinstance(loop.count, int) or loop.count > _LONG
     while True:
@@ -83,7 +83,11 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
             ends = {slot: slot.get() for slot in (*joined, *state.changed())}
             state.restore()
             found = {
-                slot: joins.join(joined.get(slot, Kept(state.before[slot])), end, slot.name, long)
+                slot: joins.as_carried(
+                    joins.join_variable(
+                        joined.get(slot, Kept(state.before[slot])), end, slot.name, long
+                    )
+                )
                 for slot, end in ends.items()
             }
         found = {slot: known for slot, known in found.items() if known != Kept(state.before[slot])}
@@ -105,6 +109,8 @@ def emit_loop(loop: Loop, state: State, assigned: Collection[Slot]) -> None:
     for slot in state.dead:
         slot.set(MISSING)
     _assign(joined, results)
+    for slot in joined:
+        slot.set(joins.narrowed(slot.get(), ends[slot], loop.runs))
 
 
 def _emit(

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from saturate.frontend import flow, views
+from saturate.frontend.cases import widest
 from saturate.frontend.convert import Replacement, real, stand_in
 from saturate.frontend.dispatch import function_call
-from saturate.frontend.recording import recording, refusal
-from saturate.frontend.traced import numpy_error
+from saturate.frontend.recording import refusal
+from saturate.frontend.traced import Mixed, numpy_error
+from saturate.frontend.trees import leaves, map_leaves
 from saturate.ir.errors import user_source
 
 VECTORIZE_SETTINGS = ("pyfunc", "otypes", "excluded", "signature")
@@ -29,12 +31,10 @@ def _repeat(body: Callable[[Any], None], fn: Any, *shape: Any) -> None:
 
 def _first(call: Callable[[], Any], advice: str) -> Any:
     """The first result, from which NumPy takes the dtype of all."""
-    trace = recording()
-    before = trace.promotions
     result = call()
-    if trace.promotions != before:
+    if any(type(x) is Mixed and len(x.held) > 1 for x in leaves(result)):
         raise refusal(f"the dtype of the function's result may depend on data; {advice}")
-    return result
+    return map_leaves(widest, result)
 
 
 def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -42,9 +42,9 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     outer = rows.shape[:-1]
     if not all(outer):
         raise numpy_error(ValueError("Cannot apply_along_axis when any iteration dimensions are 0"))
-    first = _first(
-        lambda: views.asarray(func1d(rows[(0,) * len(outer) + (...,)], *args, **kwargs)),
-        "return one type on every path",
+    start = rows[(0,) * len(outer) + (...,)]
+    first = views.asarray(
+        _first(lambda: func1d(start, *args, **kwargs), "return one type on every path")
     )
     out = function_call(np.zeros, outer + first.shape, first.dtype)
     flat, at = out.reshape(math.prod(outer), *first.shape), axis % rows.ndim

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,18 +10,24 @@ from typing import Any
 import numpy as np
 
 from saturate.frontend import convert, numbers, views
+from saturate.frontend.cases import by_cases, cased
 from saturate.frontend.dispatch import function_call, ufunc_call, ufunc_method
-from saturate.frontend.recording import refusal
+from saturate.frontend.recording import recording, refusal
 from saturate.frontend.traced import (
+    NUMBER_ATTRIBUTES,
     Array,
+    Mixed,
     Scalar,
     Traced,
+    as_index,
     as_python,
+    in_traced_code,
     is_python_number,
     is_traced,
     numpy_error,
     python_shape,
 )
+from saturate.frontend.trees import map_leaves
 from saturate.ir import scalar
 from saturate.ir.elementwise import broadcast
 
@@ -74,13 +81,24 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
     op = getattr(operator, f"__{name}__")
 
     def apply(self: Any, other: Any) -> Any:
+        other = convert.real(other)
+        if (
+            isinstance(other, enum.Enum)
+            and isinstance(other, int | float)
+            and is_python_number(self)
+        ):
+            other = other.real
         if not _is_operand(other, self):
             if type(self) is Array and name in ("eq", "ne"):
                 raise refusal(f"comparing an array with {type(other).__name__} is not supported")
             if not isinstance(other, list | tuple) or name == "mul" or is_python_number(self):
                 return NotImplemented
         pair = (other, self) if reflected else (self, other)
-        if is_python_number(self) and is_python_number(other):
+        if pair[0].__class__ is complex and pair[1].__class__ is np.float64:
+            # It is a Python float too, and nothing lets it take the operation from a complex.
+            right = numbers.as_number(float, pair[1]) if is_traced(pair[1]) else float(pair[1])
+            pair = pair[0], right
+        if all(map(is_python_number, pair)):
             return numbers.binary(op, ufunc, *pair)
         if name == "pow" and not reflected and _squares(self, other):
             return ufunc_call(np.square, self)
@@ -93,6 +111,7 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def apply(self: Array, other: Any) -> Any:
+        other = convert.real(other)
         return (
             ufunc_call(ufunc, self, other, out=self) if _is_operand(other, self) else NotImplemented
         )
@@ -192,17 +211,17 @@ def _strides(self: Any) -> tuple[Any, ...]:
 
 
 class _Flags:
-    array: Array
+    _array: Array
 
     def __init__(self, array: Array) -> None:
-        vars(self)["array"] = array
+        vars(self)["_array"] = array
 
     def __getattr__(self, name: str) -> bool:
-        rows = tuple(range(len(self.array.type.shape)))
+        rows = tuple(range(len(self._array.type.shape)))
         order = {"c_contiguous": rows, "contiguous": rows, "f_contiguous": rows[::-1]}.get(name)
-        if order is None or self.array.layout is None:
+        if order is None or self._array.layout is None:
             raise refusal(f"flags.{name} of this array is not known while tracing")
-        return self.array.is_dense(order)
+        return self._array.is_dense(order)
 
     def __getitem__(self, key: str) -> bool:
         return getattr(self, {"C": "c_contiguous", "F": "f_contiguous"}.get(key, key.lower()))
@@ -216,6 +235,11 @@ class _Flat:
 
     def __init__(self, array: Array) -> None:
         self.array: Any = array
+
+    def __getattribute__(self, name: str) -> Any:
+        if in_traced_code(1):
+            raise refusal(f"flat.{name} is not supported")
+        return object.__getattribute__(self, name)
 
     def __getitem__(self, key: Any) -> Any:
         return self.array.flatten()[key]
@@ -248,6 +272,25 @@ def _copy(self: Any, order: Any = "C") -> Any:
     return views.array(self, order=order) if type(self) is Array else self
 
 
+def _getitem(self: Any, key: Any) -> Any:
+    if is_python_number(self):
+        raise numpy_error(TypeError(f"'{self.__class__.__name__}' object is not subscriptable"))
+    return views.getitem(self, key)
+
+
+def _indexing(get: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """An index or a bound of a slice may be a Python integer on one path and NumPy's on another."""
+    return lambda self, key: by_cases(get, self, map_leaves(as_index, key))
+
+
+def _setitem(self: Array, key: Any, value: Any) -> None:
+    if type(value) is Mixed:
+        value = by_cases(
+            lambda x: Scalar(convert.converted(x, self.type.dtype).weakened(False)), value
+        )
+    by_cases(views.setitem, self, map_leaves(as_index, key), value)
+
+
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
     return a // b, a % b
 
@@ -259,7 +302,7 @@ _SHARED: dict[str, Any] = {
     **{name: _method(getattr(np, name)) for name in _FUNCTIONS.split()},
     "__divmod__": _divmod,
     "__rdivmod__": lambda self, other: _divmod(other, self),
-    "__getitem__": views.getitem,
+    "__getitem__": _getitem,
     "__copy__": lambda self: _copy(self, "K"),
     "__deepcopy__": lambda self, memo: _copy(self, "K"),
     "__array_ufunc__": lambda self, *args, **kwargs: ufunc_method(*args, **kwargs),
@@ -297,9 +340,8 @@ _SHARED: dict[str, Any] = {
 }
 _ARRAYS: dict[str, Any] = {
     **{f"__i{name}__": _in_place(ufunc) for name, ufunc in _BINARY.items()},
-    "__setitem__": views.setitem,
     "__contains__": lambda self, item: bool((self == item).any()),
-    "__array_namespace__": lambda self, api_version=None: np,
+    "__array_namespace__": lambda self, api_version=None: recording().environment.held(np),
     "shape": property(lambda self: python_shape(self.type.shape), _set_shape),
     "mT": property(_method(np.matrix_transpose)),
     "flags": property(_Flags),
@@ -321,4 +363,13 @@ _SCALARS: dict[str, Any] = {
 
 for _class, _members in (Traced, _SHARED), (Array, _ARRAYS), (Scalar, _SCALARS):
     for _name, _member in _members.items():
-        setattr(_class, _name, _member)
+        setattr(_class, _name, cased(_member) if callable(_member) else _member)
+Traced.__getitem__ = _indexing(_getitem)  # type: ignore[attr-defined]
+Array.__setitem__ = _setitem  # type: ignore[attr-defined]
+
+NUMBER_ATTRIBUTES.update(("real", "imag", "conjugate"))
+Mixed.real, Mixed.imag = (  # type: ignore[attr-defined]
+    property(cased(operator.attrgetter(name))) for name in ("real", "imag")
+)
+for _name in "__round__", "__floor__", "__ceil__", "__trunc__", "__iter__":
+    setattr(Mixed, _name, vars(Scalar)[_name])

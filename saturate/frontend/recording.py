@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from saturate.frontend.guards import Equal, Guard, Read, same_value
+from saturate.frontend.guards import Equal, Guard, Is, OfType, Read, Same, renumbered, same_value
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Source, UnsupportedError
 from saturate.ir.expr import Symbol
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Path = Hashable  # names a read in a way that holds from one trace to the next
 
 MAX_OPS = 100_000
+# Each read is repeated on every call, so beyond this many a call would gain nothing.
+_MAX_READS = 50_000
 
 # A condition on scalar arguments is checked on each call, unless it takes more steps than this.
 _MAX_STEPS = 32
@@ -94,15 +96,17 @@ class Recording:
         self.optional_regions = False  # whether a loop that could be unrolled is a region
         self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
         self.rows: dict[int, tuple[Any, Any, int]] = {}  # by `id`: list item, its array, its row
-        self.promotions = 0  # how often paths met with numbers of different dtypes
+        self.mixed = False  # whether paths have met with numbers of different types
         self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
         self.numpy_error: Exception | None = None  # one that NumPy itself would raise
 
     def read(self, kind: str, parent: int, key: Any) -> tuple[int, Any]:
         """The number and the object of a read, which is made only once."""
-        name = id(key) if kind == "object" else (type(key), key)
-        path: Any = (kind, self.paths[parent] if kind in ("item", "attribute") else None, name)
+        name = (type(key), key) if kind == "apply" or type(key) in (int, str) else id(key)
+        path: Any = (kind, self.paths[parent] if kind not in ("object", "apply") else None, name)
         if path not in self.numbers:
+            if len(self.reads) > _MAX_READS:
+                raise refusal(f"the function reads more than {_MAX_READS} objects")
             self.seen.append(Read(kind, parent, key).fetch(self.seen))
             self.numbers[path] = len(self.reads)
             self.reads.append(Read(kind, parent, key))
@@ -113,8 +117,15 @@ class Recording:
         return self.read("object", 0, thing)[0]
 
     def guard(self, read: int, guard: Guard) -> None:
-        if self.reads[read].kind != "object" or isinstance(guard, Equal):
+        if self.reads[read].kind != "object" or not isinstance(guard, Is | OfType | Same):
             self.reads[read] = self.reads[read]._replace(guard=guard)
+
+    def include(self, other: Recording) -> None:
+        """Make every later call pass the guards of another trace, which had no arguments."""
+        by = len(self.reads) - 2
+        self.reads += [renumbered(read, by) for read in other.reads[2:]]
+        self.seen += other.seen[2:]
+        self.paths += [(by, path) for path in other.paths[2:]]
 
     def is_argument(self, read: int) -> bool:
         """Whether it was passed in, perhaps inside tuples, lists and dicts."""

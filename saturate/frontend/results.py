@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import layout, trees
+from saturate.frontend import layout, purity, trees
 from saturate.frontend.call import Build, Given, Literal, Output, Recipe, View
 from saturate.frontend.convert import real
 from saturate.frontend.layout import Layout, Order
 from saturate.frontend.memory import Storage
 from saturate.frontend.proxies import Proxy, fields, rebuilt, subject
 from saturate.frontend.recording import Recording, refusal
-from saturate.frontend.traced import NUMBERS, Array, Scalar, settled
+from saturate.frontend.traced import NUMBERS, Array, Mixed, Scalar, settled
 from saturate.ir import primitives
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, as_value
 
-_CONSTANT = (*NUMBERS, str, bytes, range, frozenset, type, np.dtype, np.generic, enum.Enum)
+_CONSTANT = (*NUMBERS, str, bytes, range, type, np.dtype, np.generic, enum.Enum)
 
 
 def _transposed(order: Order, items: list[np.ndarray]) -> np.ndarray:
@@ -36,6 +36,12 @@ def _copied(items: list[Any]) -> Any:
 def _read_only(items: list[np.ndarray]) -> np.ndarray:
     items[0].flags.writeable = False
     return items[0]
+
+
+def _chosen(items: list[Any]) -> Any:
+    """A `Mixed` number, given its flags and then its value as each kind."""
+    count = len(items) // 2
+    return items[count + [*items[:count], True].index(True)]
 
 
 class Results:
@@ -52,6 +58,10 @@ class Results:
             return None
         if isinstance(x, Proxy) and subject(x).read is None:
             return trees.keyed(functools.partial(rebuilt, subject(x).kind), fields(x), None)
+        if isinstance(x, dict) and not all(map(purity.is_data, trees.leaves(tuple(x)))):
+            raise refusal(
+                "returning a dict whose keys are objects or traced numbers is not supported"
+            )
         return trees.parts(x)
 
     def _count(self, x: Any) -> None:
@@ -74,14 +84,14 @@ class Results:
             return self._made[id(x)]
         if type(x) is Scalar:
             return self._output(x.read(), "python" if x.weak else "scalar")
+        if type(x) is Mixed:
+            flags = (self._output(flag, "scalar") for flag in x.flags)
+            return Build(_chosen, (*flags, *(self._recipe(x.case(kind)) for kind in x.kinds)))
         if type(x) is Value:
             return self._output(x, "array" if x.shape else "scalar")
         if found := self._parts(x):
             return Build(found.make, tuple(map(self._recipe, found.items)))
-        read = (
-            subject(x).read if isinstance(x, Proxy) else self.recording.environment.reads.get(id(x))
-        )
-        if read is not None:
+        if (read := self.recording.environment.read_of(x)) is not None:
             return Given(read)
         if (
             x is None
@@ -90,7 +100,7 @@ class Results:
             or type(x).__module__.startswith("saturate.ir")
         ):
             return Literal(x)
-        if type(x) in (np.ndarray, set):
+        if type(x) in (set, frozenset) and all(map(purity.is_data, x)):
             return Build(_copied, (Literal(x),))
         raise refusal(f"returning a {type(x).__name__} is not supported")
 

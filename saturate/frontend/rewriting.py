@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from saturate.frontend import liveness
-from saturate.frontend.jumps import load, without_jumps
+from saturate.frontend.jumps import assign, load, without_jumps
 from saturate.frontend.liveness import Liveness, own_nodes
 
 # Code that uses these depends on being the frame that it was written in.
@@ -58,6 +58,29 @@ class _Expressions(ast.NodeTransformer):
         return rewrite_function(node)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        self.generic_visit(node)
+        if node.exc and _deferrable(node.exc):
+            node.exc = ast.copy_location(_call("raised", _later(node.exc)), node.exc)
+        return node
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> ast.AST:
+        self.generic_visit(node)
+        for handler in node.handlers:
+            handler.type = handler.type and _call("caught", handler.type)
+        if node.handlers:
+            node.body = [ast.With([ast.withitem(_call("attempt"))], node.body)]
+        return node
+
+    visit_TryStar = visit_Try
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        """A context manager may swallow what the block raises."""
+        self.generic_visit(node)
+        for item in node.items:
+            item.context_expr = _call("managed", item.context_expr)
         return node
 
     def visit_pattern(self, node: ast.AST) -> ast.AST:
@@ -142,7 +165,8 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
 
 class _Statements(_Expressions):
     def __init__(self, body: Sequence[ast.stmt]) -> None:
-        self.live = Liveness(body).live
+        analysis = Liveness(body)
+        self.live, self.doubtful = analysis.live, analysis.perhaps_unbound
         self.globals = liveness.declared(body, ast.Global)
 
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -204,17 +228,38 @@ class _Statements(_Expressions):
             self._loop(node, "while_loop", load("_saturate_test"), names),
         ]
 
-    def visit_Try(self, node: ast.Try) -> ast.AST:
-        self.generic_visit(node)
-        if node.handlers:
-            node.body = [ast.With([ast.withitem(_call("attempt"))], node.body)]
+
+class _Unbound(ast.NodeTransformer):
+    """Checks each read of the variables that may be unbound on some paths."""
+
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        checked = node.id in self.names and isinstance(node.ctx, ast.Load)
+        return ast.copy_location(_call("bound", node), node) if checked else node
+
+    def _after_reading(self, node: ast.stmt, targets: Sequence[ast.expr]) -> list[ast.AST]:
+        names = [x.id for x in targets if isinstance(x, ast.Name) and x.id in self.names]
+        checks = [assign(name, _call("bound", load(name)), node) for name in names]
+        return [*checks, self.generic_visit(node)]
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.AST]:
+        return self._after_reading(node, [node.target])
+
+    def visit_Delete(self, node: ast.Delete) -> list[ast.AST]:
+        return self._after_reading(node, node.targets)
+
+    def visit_match_case(self, node: ast.match_case) -> ast.AST:
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = self.generic_visit(ast.Module(node.body, [])).body  # type: ignore[attr-defined]
         return node
 
 
 def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
     nodes = list(own_nodes(node.body))
     if any(isinstance(n, _FRAME_BOUND) or getattr(n, "id", None) in _FRAME_READERS for n in nodes):
-        return node
+        return _Expressions().generic_visit(node)  # type: ignore[return-value]
     first = [*node.args.posonlyargs, *node.args.args][:1]
     for call in nodes:  # `super()` looks at its frame, which may now be a nested one
         if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "super" and first:
@@ -224,10 +269,14 @@ def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
     local = liveness.assigned(body).difference(*scopes.values())
     # An assignment that never runs makes the names local, for nested functions to share.
     binding = ast.Assign([ast.Name(name, ast.Store()) for name in sorted(local)], ast.Constant(0))
+    statements = _Statements(body)
+    given = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
+    doubtful = {x for x in local & statements.doubtful(given) if not x.startswith("_saturate")}
+    block = _Unbound(doubtful).visit(ast.Module(statements.block(body), []))
     node.body = [
         *(kind(sorted(names)) for kind, names in scopes.items() if names),
         ast.If(ast.Constant(False), [binding], []),
-        *_Statements(body).block(body),
+        *block.body,
     ]
     return node
 

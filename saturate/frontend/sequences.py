@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.frontend.convert import real
-from saturate.frontend.traced import Array, as_python, as_size, is_traced, settled, truth
+from saturate.frontend.traced import (
+    Array,
+    as_index,
+    as_python,
+    as_size,
+    is_traced,
+    settled,
+    term_of,
+    truth,
+)
 from saturate.frontend.views import getitem
 from saturate.ir import expr
 from saturate.ir.builder import current
@@ -28,17 +37,25 @@ class Counted(NamedTuple):
     item: Callable[[Any], Any]
     has: Callable[[int], bool]
     plain: Callable[[], Any]
+    endless: bool = False  # then its size is not its true one
 
 
 def _surely(test: Callable[[], Any]) -> bool:
     return truth(test()) is True
 
 
+def _endless(start: int, step: int, plain: Callable[[], Any]) -> Counted:
+    return Counted(lambda: ENDLESS, lambda i: start + step * i, lambda k: True, plain, True)
+
+
 def _range(*args: Any) -> Counted:
-    args = tuple(map(settled, args))
+    args = tuple(settled(as_index(x)) for x in args)
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     range(*(1 if is_traced(x) else x for x in args))  # for Python's own errors
     forward = bool(step > 0)
+    plain = type(start) is int is type(step) and abs(start) < ENDLESS and 0 < step <= 1 << 12
+    if plain and (term := term_of(stop)) and term.example >= 1 << 61 and stop >= 1 << 61:
+        return _endless(start, step, lambda: range(*args))
 
     @functools.cache
     def sizes() -> tuple[Size, Size, Size]:
@@ -94,13 +111,16 @@ def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         and not kwargs
         and all(type(x) is int for x in args)
     ):
-        start, step = args[0] if args else 0, args[1] if len(args) > 1 else 1
-        return Counted(lambda: ENDLESS, lambda i: start + step * i, lambda k: True, plain)
+        return _endless(args[0] if args else 0, args[1] if len(args) > 1 else 1, plain)
     if kind is np.ndindex and args and not kwargs:
         extents = args[0] if type(args[0]) is tuple else args
         return _product([_range(n) for n in extents], plain)
     parts: Any = [as_counted(x) for x in (args[:1] if kind is enumerate else args)]
-    if not parts or None in parts:
+    if (
+        not parts
+        or None in parts
+        or (kind not in (enumerate, zip) and any(p.endless for p in parts))
+    ):
         return plain()
     first = parts[0]
     if kind is enumerate:
@@ -116,6 +136,7 @@ def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
             lambda i: tuple(part.item(i) for part in parts),
             lambda k: all(part.has(k) for part in parts),
             plain,
+            all(part.endless for part in parts),
         )
     return _product(parts, plain) if kind is itertools.product and not kwargs else plain()
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from saturate.frontend.bounds import LARGEST_SIZE
 from saturate.frontend.recording import History, Path
 from saturate.ir.builder import Builder, decomposition
 from saturate.ir.expr import Expr, Size, Symbol, evaluate, hint
@@ -51,7 +52,7 @@ class Sizing:
         for axis, n in enumerate(shape if self.history else ()):
             if self.history and self.history.varies((path, len(shape), axis), n):
                 names[axis] = None
-        if 0 in shape:
+        if 0 in shape or max(shape, default=0) > LARGEST_SIZE:
             return shape
         fixed = math.prod(n for axis, n in enumerate(shape) if axis not in names)
         typical = round((_ELEMENTS / fixed) ** (1 / max(len(names), 1)))
@@ -83,8 +84,8 @@ class Sizing:
         narrow = bool(self.sizes) and order_matters(program)
         for symbol in self.sizes:
             found.append(symbol.expr - (max(symbol.hint // _NEAR, 1) if narrow else 1))
-            if narrow:
-                found.append(max(symbol.hint * _NEAR, _FLOOR) - symbol.expr)
+            most = max(symbol.hint * _NEAR, _FLOOR) if narrow else LARGEST_SIZE
+            found.append(min(most, LARGEST_SIZE) - symbol.expr)
         return tuple(e for e in dict.fromkeys(found) if isinstance(e, Expr))
 
     def suits(self, program: Program) -> bool:

@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.frontend.guards import MISSING
+from saturate.frontend.joins import PerhapsBound
 from saturate.frontend.memory import Storage
 from saturate.frontend.proxies import Proxy, fields
+from saturate.frontend.recording import recording
 from saturate.frontend.traced import NUMBERS, Array, Scalar
-from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.errors import Source, UnsupportedError, from_signal
 
 _LEAVES = {Array, Scalar, str, type(None), *NUMBERS}
 _OPAQUE = (collections.deque, bytearray, array.array)
@@ -48,13 +50,17 @@ def traced_source(error: BaseException) -> Source | None:
     return None
 
 
-def raised_on_purpose(error: BaseException) -> bool:
-    """Whether an error comes from a `raise` or an `assert` in traced code."""
-    return any(
-        type(entry.tb_frame.f_globals) is Globals
-        and entry.tb_frame.f_code.co_code[entry.tb_lasti] == dis.opmap["RAISE_VARARGS"]
-        for entry in _frames(error)[-1:]
-    )
+def is_genuine(error: BaseException) -> bool:
+    """Whether the plain function would raise this too. Other errors may come from our stand-ins."""
+    last = _frames(error)[-1:]
+    if not last or isinstance(error, UnsupportedError) or from_signal(error):
+        return False
+    if error is recording().numpy_error:
+        return True
+    frame, at = last[0].tb_frame, last[0].tb_lasti
+    on_purpose = frame.f_code.co_code[at] == dis.opmap["RAISE_VARARGS"]
+    natural = isinstance(error, LookupError | ArithmeticError | StopIteration | NameError)
+    return type(frame.f_globals) is Globals and (on_purpose or natural)
 
 
 def contents(place: Any) -> dict[Any, Any]:
@@ -161,6 +167,8 @@ class State:
             )
             self.before.update({slot: slot.get() for slot in slots})
             return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
+        if kind is PerhapsBound:
+            return [x.value]
         if issubclass(kind, Holder):
             return [x.held]
         if issubclass(kind, Proxy):

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import dis
 import functools
 import linecache
 import opcode
@@ -11,10 +12,13 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from saturate.frontend.recording import refusal
+from saturate.ir.errors import Source
+
 _FUTURE = __future__.annotations.compiler_flag
 _CONTROL = {
     *opcode.hasjrel,
-    *(opcode.opmap[name] for name in ("IS_OP", "UNARY_NOT", "PUSH_EXC_INFO")),
+    *(opcode.opmap[name] for name in ("IS_OP", "UNARY_NOT", "PUSH_EXC_INFO", "RAISE_VARARGS")),
 }
 
 
@@ -29,15 +33,18 @@ def _uses(code: types.CodeType, opcodes: set[int]) -> bool:
     return any(not opcodes.isdisjoint(c.co_code[::2]) for c in (code, *_inner(code)))
 
 
-def catches(code: types.CodeType) -> bool:
-    """Whether it has an `except` clause."""
-    cleanups = sum(
-        c.co_code[::2].count(opcode.opmap["WITH_EXCEPT_START"]) for c in (code, *_inner(code))
-    )
-    handlers = sum(
-        c.co_code[::2].count(opcode.opmap["PUSH_EXC_INFO"]) for c in (code, *_inner(code))
-    )
-    return handlers > cleanups
+def _needs_source(code: types.CodeType) -> str | None:
+    """What the code does that would go wrong on stand-ins, unless it is rewritten."""
+    if code.co_qualname.startswith("__create_fn__"):  # a dataclass compares only its classes
+        return None
+    for part in code, *_inner(code):
+        steps = list(dis.get_instructions(part))
+        for before, step in zip(steps, steps[1:], strict=False):
+            if step.opname == "CHECK_EXC_MATCH":
+                return "`except`"
+            if step.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None):
+                return "`is`"
+    return None
 
 
 def _compiled(statements: list[ast.stmt], like: types.CodeType) -> types.CodeType:
@@ -112,6 +119,9 @@ def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
         if found := _rewritten(code, code.co_filename, text):
             return found
         linecache.checkcache(code.co_filename)
+    if needed := _needs_source(code):
+        place = Source(code.co_filename, code.co_firstlineno)
+        raise refusal(f"{needed} compiles only in a function whose source is in a file", place)
     return code
 
 

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturate.frontend import layout
+from saturate.frontend import bounds, layout
+from saturate.frontend.bounds import INT64, LARGEST_SIZE, Bounds
 from saturate.frontend.constants import AFFORDABLE, CHEAP, data_of
 from saturate.frontend.layout import Layout, Order
 from saturate.frontend.memory import Storage
 from saturate.frontend.recording import RECORDING, Term, recording, refusal
-from saturate.ir import expr, primitives
+from saturate.ir import expr, primitives, scalar
 from saturate.ir.builder import current
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape
-from saturate.ir.types import I64, Type
+from saturate.ir.types import BOOL, I64, Type
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.history import bind_once
+from saturate.ops.numpy.history import bind_once, history
 from saturate.ops.numpy.scattering import update_view
 from saturate.ops.numpy.sizes import as_int64
 
@@ -28,8 +32,10 @@ NUMBERS = frozenset(PYTHON_TYPES.values())
 
 TOO_LARGE = "a Python integer outgrew 64 bits, which compiled code cannot follow"
 
-# Sizes made from integer arguments stay below this, so that sums of two cannot overflow.
-_LARGEST_COUNT = 2**61
+
+def in_traced_code(depth: int) -> bool:
+    """Whether the function that is `depth` calls above the caller is the user's."""
+    return "__saturate__" in sys._getframe(depth + 1).f_builtins
 
 
 class Traced:
@@ -52,10 +58,20 @@ class Traced:
             raise refusal(f"{purpose} an array that is not computed yet")
         return data
 
+    def __getattribute__(self, name: str) -> Any:
+        """The user's code finds only the attributes of the real type."""
+        if "__saturate__" in sys._getframe(1).f_builtins and not hasattr(self.__class__, name):
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self.__class__)
+
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(self.__class__, name):
+        if hasattr(self.__class__, name) and (in_traced_code(1) or not name.startswith("_")):
             raise refusal(f"{self.__class__.__name__}.{name} is not supported")
-        raise AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
+        error = AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
+        raise numpy_error(error) if in_traced_code(1) else error
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         array = np.array(self.concrete("code that is not traced needs the data of"), dtype)
@@ -165,6 +181,14 @@ class Array(Traced):
             value = update_view(self.storage.load(), value, self.map)
         self.storage.store(value)
 
+    def __format__(self, spec: str) -> str:
+        if RECORDING.get():
+            raise refusal("the text of an array depends on NumPy's print options")
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return format(self) if RECORDING.get() else f"<traced {self.type}>"
+
     def __len__(self) -> int:
         if not self.type.shape:
             raise TypeError("len() of unsized object")
@@ -181,14 +205,18 @@ class Scalar(Traced):
 
     An integer that is a size or a loop's counter is held as an `Expr`. One that follows from
     scalar arguments has a `term`, so Python may look at it under a guard. One that may have
-    wrapped around has the condition that it `fits`.
+    wrapped around has the condition that it `fits`. A Python integer lies within its `bounds`.
     """
 
-    __slots__ = ("fits", "source", "term")
+    __slots__ = ("bounds", "fits", "source", "term")
 
-    def __init__(self, source: Value | Expr, term: Term | None = None) -> None:
-        self.source, self.term = source, term
+    def __init__(
+        self, source: Value | Expr, term: Term | None = None, bounds: Bounds | None = None
+    ) -> None:
+        self.source, self.term, self.bounds = source, term, bounds or INT64
         self.fits: Value | None = None
+        if bounds and isinstance(source, Value):
+            source.bounds = bounds
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -204,7 +232,7 @@ class Scalar(Traced):
 
     def read(self) -> Value:
         if self.fits is not None:
-            bind_once(self.fits, 1, 1, 1, OverflowError, TOO_LARGE)
+            bind_once(self.fits, 1, 1, 1, UnsupportedError, TOO_LARGE)
         return as_value(self.source)
 
     def concrete(self, purpose: str = "Python needs the value of") -> Any:
@@ -222,6 +250,112 @@ class Scalar(Traced):
 
     def __hash__(self) -> int:
         return hash(self.concrete())
+
+
+class Kind(NamedTuple):
+    """The type of a number: Python's own, or a NumPy scalar."""
+
+    dtype: np.dtype
+    python: bool
+
+    def promotes_to(self, dtype: np.dtype) -> bool:
+        """Whether NumPy converts such a number to `dtype` beside an array of that dtype."""
+        own = PYTHON_TYPES[self.dtype.kind]() if self.python else self.dtype
+        return np.result_type(own, dtype) == dtype
+
+
+class Mixed(Traced):
+    """A number whose type depends on the path that was taken, as that of `max(x[0], 0)` does.
+
+    It has the first of its `kinds` whose flag is set, or else the last, which has no flag. `held`
+    has a value for each dtype among them. That is the number itself, converted, whenever its kind
+    promotes to the dtype: adding it to a float64 needs no look at the flags. `bounds` are those
+    of the Python integer. `cases.py` gives it its operators.
+    """
+
+    __slots__ = ("bounds", "flags", "held", "kinds")
+
+    def __init__(
+        self,
+        kinds: tuple[Kind, ...],
+        flags: tuple[Value, ...],
+        held: dict[np.dtype, Value],
+        bounds: Bounds,
+    ) -> None:
+        self.kinds, self.flags, self.held, self.bounds = kinds, flags, held, bounds
+
+    def __getattribute__(self, name: str) -> Any:
+        if in_traced_code(1) and name not in NUMBER_ATTRIBUTES:
+            raise refusal(f".{name} of a number whose type depends on data is not supported")
+        return object.__getattribute__(self, name)
+
+    def read(self) -> Value:
+        raise refusal("the type of this number depends on data; convert it with int() or float()")
+
+    def case(self, kind: Kind) -> Scalar:
+        """The number, on the paths where it has this kind."""
+        value = self.held[kind.dtype].weakened(kind.python)
+        whole = kind == Kind(I64, True)
+        value.converted = {
+            dtype: other
+            for dtype, other in self.held.items()
+            if dtype != kind.dtype and kind.promotes_to(dtype)
+            if not (whole and dtype.kind in "iu") or bounds.within(self.bounds, range_of(dtype))
+        }
+        return Scalar(value, None, self.bounds if whole else None)
+
+    def rest(self) -> Mixed | Scalar:
+        """The number, on the paths where it does not have its first kind."""
+        if len(self.kinds) == 2:
+            return self.case(self.kinds[1])
+        return Mixed(self.kinds[1:], self.flags[1:], self.held, self.bounds)
+
+    def has(self, kind: Kind) -> Value:
+        """Whether it has this kind. At most one flag is set."""
+        if kind not in self.kinds:
+            return as_value(False, BOOL)
+        if kind != self.kinds[-1]:
+            return self.flags[self.kinds.index(kind)]
+        return ~functools.reduce(operator.or_, self.flags)
+
+    def cast(self, dtype: np.dtype) -> Value:
+        """Its value as a `dtype`, whatever its kind."""
+        direct = [dtype in self.held and kind.promotes_to(dtype) for kind in self.kinds]
+        *others, value = (
+            scalar.cast(self.held[dtype if held else kind.dtype], dtype)
+            for kind, held in zip(self.kinds, direct, strict=True)
+        )
+        for flag, other in zip(self.flags, others, strict=True):
+            value = value if other.var is value.var else scalar.select(flag, other, value)
+        return value
+
+
+# What the user's code may ask of a `Mixed`. `cases.py` fills it in.
+NUMBER_ATTRIBUTES: set[str] = set()
+
+
+def range_of(dtype: np.dtype) -> Bounds:
+    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def bounds_of(x: Any) -> Bounds:
+    """The least and the greatest value of an integer or a bool. For one that may have wrapped
+    around, they hold if it has not."""
+    if type(x) is not Scalar:
+        return int(x), int(x)
+    if isinstance(x.source, Expr):
+        return bounds.of_size(x.source)
+    return x.bounds if x.weak and x.type.dtype == I64 else range_of(x.type.dtype)
+
+
+def as_index(x: Any) -> Any:
+    """An integer whose type depends on data, where only its value matters."""
+    if type(x) is not Mixed or not all(k.dtype.kind in "iu" for k in x.kinds):
+        return x
+    if np.dtype(np.uint64) in x.held:
+        return x
+    ranges = (x.bounds if kind.python else range_of(kind.dtype) for kind in x.kinds)
+    return Scalar(x.cast(I64).weakened(), None, functools.reduce(bounds.hull, ranges))
 
 
 def is_traced(x: Any) -> bool:
@@ -266,7 +400,7 @@ def as_size(x: Any, count: bool = False) -> Size:
     An argument is specialized on until it has been seen to change, unless it is only a loop's
     `count`.
     """
-    x = settled(x)
+    x = settled(as_index(x))
     if not is_traced(x):
         return operator.index(x)
     if x.type.shape or x.type.dtype.kind not in ("bi" if is_python_number(x) else "iu"):
@@ -279,15 +413,18 @@ def as_size(x: Any, count: bool = False) -> Size:
         return operator.index(x)
     if not term and data_of(x.read(), CHEAP) is not None:
         return operator.index(x)
+    value, small = as_int64(x.read()), (-LARGEST_SIZE, LARGEST_SIZE)
+    proven = type(x) is Scalar and bounds.within(bounds_of(x), small)
+    error = None if proven else UnsupportedError, "{} is too large for a size or an index"
     if not term:
-        return bind_once(as_int64(x.read()), None, None, 128)
+        return bind_once(value, *small, 128, *error)
     # The sign is worth a guard, since indices and slices need to know it.
     negative = recording().decide(
         Term.of(term.example < 0, operator.lt, (term, Term(0, frozenset())))
     )
-    low, high = (-_LARGEST_COUNT, -1) if negative else (0, _LARGEST_COUNT)
+    low, high = (-LARGEST_SIZE, -1) if negative else (0, LARGEST_SIZE)
     typical = int(term.example) if negative else max(int(term.example), 64)
-    size = bind_once(x.read().astype(I64), low, high, typical, OverflowError, "{} is too large")
+    size = bind_once(value, low, high, typical, *error)
     recording().counts.update(dict.fromkeys(expr.variables(size), term.reads))  # type: ignore[arg-type]
     return size
 
@@ -296,6 +433,10 @@ def truth(x: Any, budget: int = CHEAP) -> bool | Value:
     """`bool(x)`, or a boolean scalar if that is known only at run time."""
     if type(x) is Value:
         x = Array.new(x, None)
+    if type(x) is Mixed:
+        first, rest = (as_value(truth(case, 0), BOOL) for case in (x.case(x.kinds[0]), x.rest()))
+        same = history(current()).same(current().var(first), current().var(rest))
+        return first if same else scalar.select(x.flags[0], first, rest)
     if not is_traced(x):
         return bool(x)
     if type(x) is Scalar and x.term:

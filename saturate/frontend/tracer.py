@@ -12,24 +12,28 @@ from typing import Any
 import numpy as np
 
 from saturate.frontend import convert, methods  # noqa: F401 (gives traced arrays their methods)
+from saturate.frontend.branches import Raises
 from saturate.frontend.call import TracedCall
+from saturate.frontend.cases import by_cases, widest
 from saturate.frontend.environment import Environment
-from saturate.frontend.guards import Keyed, Read, Sized
+from saturate.frontend.exceptions import Interrupted
+from saturate.frontend.guards import Is, Keyed, Read, Sized
 from saturate.frontend.inputs import Declared, Inputs
 from saturate.frontend.memory import REGION, Region
 from saturate.frontend.recording import RECORDING, Choices, History, Path, Recording, Retrace
 from saturate.frontend.results import Results
 from saturate.frontend.sizing import Misled, SizedBuilder, Sizing
-from saturate.frontend.slots import raised_on_purpose, traced_source
+from saturate.frontend.slots import is_genuine, traced_source
 from saturate.frontend.traced import Array, is_traced
 from saturate.frontend.trees import leaves, map_leaves
 from saturate.frontend.views import order_for
 from saturate.ir import control
 from saturate.ir.builder import Builder, current
-from saturate.ir.composite import FRONT_END
-from saturate.ir.errors import Error, Source, UnsupportedError
+from saturate.ir.composite import FRONT_END, Composite
+from saturate.ir.dead_code import without_unused_results
+from saturate.ir.errors import Error, Source, UnsupportedError, from_signal
 from saturate.ir.expr import Expr
-from saturate.ir.program import Program, Var, symbols_in
+from saturate.ir.program import DEFINITIONS, Program, Var, symbols_in
 from saturate.ir.types import DTYPES, Type
 from saturate.ir.value import Value, as_value
 
@@ -41,18 +45,18 @@ _OUR_CLASSES = re.compile(r"\b(Array|Scalar|Traced|Proxy|Replacement|StandIn|Exp
 class Untraceable(Exception):
     """A trace failed with `error`, as it would for any call that passes the guards of `reads`.
 
-    Unless it is `certain`, the plain function may well not raise.
+    Unless it is `genuine`, the plain function may well not raise.
     """
 
-    def __init__(self, error: Exception, reads: tuple[Read, ...], certain: bool) -> None:
-        self.error, self.reads, self.certain = error, reads, certain
+    def __init__(self, error: Exception, reads: tuple[Read, ...], genuine: bool) -> None:
+        self.error, self.reads, self.genuine = error, reads, genuine
 
 
 def _start(
     builder: Builder, choices: Choices, history: History | None, sizing: Sizing | None
 ) -> Recording:
     recording = Recording(builder, choices, history, sizing is not None)
-    recording.environment = Environment(recording)
+    recording.environment = Environment(recording, _call_composite)
     recording.inputs = Inputs(recording, sizing or Sizing())
     return recording
 
@@ -105,13 +109,13 @@ def _call(recording: Recording, fn: Any, args: tuple[Any, ...], kwargs: dict[str
 
 def _untraceable(recording: Recording, error: Exception) -> Untraceable:
     source = traced_source(error)
-    certain = error in (recording.numpy_error, recording.inputs.sizing.misuse) or raised_on_purpose(
-        error
-    )
-    if not certain and not isinstance(error, Error) and recording.refusal:
-        error = recording.refusal
+    genuine = is_genuine(error) or error is recording.inputs.sizing.misuse
+    if recording.refusal and not (isinstance(error, Error) and type(error) is not Raises):
+        error, genuine = recording.refusal, False  # the user's code may have caught it
+    elif type(error) is Raises:
+        genuine = True
     elif (
-        not certain
+        not genuine
         and isinstance(error, AttributeError | TypeError)
         and _OUR_CLASSES.search(str(error))
     ):
@@ -119,8 +123,8 @@ def _untraceable(recording: Recording, error: Exception) -> Untraceable:
         error.__cause__ = cause
     if source and not isinstance(error, UnsupportedError):
         error.add_note(f"at {source}")
-    certain = certain or (isinstance(error, Error) and not isinstance(error, UnsupportedError))
-    return Untraceable(error, tuple(recording.reads), certain)
+    genuine = genuine or (isinstance(error, Error) and not isinstance(error, UnsupportedError))
+    return Untraceable(error, tuple(recording.reads), genuine)
 
 
 def _attempts(start: Callable[[Choices], Recording], finish: Callable[[Recording], Any]) -> Any:
@@ -133,10 +137,15 @@ def _attempts(start: Callable[[Choices], Recording], finish: Callable[[Recording
                 return finish(recording)
         except Retrace:
             continue
+        except Interrupted as carrier:
+            raise carrier.args[0] from None
         except Exception as error:
-            failure = _untraceable(recording, error)
-        if first or failure.certain or not recording.optional_regions:
-            raise failure if failure.certain else first or failure
+            if from_signal(error):
+                raise
+            with _running(recording):
+                failure = _untraceable(recording, error)
+        if first or failure.genuine or not recording.optional_regions:
+            raise failure if failure.genuine else first or failure
         first, choices.unroll = failure, True
 
 
@@ -148,7 +157,7 @@ def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> Trace
     except UnsupportedError as error:
         inside = error.source and _definition(fn) and "this write" in error.cause
         raise UnsupportedError(error.cause, error.source if inside else _definition(fn)) from None
-    program = recording.builder.finish(results.outputs, _name(fn)).pruned()
+    program = _finished(recording, results.outputs, fn)
     used = {*program.outputs, *(var for op in program.ops for var in op.operands)}
     bindings = [
         b
@@ -159,6 +168,10 @@ def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> Trace
     conditions = recording.inputs.sizing.conditions(program)
     inputs = tuple(binding.input for binding in bindings)
     return TracedCall(program, tuple(recording.reads), conditions, inputs, results.recipe)
+
+
+def _finished(recording: Recording, outputs: list[Value], fn: Any) -> Program:
+    return without_unused_results(recording.builder.finish(outputs, _name(fn)))
 
 
 def _name(fn: Any) -> str:
@@ -216,7 +229,9 @@ def trace_call(
         except Misled:
             continue
         except Untraceable as failure:
-            if not sizings[-1].sizes or failure.error is sizings[-1].misuse:
+            if failure.error is sizings[-1].misuse:
+                raise failure.error from None
+            if not sizings[-1].sizes:
                 raise
             reason = str(failure.error)
             continue
@@ -252,14 +267,14 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
 
     def finish(recording: Recording) -> Program:
         returned = [x for x in leaves(_call(recording, fn, *given)) if x is not None]
-        outputs = [as_value(convert.operand(x)) for x in returned]
+        outputs = [as_value(convert.operand(widest(x))) for x in returned]
         recording.inputs.write_back()
         for input, value, _ in recording.inputs.bindings:
             if input.read in recording.pinned:
                 traced = recording.seen[input.read]
                 message = f"the program was traced for {value.var.name or 'an argument'} = {traced}"
                 control.check((value == traced) | (value != value), ValueError, message)
-        return recording.builder.finish(outputs, _name(fn)).pruned()
+        return _finished(recording, outputs, fn)
 
     try:
         return _attempts(lambda choices: _start(Builder(), choices, None, None), finish)
@@ -294,7 +309,9 @@ def call_on_values(
         with region.active(), convert.front_end(convert.on_values), convert.transformed():
             positional, named = map_leaves(traced, (tuple(args), dict(kwargs)))
             returned = recording.environment.held(fn)(*positional, **named)
-            results = map_leaves(lambda x: x.read() if is_traced(x) else x, returned)
+            results = map_leaves(
+                lambda x: x.read() if is_traced(x) else x, map_leaves(widest, returned)
+            )
         if region.written:
             raise UnsupportedError("a transformed function writes to an array from outside it")
         if recording is not outer:
@@ -308,6 +325,44 @@ def call_on_values(
         return _attempts(lambda choices: _start(builder, choices, None, None), finish)
     except Untraceable as failure:
         raise failure.error from failure.error.__cause__
+
+
+def _call_composite(op: Composite, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of the user's composite ops, and guard all that its body and its gradient read."""
+    outer = RECORDING.get()
+    assert outer
+
+    def body(recording: Recording, *values: Any, **named: Any) -> None:
+        traced = map_leaves(convert.result, (values, named))
+        results = recording.environment.held(op.fn)(*traced[0], **traced[1])
+        if op.rule:
+            arguments = op.signature.bind(*traced[0], **traced[1]).arguments
+            recording.environment.held(op.rule)(results, results, **arguments)
+        if recording.refusal:
+            raise recording.refusal
+        recording.environment.check_unchanged(_definition(op.fn))
+        recording.guard(
+            recording.read("item", recording.hold(DEFINITIONS), op.name)[0],
+            Is(DEFINITIONS[op.name]),
+        )
+        for read in recording.inputs.arrays:  # the op holds them as constants
+            recording.assume(np.ndarray.tobytes, read)
+        outer.include(recording)
+
+    def guarded(*values: Any, **named: Any) -> Any:
+        parent = current()
+        try:
+            _attempts(
+                lambda choices: _start(Builder(parent), choices, None, Sizing()),
+                lambda recording: body(recording, *values, **named),
+            )
+        except Untraceable as failure:
+            raise failure.error from failure.error.__cause__
+        return op(*values, **named)
+
+    bound = op.bind(args, kwargs)
+    call = guarded if outer.guarded else op
+    return by_cases(lambda a, k: convert.on_values(call, a, k), bound.args, bound.kwargs)
 
 
 def call_in_trace(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:

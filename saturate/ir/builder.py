@@ -176,4 +176,11 @@ def decomposition_for(rule: Callable[..., Any], types: tuple[Type, ...], attrs: 
     builder.argument_symbols |= symbols_in(tuple(attrs.values()))
     with builder.active():
         program = builder.finish(as_list(rule(*map(builder.input, types), **attrs))).pruned()
-    return program.replace(ops=tuple(op.replace(source=None) for op in program.ops))
+    return program.replace(ops=tuple(map(_detached, program.ops)))
+
+
+def _detached(op: Op) -> Op:
+    """The op without its line, and with its own copy of any array that the rule has captured."""
+    if op.name == "constant" and op.result.type.shape:
+        op = op.replace(attrs=Attrs({"value": Tensor(op.attrs["value"].array.copy())}))
+    return op.replace(source=None)

@@ -94,6 +94,7 @@ class Composite:
     def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
         functools.update_wrapper(self, fn)
         self.fn, self.name = fn, name or fn.__name__
+        self.rule: Callable[..., Any] | None = None  # its own backward rule
         self._wraps_one = False  # whether a single result comes in a tuple
         COMPOSITES[self.name] = self
         define(Definition(self.name, self._infer, None, self._decompose))
@@ -149,10 +150,11 @@ class Composite:
                         found[slot.position] = cotangent
             return found
 
+        self.rule = rule
         define(replace(DEFINITIONS[self.name], gradient=backward))
         return rule
 
-    def _bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    def bind(self, args: Any, kwargs: Any) -> inspect.BoundArguments:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -165,7 +167,7 @@ class Composite:
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        bound = self._bind(args, kwargs)
+        bound = self.bind(args, kwargs)
         return dispatch(self._emit, *bound.args, **bound.kwargs)
 
     def _emit(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -195,6 +197,10 @@ class Composite:
         }
         if COMPOSITES[self.name] is not self:  # declared again since: the name is no longer ours
             return self._decompose(*operands, **attrs)
+        if self.name in USER_OPS:  # its body may read things that have changed since
+            key = self._decompose, tuple(x.type for x in operands), Attrs(attrs)
+            if decomposition_for(*key) != decomposition_for.__wrapped__(*key):
+                decomposition_for.cache_clear()
         results = current().emit(self.name, operands, attrs)
         return tuple(results) if self._wraps_one or len(results) != 1 else results[0]
 

@@ -24,9 +24,9 @@ def _types(variables: Sequence[Var]) -> list[Type]:
     return [var.type for var in variables]
 
 
-def _bind_type(x: Type, *, symbol: Symbol, error: str, message: str) -> list[Type]:
+def _bind_type(x: Type, *, symbol: Symbol, error: str | None, message: str) -> list[Type]:
     expect(x == Type(I64, ()), f"cannot bind {symbol} to {x}")
-    expect(error in ERRORS, f"unknown error {error!r}")
+    expect(error is None or error in ERRORS, f"unknown error {error!r}")
     return []
 
 
@@ -38,16 +38,17 @@ def bind(
     low: Size | None = None,
     high: Size | None = None,
     hint: int = 128,
-    error: type[Exception] = IndexError,
+    error: type[Exception] | None = IndexError,
     message: str = "index {} is out of bounds",
 ) -> Size:
     """An integer scalar as a size or index. Outside `low..high` the program raises `error`.
 
     This is the only run-time check. What relies on it mentions the new symbol, and so can never
-    be moved ahead of it. `{}` in the message stands for the value.
+    be moved ahead of it. `{}` in the message stands for the value. With no `error`, the caller
+    vouches that `x` is in range, and the op is dropped if nothing mentions its symbol.
     """
     symbol = current().symbol("n", low, high, hint)
-    attrs = {"symbol": symbol, "error": error.__name__, "message": message}
+    attrs = {"symbol": symbol, "error": error and error.__name__, "message": message}
     current().emit("bind", [as_value(x, I64)], attrs)
     return symbol.expr
 

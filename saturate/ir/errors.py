@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from typing import NamedTuple
 
 import numpy as np
@@ -46,3 +47,22 @@ class UnsupportedError(Error):
 
     def __str__(self) -> str:
         return f"{self.source}: {self.cause}" if self.source else self.cause
+
+
+class GaveWay(Error):
+    """Compiled code stopped and left its arguments as they were, so Python can make the call."""
+
+
+def from_signal(error: BaseException) -> bool:
+    """Whether a signal handler raised this. Such an error says nothing about the code it stopped.
+
+    A handler is the one kind of function that is given the frame from which it was called.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for stopped, called in zip(frames, frames[1:], strict=False):
+        code, given = called.f_code, called.f_locals
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 1]:
+            value = given.get(name)
+            if any(x is stopped for x in (value if type(value) is tuple else (value,))):
+                return True
+    return False

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Axis, Expr, Symbol, evaluate, substitute
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
@@ -126,6 +127,8 @@ ERRORS = {
         IndexError,
         OverflowError,
         TypeError,
+        UnboundLocalError,
+        UnsupportedError,  # the program assumed something of its data that does not hold
         ValueError,
         ZeroDivisionError,
     )
@@ -135,4 +138,7 @@ ERRORS = {
 def failure(op: Op, value: int) -> Exception:
     """What a `bind` raises when its operand is outside the symbol's range."""
     message = op.attrs["message"].replace("{}", str(value))
-    return ERRORS[op.attrs["error"]](f"{op.source}: {message}" if op.source else message)
+    kind = ERRORS[op.attrs["error"] or "ValueError"]
+    if kind is UnsupportedError:
+        return UnsupportedError(message, op.source)
+    return kind(": ".join(str(part) for part in (op.source, message) if part))

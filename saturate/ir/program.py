@@ -133,11 +133,11 @@ class Op:
 
     @functools.cached_property
     def has_effect(self) -> bool:
-        if self.name in USER_OPS:  # its body may raise, but not in a bind without a message
+        if self.name in USER_OPS:  # its body may raise, but not in a bind without an error
             from saturate.ir.builder import decomposition
 
             inner = decomposition(self).ops
-            return any(op.has_effect and op.attrs.get("message") != "" for op in inner)
+            return any(op.has_effect and op.attrs.get("error", True) for op in inner)
         own = self.definition.effect or self.definition.raises
         return own or any(op.has_effect for r in self.regions for op in r.ops)
 

@@ -9,7 +9,7 @@ from saturate.ir.types import DTYPES
 
 T = TypeVar("T", bound=type)
 
-VERSION = 1
+VERSION = 2
 WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 # Reserved words match in any letter case. A name that is spelled like one is quoted or relabelled.

@@ -90,18 +90,21 @@ class Value:
     """A value of the program being built.
 
     A `weak` value stands for a Python scalar, and promotes like one. `constant` is its data, if
-    that is known.
+    that is known. `converted` may hold the same number in other dtypes, to spare a cast, and
+    `bounds` the least and the greatest value of an integer, to spare a check.
     """
 
-    __slots__ = ("builder", "constant", "var", "weak")
+    __slots__ = ("bounds", "builder", "constant", "converted", "var", "weak")
 
     def __init__(self, var: Var, builder: Builder, weak: bool = False) -> None:
         self.var, self.builder, self.weak = var, builder, weak
         self.constant: Tensor | None = None
+        self.bounds: tuple[int, int] | None = None
+        self.converted: dict[np.dtype, Value] | None = None
 
     def weakened(self, weak: bool = True) -> Value:
         value = Value(self.var, self.builder, weak)
-        value.constant = self.constant
+        value.constant, value.converted, value.bounds = self.constant, self.converted, self.bounds
         return value
 
     @property
@@ -229,6 +232,8 @@ def as_value(x: Any, dtype: Any = None) -> Value:
     if isinstance(x, Value):
         if dtype is None:
             return x
+        if x.converted and np.dtype(dtype) in x.converted:
+            return x.converted[np.dtype(dtype)]
         return (_python_number(x, as_dtype(dtype), size) if x.weak else x).astype(dtype)
     with np.errstate(all="ignore"):
         value = current().constant(Tensor(np.asarray(x, dtype)))
@@ -256,7 +261,7 @@ def _in_range(x: Value, dtype: np.dtype, size: Expr | None = None) -> Value:
         return x
     if x.constant is not None:
         return as_value(x.constant.array.item(), dtype)
-    least, most, (low, high) = np.iinfo(dtype).min, np.iinfo(dtype).max, limits(size)
+    least, most, (low, high) = np.iinfo(dtype).min, np.iinfo(dtype).max, x.bounds or limits(size)
     if x.dtype.kind == "f":
         wide = x.astype(F64)
         fits = (wide > min(least - 1.0, np.nextafter(least, -np.inf))) & (wide < most + 1.0)

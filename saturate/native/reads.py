@@ -22,6 +22,7 @@ from saturate.frontend.guards import (
     Same,
     Shaped,
     Sized,
+    same_value,
 )
 from saturate.ir import builder, expr
 from saturate.ir.expr import Size, Symbol
@@ -77,7 +78,9 @@ class Reads:
         if read.kind == "item" and read.parent < 2 and (read.parent, key) in self.arguments:
             return self.arguments[read.parent, key]
         parent, known = self.object(read.parent), self.known.get(read.parent)
-        guard, container = read.guard, self.reads[read.parent].guard
+        guard = read.guard
+        if read.kind == "member":
+            return self._found(table.call("_PyType_Lookup", parent, table.pin(key)), guard)
         if isinstance(guard, Is) and type(key) is str:
             # The object is only compared, so a borrowed reference will do.
             namespace = known if read.kind == "item" and type(known) is dict else None
@@ -85,23 +88,27 @@ class Reads:
                 plain = key in vars(known) and not hasattr(types.ModuleType, key)
                 namespace = vars(known) if plain and guard.value is not MISSING else None
             if namespace is not None:
-                found = table.call("PyDict_GetItemWithError", table.pin(namespace), table.pin(key))
-                if guard.value is not MISSING:
-                    return found
-                table.step(Step.SAME, found, 0)
-                return table.pin(MISSING)
+                lookup = "PyDict_GetItemWithError", table.pin(namespace), table.pin(key)
+                return self._found(table.call(*lookup), guard)
         if not (isinstance(guard, Is) and guard.value is MISSING):
             getter = "PyObject_GetItem" if read.kind == "item" else "PyObject_GetAttr"
             return table.fetch(getter, parent, table.pin(key))
         if read.kind == "attribute":
-            lookup = getattr
-        elif type(known) is dict or (
-            isinstance(container, Keyed | OfType) and container.type is dict
-        ):
-            lookup = dict.get  # type: ignore[assignment]
-        else:
-            raise PythonOnly
-        return table.fetch(*table.invocation(lookup, parent, table.pin(key), table.pin(MISSING)))
+            lookup = table.invocation(getattr, parent, table.pin(key), table.pin(MISSING))
+            return table.fetch(*lookup)
+        present = table.call("PySequence_Contains", parent, table.pin(key))
+        return self._found(table.step(Step.MASK, present, 0xFFFFFFFF), guard)
+
+    def _found(self, found: Operand, guard: Guard | None) -> Operand:
+        """The object for a borrowed reference, which is null if there is none."""
+        table = self.table
+        if isinstance(guard, Is) and guard.value is MISSING:
+            table.step(Step.SAME, found, 0)
+            return table.pin(MISSING)
+        if isinstance(guard, Is):
+            return found
+        table.step(Step.DIFFER, found, 0)
+        return table.fetch("Py_NewRef", found)
 
     def _guard(self, read: int, guard: Guard) -> None:
         table, x = self.table, self.objects[read]
@@ -114,18 +121,24 @@ class Reads:
                 self._equal(x, value)
             case Same(other):
                 table.step(Step.SAME, x, self.object(other))
-            case OfType(kind):
+            case OfType(kind, limit):
                 self._of_type(x, kind)
                 if kind is int:
                     overflow = table.words([0])
                     self.data[read] = table.call("PyLong_AsLongLongAndOverflow", x, overflow)
                     table.step(Step.HOLDS, overflow, 0, 0)
+                    if limit < 2**63:
+                        table.step(Step.AT_LEAST, self.data[read], -limit)
+                        table.step(Step.AT_LEAST, limit - 1, self.data[read])
             case Sized(kind, length):
                 self._of_type(x, kind)
                 table.step(Step.HOLDS, x, layout.LENGTH, length)
             case Keyed(kind, keys):
                 self._of_type(x, kind)
-                self._equal(table.fetch("PySequence_Tuple", x), keys)
+                if keys:
+                    self._equal(table.fetch("PySequence_Tuple", x), keys)
+                else:
+                    table.step(Step.HOLDS, x, layout.LENGTH, 0)
             case Shaped():
                 self._shaped(read, guard)
             case _:
@@ -144,7 +157,7 @@ class Reads:
             table.step(Step.HOLDS, x, layout.LENGTH, len(value))
             for i, item in enumerate(value):
                 self._equal(table.fetch("PySequence_GetItem", x, i), item)
-        elif isinstance(value, float | complex | np.generic):
+        elif type(value) in (float, complex) or isinstance(value, np.number | np.bool):
             number = np.asarray(value)
             if number.dtype.kind not in "biufc" or number.dtype.char in "gG":
                 raise PythonOnly
@@ -155,8 +168,13 @@ class Reads:
                     word = table.step(Step.MASK, word, (1 << 8 * len(bits)) - 1)
                 expected = int.from_bytes(bits[at : at + 8], "little", signed=len(bits) >= 8)
                 table.step(Step.SAME, word, expected)
-        else:
+        elif type(value) in (int, str, bytes):
             table.equal(x, value)
+        elif type(value) in (set, frozenset, range) or isinstance(value, np.dtype | np.character):
+            same = table.fetch(*table.invocation(same_value, x, table.pin(value)))
+            table.step(Step.SAME, same, id(True))
+        else:
+            table.step(Step.SAME, x, table.pin(value))
 
     def _shaped(self, read: int, guard: Shaped) -> None:
         table, x, shape = self.table, self.objects[read], sizes(guard)

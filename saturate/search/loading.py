@@ -71,7 +71,7 @@ class Loaded:
                 self.preceding[term] = self.effects[-1]
             if op.binds is not None:
                 self.binders[op.binds] = term
-            if op.attrs.get("message") != "":  # a bind without a message cannot fail
+            if op.attrs.get("error", True):  # a bind without an error cannot fail
                 self.effects.append(term)
         if len(op.results) == 1:
             return [term]

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+import saturate
 from saturate import UnsupportedError
 from tests.frontend.plain import Traced, agree, cases, random
 
@@ -505,7 +506,7 @@ def test_errors_that_depend_on_data_are_raised_when_the_program_runs():
         (IndexError, (x, [3, 1, 1])),
         (ZeroDivisionError, (x, [0, 0, 1])),
         (ValueError, (x / 2, [0, 1, 1])),
-        (OverflowError, (x, [0, 1, 2**30])),
+        (UnsupportedError, (x, [0, 1, 2**30])),
     ]:
         with pytest.raises(error, match=r"test_control_flow.py:\d+"):
             traced(args[0], np.array(args[1]))
@@ -529,9 +530,11 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
         except IndexError:
             return x[0]
 
-    for fn, cause in (collects, "list that grows"), (changes_shape, "one path"), (handles, "catch"):
+    for fn, cause in (collects, "list that grows"), (changes_shape, "one path"):
         with pytest.raises(UnsupportedError, match=rf"test_control_flow.py:\d+: .*{cause}"):
             Traced(fn)(random(4))
+    with pytest.raises(UnsupportedError, match="cannot catch"):  # no Python is there to take over
+        saturate.trace(handles, random(4))
 
 
 @pytest.mark.parametrize(
@@ -605,5 +608,5 @@ def test_an_endless_iterator_that_cannot_be_indexed_is_refused():
 @pytest.mark.parametrize("negate", [lambda n: -n, lambda n: abs(n), lambda n: n // -1])
 def test_the_least_integer_is_not_its_own_negation(negate):
     traced = agree(lambda x: negate(int(x.min())), np.array([1 - 2**63, 5]))
-    with pytest.raises(OverflowError):
+    with pytest.raises(UnsupportedError, match="outgrew"):
         traced(np.array([-(2**63), 5]))

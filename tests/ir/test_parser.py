@@ -37,6 +37,14 @@ def test_the_frozen_sample_still_runs():
     assert saturate.parse(str(program)) == program
 
 
+def test_the_frozen_sample_of_version_2_still_runs():
+    program = saturate.load(Path(__file__).parent / "samples" / "version2.sat")
+    x = np.float32([4, 5, 6])
+    assert program.run(x, np.int64(2), np.int64(1)) == 6
+    with pytest.raises(saturate.UnsupportedError):
+        saturate.optimize(program)(x, 2, 0)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -124,8 +132,8 @@ def test_errors_give_line_and_column(body, column, message):
 
 
 def test_a_newer_version_is_refused():
-    with pytest.raises(ParseError, match="version 2"):
-        saturate.parse(SAMPLE.replace("saturate 1", "saturate 2"))
+    with pytest.raises(ParseError, match="version 99"):
+        saturate.parse(SAMPLE.replace("saturate 1", "saturate 99"))
 
 
 def test_expressions_cannot_grow_exponentially():

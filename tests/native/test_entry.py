@@ -191,7 +191,7 @@ def test_a_compiled_function_is_inlined_into_a_trace():
 def test_a_failed_check_raises_from_the_native_path():
     fast = optimize(lambda x, i: x[i])
     assert check(fast, X, np.array([0, -6])) == []
-    with pytest.raises(IndexError, match="test_entry.py"):
+    with pytest.raises(IndexError, match="index 6 is out of bounds"):
         fast(X, np.array([0, 6]))
 
 

@@ -32,6 +32,10 @@ class History:
         """The earliest variable that is computed just as `var` is."""
         return self._firsts.get(var, var)
 
+    def same(self, a: Var, b: Var) -> bool:
+        """Whether two variables are computed alike."""
+        return self.first(a) is self.first(b)
+
     def record(self, op: Op) -> None:
         self.places[op] = len(self.ops)
         self.ops.append(op)
@@ -66,12 +70,12 @@ def bind_once(
     low: Size | None,
     high: Size | None,
     hint: int,
-    error: type[Exception] = ValueError,
+    error: type[Exception] | None = None,
     message: str = "",
 ) -> Size:
     """`control.bind`, unless the same computation is already bound to the same range.
 
-    Without a message, the caller vouches that `x` is in range.
+    Without an `error`, the caller vouches that `x` is in range.
     """
     value, builder = as_value(x, I64), current()
     var = builder.var(value)
