@@ -73,10 +73,23 @@ def _shuffled(x, orders):
     return x[np.ix_(*[orders[size] for size in x.shape])] if x.ndim else x
 
 
+def _doubt(function, wide, true, rng):
+    """How wrong the extended-precision value may be itself, from how it moves with its last bits.
+
+    That matters where it loses a small term just as NumPy does, and a reordering keeps the term.
+    """
+    moves = []
+    for _ in range(4):
+        nudged = [x + x * np.finfo(x.dtype).eps * rng.integers(-32, 33, x.shape) for x in wide]
+        moves.append(abs(function(*nudged)[0] - true))
+    return 2 * np.max(moves, 0)
+
+
 @np.errstate(all="ignore")
 def accurate(function, arguments, got):
     """Where `got` is about as near to the true value as the plain function's results are."""
-    true = np.asarray(function(*[x.astype(WIDER[x.dtype.name]) for x in arguments])[0])
+    wide = [x.astype(WIDER[x.dtype.name]) for x in arguments]
+    true = np.asarray(function(*wide)[0])
     limits, rng = np.finfo(got.dtype), np.random.default_rng(0)
     own, orders = (
         np.zeros_like(true),
@@ -88,5 +101,7 @@ def accurate(function, arguments, got):
         own = np.maximum(own, np.where(np.isfinite(result), abs(result - true), np.inf))
         orders = {size: rng.permutation(size) for size in orders}
     allowed = MULTIPLE * (own + limits.eps * abs(true) + limits.smallest_subnormal)
+    if (abs(got - true) > allowed).any():
+        allowed = allowed + _doubt(function, wide, true, rng)
     # Once terms overflow, their order decides between NaN and either infinity.
     return np.isinf(own) | (abs(got - true) <= allowed)

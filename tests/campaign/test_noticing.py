@@ -101,6 +101,15 @@ def test_a_result_may_be_nearer_the_truth_unless_it_is_elementwise(optimizing):
         check(replace(case, conditioning="elementwise"))
 
 
+def test_a_result_may_be_nearer_the_truth_than_extended_precision_is(optimizing):
+    inputs = "np.array([2.0**100, 1])", "np.array([2.0**100, 0])"
+    case = Case(
+        inputs, ((2, 2, 2),), ("v = x0.sum() - x1.sum()",), ("v",), conditioning="reordered"
+    )
+    optimizing(with_statement(case, "v = (x0 - x1).sum()"))
+    check(case)
+
+
 def test_a_call_that_python_makes_does_not_count_as_compiled(optimizing):
     case = replace(VECTOR, statements=("v1 = x0 * 2",), results=("v1",))
     assert check(case) == [True, True]
