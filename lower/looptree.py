@@ -342,7 +342,7 @@ class _TreeBuilder:
         """Neighbours over the same box become one nest, which shares their loads and values."""
         groups: list[list[Nest]] = []
         for nest in self.pattern.nests:
-            if groups[1:] and self.only_separates(*groups[-2:], nest):
+            if groups[1:] and self.only_separates(groups[-2], groups[-1], nest):
                 groups[-2:] = groups[-1], groups[-2]
             if groups and len(groups[-1]) < MOST_MERGED and self.joins(groups[-1], nest):
                 groups[-1].append(nest)
