@@ -74,8 +74,8 @@ These do not compile, so Python runs them.
   `matrix_rank`.
 - `eig` and `eigvals` of a real matrix, since their dtype depends on the data.
 - `pad` with a function, or an odd reflection wider than the array; `histogram` with
-  a named estimator; `weights` of quantiles; `return_indices` of `intersect1d`; `full` and `cov` of
-  `polyfit`; `qr(mode="raw")`; searching among complex numbers.
+  a named estimator; `weights` and `overwrite_input` of quantiles; `return_indices` of
+  `intersect1d`; `full` and `cov` of `polyfit`; `qr(mode="raw")`; searching among complex numbers.
 - `vectorize` with `excluded` or `signature`, or without `otypes` if its function returns different
   types on different paths.
 - A call for which NumPy always warns: a cast of complex numbers to real ones, `cross` of vectors of

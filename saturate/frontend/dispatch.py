@@ -113,6 +113,9 @@ def store(target: Any, value: Value, where: Any = True, casting: Any = "same_kin
 
 def _exact_operands(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """The operands, with Python integers made ready for where their value matters."""
+    if ufunc is np.power and all(x.__class__ is int for x in inputs):
+        # Unlike `**`, the ufunc refuses a negative exponent.
+        inputs = Scalar(as_value(operand(inputs[0]), I64), term_of(inputs[0])), inputs[1]
     term = inputs[1].term if ufunc is np.power and type(inputs[1]) is Scalar else None
     if term and inputs[1].type.dtype.kind in "iu" and not term.reads & recording().varying:
         return inputs[0], inputs[1].concrete()
@@ -256,8 +259,13 @@ def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     found = list(leaves((args, kwargs)))
     if function in _OF_TYPES:
         return function(*map_leaves(_specimen, args), **map_leaves(_specimen, kwargs))
-    if function not in _CREATING and not any(
-        is_traced(x) or type(x) is Value or hasattr(type(x), "__saturate_value__") for x in found
+    if (
+        function not in _CREATING
+        and function is not np.broadcast_to
+        and not any(
+            is_traced(x) or type(x) is Value or hasattr(type(x), "__saturate_value__")
+            for x in found
+        )
     ):
         return compute_now(function, args, kwargs)
     if isinstance(function, np.ufunc):

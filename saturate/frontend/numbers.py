@@ -391,7 +391,13 @@ _PLAIN = {
 }
 _PARTIAL = {
     **{name: name for name in ("sqrt", "sin", "cos", "tan", "log2", "log10", "log1p", "fmod")},
-    **{"asin": "arcsin", "acos": "arccos", "acosh": "arccosh", "atanh": "arctanh", "pow": "float_power"},
+    **{
+        "asin": "arcsin",
+        "acos": "arccos",
+        "acosh": "arccosh",
+        "atanh": "arctanh",
+        "pow": "float_power",
+    },
 }
 _GROWING = {name: name for name in ("exp", "exp2", "expm1", "sinh", "cosh")}
 

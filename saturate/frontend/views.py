@@ -164,7 +164,11 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if same and target.writeable:  # the second half of `a[key] += b`
         return
     try:
-        new = fitted(convert.converted(value, array.type.dtype), window.shape)
+        new = convert.converted(value, array.type.dtype)
+        dots = any(item is ... for item in (key if type(key) is tuple else (key,)))
+        if new.shape and not window.shape and not dots:
+            raise ValueError("setting an array element with a sequence.")
+        new = fitted(new, window.shape)
     except Exception as error:
         raise convert.diagnosis(error, operator.setitem, (array, key, value), {}) from None
     check_store(target, value)
@@ -284,7 +288,7 @@ def array(
         source = rows
     if type(source) is not Array:
         if not any(is_traced(x) or type(x) is Value for x in leaves(source)):
-            return convert.result(np.array(source, dtype, order=order, ndmin=ndmin))
+            return convert.result(np.array(source, dtype, copy=copy, order=order, ndmin=ndmin))
         source = convert.result(compute(np.array, (source, dtype), {}, operand), scalar=False)
     dtype = source.type.dtype if dtype is None else as_dtype(dtype)
     anyhow = str(order).upper() in ("K", "A", "NONE")
@@ -296,6 +300,8 @@ def array(
             source = perhaps_copy(source, source.read(), wanted)
         else:
             source = Array.new(source.read(), wanted)
+    if copy is False and source is not object:
+        raise refusal("with copy=False, NumPy raises an error if it needs a copy; use copy=None")
     extra = operator.index(ndmin) - len(source.type.shape)
     return getitem(source, (*[None] * extra, ...)) if extra > 0 else source
 
@@ -353,7 +359,11 @@ def _part(function: Any) -> Callable[[Any], Any]:
             return function(val)
         if val.type.dtype.kind == "c":
             return perhaps_copy(val, call_numpy(function, val.read()), None)
-        return val if function is np.real else Array.new(np.imag(val.read()), order_for(val, "K"))
+        if function is np.real:
+            return val
+        zeros = Array.new(np.imag(val.read()), order_for(val, "K"))
+        zeros.writeable = False
+        return zeros
 
     return part
 

@@ -14,7 +14,7 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import axes
 from saturate.ir.types import I64, as_dtype
-from saturate.ir.value import Value, is_weak
+from saturate.ir.value import Value, as_element, is_weak
 from saturate.ops.numpy.indexing import fitted
 from saturate.ops.numpy.joining import stack
 from saturate.ops.numpy.registry import array, inexact, known, provides
@@ -114,6 +114,13 @@ def _integer_range(start: Any, stop: Any, step: Any) -> Value | None:
     return None
 
 
+def _check_first(start: Any, step: Any, length: Size, dtype: np.dtype) -> None:
+    """NumPy assigns a range's first two elements, which must fit, and computes the rest."""
+    for at in range(2) if dtype.kind in "iu" else ():
+        if not expr.nonnegative(at - length):
+            as_element(start + step if at else start, dtype)
+
+
 @provides(np.arange)
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Value:
     if stop is None:
@@ -126,6 +133,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         raise UnsupportedError("a range of complex numbers is not supported")
     dtype = own if dtype is None else as_dtype(dtype)
     if own == I64 and (whole := _integer_range(*given)) is not None:
+        _check_first(given[0], given[2], whole.size, dtype)
         return whole.astype(dtype)
     start, stop, step = given
     steps = (stop - start) / step
@@ -136,6 +144,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         length = max(math.ceil(steps), 0)
     else:
         raise ValueError("arange: cannot compute length")
+    _check_first(start, step, length, dtype)
     # NumPy steps by the difference of the first two elements, as the dtype holds them.
     wide = np.float32 if dtype == np.float16 else dtype
     first, second = (array(x).astype(dtype).astype(wide) for x in (start, start + step))

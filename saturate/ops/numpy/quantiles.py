@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.ir import expr, primitives, scalar
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.types import F32, I64
 from saturate.ir.value import Value, is_weak
 from saturate.ops.numpy.registry import array, as_axes, inexact, known, provides
@@ -63,7 +64,9 @@ class Ranked(NamedTuple):
         return expand_dims(result, [front + i for i in self.over if keepdims])
 
 
-def _ranked(a: Value, axis: Any, skip_nan: bool) -> Ranked:
+def _ranked(a: Value, axis: Any, skip_nan: bool, overwrite: bool) -> Ranked:
+    if overwrite:
+        raise UnsupportedError("overwrite_input=True, which reorders the array, is not supported")
     over = tuple(sorted(as_axes(axis, a.ndim)))
     n, moved = expr.product(a.shape[i] for i in over), moveaxis(a, over, range(-len(over), 0))
     rows = sort(reshape(moved, (*moved.shape[: a.ndim - len(over)], n)))
@@ -82,7 +85,7 @@ def _median(skip_nan: bool) -> Callable[..., Value]:
         overwrite_input: bool = False,
         keepdims: bool = False,
     ) -> Value:
-        ranked = _ranked(a, axis, skip_nan)
+        ranked = _ranked(a, axis, skip_nan, overwrite_input)
         low, high = (inexact(ranked.at((ranked.count - i) // 2)) for i in (1, 0))
         wide = np.promote_types(low.dtype, F32)
         middle = ((low.astype(wide) + high.astype(wide)) / 2).astype(low.dtype)
@@ -123,7 +126,7 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Value]:
         if q.dtype == np.uint64:
             raise TypeError("Partition index must be integer")
         ensure(np.all((known(q) >= 0) & (known(q) <= whole)), f"Quantiles must be in [0, {whole}]")
-        ranked = _ranked(a, axis, skip_nan)
+        ranked = _ranked(a, axis, skip_nan, overwrite_input)
         if not skip_nan:
             require(ranked.count - 1, "cannot take a quantile of no elements", IndexError)
         q = expand_dims(

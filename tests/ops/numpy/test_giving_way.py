@@ -129,6 +129,25 @@ def test_a_call_for_which_numpy_always_warns_is_refused(call):
         Traced(call)(FINE.copy())
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: stores(a[0], a[1, :1]),
+        lambda a: np.asarray(a, "f4", copy=False),
+        lambda a: np.asarray(a.T, order="C", copy=False),
+        lambda a: np.arange(int(a[0, 0]) * 150, 310, dtype="u1"),
+        lambda a: np.power(int(a[0, 0]), -1),
+        lambda a: stores(a.imag, 1),
+        lambda a: stores(np.broadcast_to(3, 2), 1),
+    ],
+)
+def test_a_call_that_numpy_refuses_gives_no_result(call):
+    with pytest.raises((ValueError, OverflowError)) as expected:
+        call(FINE.copy())
+    with pytest.raises((expected.type, saturate.UnsupportedError)):
+        Traced(call)(FINE.copy())
+
+
 def test_a_complex_power_of_infinity_is_left_to_python():
     traced = agree(lambda z: z**1.5, np.array([1 + 2j]))
     with pytest.raises(ValueError, match="not finite"):
