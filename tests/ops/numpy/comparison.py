@@ -55,13 +55,14 @@ def separated(arguments):
 
 def as_user_code(function, fill):
     """The call as a user would write it. What works in place returns the changed copy."""
+    in_place = function in IN_PLACE
 
     def user_code(*arrays):
         args, kwargs = fill(arrays)
         fn = function
         if isinstance(function, str):
             fn, args = getattr(args[0], function), args[1:]
-        if function not in IN_PLACE:
+        if not in_place:
             return fn(*args, **kwargs)
         target = args[0].copy()
         fn(target, *args[1:], **kwargs)

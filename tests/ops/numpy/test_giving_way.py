@@ -92,6 +92,19 @@ def test_a_check_fails_on_the_data_for_which_numpy_warns(call, bad):
         traced(bad)
 
 
+@pytest.mark.parametrize("fallback", [False, True])
+def test_python_then_gives_the_warning_and_each_write_is_made_once(fallback):
+    def counted(a, calls):
+        calls += 1
+        return a[a > 0].mean()
+
+    fast, calls = saturate.optimize(counted, fallback=fallback), np.zeros(1)
+    assert fast(FINE, calls) == FINE.mean()
+    with np.errstate(all="ignore"), pytest.warns(RuntimeWarning, match="^Mean of empty slice"):
+        assert np.isnan(fast(SINGULAR, calls))
+    assert calls[0] == 2
+
+
 def test_a_program_that_stands_alone_gives_the_result_without_the_warning():
     assert np.isnan(saturate.trace(lambda a: a[a > 0].mean(), FINE).run(SINGULAR))
 
