@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from saturate import folders as folders  # importing it lets a checkout find lower/ and rewrites/
 from saturate.startup import uncollected
 
 with uncollected():

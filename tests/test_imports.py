@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parent.parent / "saturate"
+from saturate.folders import BESIDE, PACKAGE
+
 BACK_END = {"ir", "plan", "lower"}
 MAY_IMPORT = {
-    "ir": set(),
+    "folders": set(),
+    "ir": {"folders"},
     "launcher": set(),
     "startup": set(),
     "ops": {"ir"},
@@ -20,7 +22,7 @@ MAY_IMPORT = {
     "rewrites": {"ir", "ops", "plan"},
     "search": {"ir", "plan", "rewrites"},
     "lower": {"ir", "plan"},
-    "cache": BACK_END,
+    "cache": {*BACK_END, "folders"},
     "compiler": {*BACK_END, "search", "cache"},
     "frontend": {"ir", "ops", "onnx"},
     "autodiff": {"ir", "ops", "frontend"},
@@ -33,7 +35,9 @@ MAY_IMPORT["__init__"] = set(MAY_IMPORT)
 MAY_IMPORT["cli"] = set(MAY_IMPORT)
 MAY_IMPORT["__main__"] = {"cli"}
 PARTS = [
-    path for path in sorted(PACKAGE.iterdir()) if path.suffix == ".py" or any(path.glob("*.py"))
+    path
+    for path in sorted([*Path(PACKAGE).iterdir(), *map(Path, BESIDE.values())])
+    if path.suffix == ".py" or any(path.glob("*.py"))
 ]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 import sys
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
+from saturate.folders import FOLDERS
 from saturate.ir.builder import decomposition
 from saturate.ir.errors import Source
 from saturate.ir.expr import Atom, Expr
@@ -105,8 +107,7 @@ class Key:
 def source_version() -> bytes:
     """A digest of saturate's own files, and of the versions of what it runs on."""
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {llvmlite.__version__}".encode())
-    package = os.path.dirname(os.path.dirname(__file__))
-    for folder, folders, names in os.walk(package, followlinks=True):
+    for folder, folders, names in itertools.chain.from_iterable(map(os.walk, FOLDERS)):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
             with open(os.path.join(folder, name), "rb") as file:

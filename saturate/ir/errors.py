@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+from saturate.folders import FOLDERS
+
 _LIBRARY = (
-    *(os.path.join(folder, "") for folder in (_PACKAGE, os.path.dirname(np.__file__))),
+    *(os.path.join(folder, "") for folder in (*FOLDERS, os.path.dirname(np.__file__))),
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
     os.path.join(os.path.dirname(os.__file__), "functools.py"),
     "<frozen",
