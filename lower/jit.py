@@ -13,8 +13,8 @@ from typing import Any
 from llvmlite import binding as llvm
 
 from saturate.ir.errors import Error
-from saturate.plan.forking import hold_at_fork
-from saturate.plan.machine import Machine
+from saturate.process.forking import hold_at_fork
+from saturate.target.machine import Machine
 
 # llvmlite holds this lock during each call into LLVM, also in finalizers.
 hold_at_fork(llvm.ffi.lib._lock._lock)

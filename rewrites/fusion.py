@@ -9,7 +9,7 @@ import enum
 from dataclasses import dataclass
 
 from saturate.ir.program import Op
-from saturate.plan.nest import is_matrix_product, is_outer_product
+from saturate.plan.nests.nest import is_matrix_product, is_outer_product
 from saturate.plan.tracker import Form
 
 

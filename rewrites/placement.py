@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturate.ir import expr
+from saturate.ir.distributed.mesh import REDUCTIONS, Partial, Placement, Replicate, Shard
 from saturate.ir.expr import Axis, Size
-from saturate.ir.mesh import REDUCTIONS, Partial, Placement, Replicate, Shard
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Op, Var
 

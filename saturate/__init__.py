@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from saturate import folders as folders  # importing it lets a checkout find lower/ and rewrites/
-from saturate.startup import uncollected
+from saturate.process.startup import uncollected
 
 with uncollected():
     from saturate import ops
@@ -14,17 +14,17 @@ with uncollected():
     from saturate.ir.parameter import Parameter
     from saturate.ir.program import Program
     from saturate.ir.structure import group, named_output
-    from saturate.launcher import watch_if_launched
     from saturate.optimize import optimize
+    from saturate.process.launcher import watch_if_launched
 
 if TYPE_CHECKING:
     from saturate.autodiff import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from saturate.decomposition import decompose
-    from saturate.ir.mesh import Mesh, Partial, Replicate, Shard
-    from saturate.ir.module import Module
-    from saturate.ir.parser import parse
+    from saturate.ir.distributed.mesh import Mesh, Partial, Replicate, Shard
+    from saturate.ir.text.module import Module
+    from saturate.ir.text.parser import parse
     from saturate.report import Report
-    from saturate.rewrites.checking import check_rule
+    from saturate.rewrites.check.checking import check_rule
     from saturate.rewrites.rule import rule
     from saturate.sharding.array import ShardedArray, distribute
     from saturate.storage import load, save
@@ -65,11 +65,11 @@ __all__ = [
 _LAZY = {
     "autodiff": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
     "decomposition": ("decompose",),
-    "ir.mesh": ("Mesh", "Partial", "Replicate", "Shard"),
-    "ir.module": ("Module",),
-    "ir.parser": ("parse",),
+    "ir.distributed.mesh": ("Mesh", "Partial", "Replicate", "Shard"),
+    "ir.text.module": ("Module",),
+    "ir.text.parser": ("parse",),
     "report": ("Report",),
-    "rewrites.checking": ("check_rule",),
+    "rewrites.check.checking": ("check_rule",),
     "rewrites.rule": ("rule",),
     "sharding.array": ("ShardedArray", "distribute"),
     "storage": ("load", "save"),

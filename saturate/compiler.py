@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Program
-from saturate.ir.simplify import walk
 from saturate.ir.types import Tensor
 from saturate.lower.binary import Binary
-from saturate.plan.forking import COMPILING
-from saturate.plan.host import host_machine
-from saturate.plan.machine import Machine
-from saturate.plan.options import Options
+from saturate.options import Options
+from saturate.process.forking import COMPILING
+from saturate.target.host import host_machine
+from saturate.target.machine import Machine
 
 if TYPE_CHECKING:
-    from saturate.lower.entry import Lowered
+    from saturate.lower.program.entry import Lowered
     from saturate.lower.runtime.executable import Executable
     from saturate.plan.plan import Plan
     from saturate.search.algebra import Rewritten
@@ -38,7 +38,7 @@ class Search:
 
     def lowered(self) -> Lowered:
         with COMPILING:
-            from saturate.lower.entry import lower_plan
+            from saturate.lower.program.entry import lower_plan
 
             return lower_plan(self.plan, self.machine, self.options.numerics != "strict")
 
@@ -54,7 +54,7 @@ class Search:
 def search(program: Program, options: Options = DEFAULTS, machine: Machine | None = None) -> Search:
     with COMPILING:
         from saturate.search.algebra import rewrite
-        from saturate.search.planner import best_plan
+        from saturate.search.fusion.planner import best_plan
 
         machine, start = machine or host_machine(options.threads), time.perf_counter()
         rewritten = rewrite(program, options, machine)
@@ -92,7 +92,7 @@ def executable(
 
     def without_reordering() -> Executable:
         with COMPILING:
-            from saturate.rewrites.library import RULES
+            from saturate.rewrites.algebra.registry import RULES
 
         checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
         plain = dataclasses.replace(options, disabled=options.disabled | checked)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from saturate.ir.builder import Builder, as_list, emit
-from saturate.ir.distribution import inherited
+from saturate.ir.distributed.distribution import inherited
 from saturate.ir.elementwise import expansion
 from saturate.ir.errors import Error
+from saturate.ir.passes.verifier import VerificationError, unknown_op
 from saturate.ir.program import DEFINITIONS, Op, Program, Var, symbols_in
 from saturate.ir.value import Value, as_value
-from saturate.ir.verifier import VerificationError, unknown_op
 
 MAX_DEPTH = 64  # of rules within rules
 

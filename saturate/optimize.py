@@ -15,20 +15,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from saturate import compiler
-from saturate.frontend.call import TracedCall
-from saturate.frontend.guards import Read, run_reads
-from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram, with_state
-from saturate.frontend.recording import History
+from saturate.calls.guards import Read, run_reads
+from saturate.calls.traced_call import TracedCall
+from saturate.calls.trees import parts
+from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram, with_state
+from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, call_in_trace, trace_call
-from saturate.frontend.trees import parts
 from saturate.ir.builder import building, decomposition
 from saturate.ir.composite import USER_OPS
 from saturate.ir.errors import Error, GaveWay, UnsupportedError
+from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Program
-from saturate.ir.simplify import walk
-from saturate.plan.forking import COMPILING
-from saturate.plan.options import NUMERICS_MODES, Options
-from saturate.startup import uncollected
+from saturate.options import NUMERICS_MODES, Options
+from saturate.process.forking import COMPILING
+from saturate.process.startup import uncollected
 
 if TYPE_CHECKING:
     from saturate.report import Report
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 MAX_ENTRIES = 64
 
 
-class Entry(NamedTuple):
+class CompiledCall(NamedTuple):
     call: TracedCall
     executable: Any
     table: Any  # for the native dispatcher, or None if the call needs Python's path
@@ -114,12 +114,12 @@ class Optimized:
             functools.update_wrapper(self, program, updated=())
         self.options, self._fallback, self._cache, self._dynamic = options, fallback, cache, dynamic
         self.compilations = 0
-        self._entries: list[Entry] = []
+        self._entries: list[CompiledCall] = []
         self._refused: list[tuple[Read, ...]] = []  # the guards of calls that run as plain Python
         self._executables: weakref.WeakValueDictionary[Hashable, Any] = (
             weakref.WeakValueDictionary()
         )
-        self._history = History()
+        self._history = ObservedSizes()
         self._warned = False
         self.__call__ = self._python_call
 
@@ -146,7 +146,7 @@ class Optimized:
         with COMPILING:
             from saturate.report.explain import explain
 
-            return explain(self, args, kwargs)
+            return explain(self._function, self.options, self._traced_call, args, kwargs)
 
     def named_outputs(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Make the call, and return the arrays that it gave to `named_output`, by name."""
@@ -168,7 +168,7 @@ class Optimized:
             if call.match(args, kwargs) is not None:
                 return call, args, kwargs
         try:
-            return with_state(self._traced(args, kwargs, History())), args, kwargs
+            return with_state(self._traced(args, kwargs, ObservedSizes())), args, kwargs
         except Untraceable as failure:
             raise failure.error from failure.error.__cause__
 
@@ -202,7 +202,7 @@ class Optimized:
             return entry.call.run(entry.executable, seen)
         return self._function(*args, **kwargs)
 
-    def _known(self, args: Any, kwargs: Any) -> tuple[Entry, list[Any]] | None:
+    def _known(self, args: Any, kwargs: Any) -> tuple[CompiledCall, list[Any]] | None:
         for at, entry in enumerate(self._entries):
             seen = entry.call.match(args, kwargs)
             if seen is not None:
@@ -211,7 +211,7 @@ class Optimized:
                 return entry, seen
         return None
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: CompiledCall) -> None:
         from saturate.lower.runtime.table import dispatcher
 
         others = [other for other in self._entries if other is not entry]
@@ -219,12 +219,12 @@ class Optimized:
         tables = [known.table for known in self._entries if known.table]
         self.__call__ = dispatcher(tables, self._python_call, self._function)
 
-    def _traced(self, args: Any, kwargs: Any, history: History) -> TracedCall:
+    def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
         if not isinstance(self._function, Ready) or _any_sharded((args, kwargs)):
             return trace_call(self._function, args, kwargs, history, self._dynamic)
         return self._function.call_for(args, history, self._dynamic)
 
-    def _compiled(self, args: Any, kwargs: Any) -> tuple[Entry, list[Any]]:
+    def _compiled(self, args: Any, kwargs: Any) -> tuple[CompiledCall, list[Any]]:
         with uncollected():
             from saturate.native.entry import native_entry
 
@@ -242,16 +242,16 @@ class Optimized:
             executable = self._executable(call.program)
         except UnsupportedError as error:
             raise Untraceable(error, call.reads, False) from None
-        entry = Entry(call, executable, native_entry(call, executable))
+        entry = CompiledCall(call, executable, native_entry(call, executable))
         self._remember(entry)
         return entry, seen
 
-    def _sharded(self, call: TracedCall, arguments: list[Any]) -> Entry:
+    def _sharded(self, call: TracedCall, arguments: list[Any]) -> CompiledCall:
         from saturate.sharding.execution import ShardedExecutable
 
         executable = ShardedExecutable(call.program, arguments, self.options, self._cache)
         self.compilations += 1
-        self._remember(entry := Entry(call, executable, None))
+        self._remember(entry := CompiledCall(call, executable, None))
         return entry
 
     def _executable(self, program: Program) -> Any:

@@ -15,11 +15,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from saturate.ir.errors import Error
-from saturate.ir.module import Module
-from saturate.ir.parser import Parser
-from saturate.ir.printer import Printer
 from saturate.ir.program import Program
-from saturate.ir.tokens import MAX_CHARACTERS
+from saturate.ir.text.module import Module
+from saturate.ir.text.parser import Parser
+from saturate.ir.text.printer import Printer
+from saturate.ir.text.tokens import MAX_CHARACTERS
 from saturate.ir.types import Type
 
 _DIGEST_LENGTH = 16

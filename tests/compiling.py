@@ -6,11 +6,11 @@ import numpy as np
 
 from saturate.ir.builder import build
 from saturate.ir.types import Type
-from saturate.lower.entry import lower_plan
 from saturate.lower.jit import object_code
+from saturate.lower.program.entry import lower_plan
 from saturate.lower.runtime.executable import Executable
-from saturate.plan.host import host_machine
-from saturate.search.planner import best_plan
+from saturate.search.fusion.planner import best_plan
+from saturate.target.host import host_machine
 
 HOST = host_machine(2)
 # With tiny, slow caches, small arrays are tiled, threaded, packed in blocks and streamed.

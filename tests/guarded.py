@@ -25,7 +25,7 @@ from saturate.ir.types import Tensor
 from saturate.lower import jit
 from saturate.lower.runtime.executable import Executable
 from saturate.lower.runtime.native import Object, Word, address_of, c_function, runtime
-from saturate.plan.host import host_machine
+from saturate.target.host import host_machine
 
 PAGE = mmap.PAGESIZE
 

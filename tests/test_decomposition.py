@@ -6,8 +6,8 @@ from saturate import decompose, ops
 from saturate.autodiff.transform import grad
 from saturate.ir import control
 from saturate.ir.builder import build
-from saturate.ir.parser import parse_type
 from saturate.ir.program import Var
+from saturate.ir.text.parser import parse_type
 
 TYPE, X = parse_type("f64[2,3]"), np.arange(6.0).reshape(2, 3) - 2
 CHAIN = build(lambda x: ops.softmax(ops.swish(ops.relu(x))), TYPE)

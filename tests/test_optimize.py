@@ -47,7 +47,7 @@ def test_changing_sizes_compile_twice():
 def test_a_scalar_that_is_both_an_input_and_a_constant_keeps_the_native_path(monkeypatch):
     fast = saturate.optimize(lambda x, n: (x / n)[:n], fallback=False)
     fast(np.ones(4), 2)
-    monkeypatch.delattr("saturate.frontend.call.TracedCall.match")
+    monkeypatch.delattr("saturate.calls.traced_call.TracedCall.match")
     assert fast(np.arange(4.0), 2).tolist() == [0, 0.5]
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import saturate
 from saturate.ir.builder import build
-from saturate.ir.parser import parse_type
 from saturate.ir.structure import named_constant
+from saturate.ir.text.parser import parse_type
 
 SAMPLES = Path(__file__).parent / "ir" / "samples"
 X = np.arange(20.0)

@@ -21,7 +21,7 @@ from saturate.ir.scalar import bitcast
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.ops.math.floats import at_least, at_most, bits, bits_of
-from saturate.plan.options import Options
+from saturate.options import Options
 
 mp.mp.prec = 160
 BATCH = 1 << 16

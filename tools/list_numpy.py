@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import saturate  # noqa: F401 (registers the functions)
-from saturate.frontend.dispatch import _OF_TYPES
-from saturate.frontend.mapping import REPLACED
+from saturate.frontend.arrays.dispatch import _OF_TYPES
+from saturate.frontend.python.higher_order import REPLACED
 from saturate.ir.value import NUMPY
 from saturate.ops.numpy.registry import LIBRARY, PROVIDED
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from saturate.rewrites.checking import UnsoundRule, cases_of, check_rule
-from saturate.rewrites.library import RULES, TOPICS
+from saturate.rewrites.algebra.registry import RULES, TOPICS
+from saturate.rewrites.check.checking import UnsoundRule, cases_of, check_rule
 from saturate.rewrites.rule import THRIFTY, Rule
 
 # By kind, function and mutant, why it survives.

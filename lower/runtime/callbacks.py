@@ -14,8 +14,8 @@ import numpy as np
 from saturate.ir.builder import Builder
 from saturate.ir.errors import GaveWay, from_signal
 from saturate.ir.interpreter import Sizes, concrete, failure, run_op
+from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program
-from saturate.ir.renaming import renamed
 from saturate.ir.types import Type
 from saturate.lower.binary import NO_MEMORY, Binary
 from saturate.lower.runtime.failures import Failures

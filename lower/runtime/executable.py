@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.copies import WorkingCopy
+from saturate.calls.copies import WorkingCopy
 from saturate.ir.expr import Expr, hint
 from saturate.ir.interpreter import bind_sizes
 from saturate.ir.program import Program, Var

@@ -14,9 +14,9 @@ from numpy._core import _multiarray_umath
 
 from saturate.ir.errors import Error
 from saturate.lower import jit
-from saturate.plan.forking import COMPILING
-from saturate.plan.host import named_machine
-from saturate.plan.machine import Machine
+from saturate.process.forking import COMPILING
+from saturate.target.host import named_machine
+from saturate.target.machine import Machine
 
 _SERVICES = ("parallel", "scratch", "host", "output", "interrupted")
 _EXPORTS = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturate.autodiff.programs import refusal
-from saturate.frontend.trees import leaves, map_leaves, parts
+from saturate.calls.trees import leaves, map_leaves, parts
 from saturate.ir.expr import Expr
 from saturate.ir.parameter import Parameter
 from saturate.ir.value import Value

@@ -15,10 +15,10 @@ from saturate.frontend import call_on_values
 from saturate.ir.builder import Builder, building, current, emit
 from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError
+from saturate.ir.passes.flatten import states_of
+from saturate.ir.passes.renaming import renamed
 from saturate.ir.primitives import full
 from saturate.ir.program import Op, Program
-from saturate.ir.renaming import renamed
-from saturate.ir.simplify import states_of
 from saturate.ir.value import Value, as_value
 
 _IN_FORWARD: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward", default=())

@@ -11,9 +11,9 @@ from saturate.autodiff.tape import Tape
 from saturate.ir.builder import Builder, current, emit
 from saturate.ir.elementwise import may_match
 from saturate.ir.errors import user_source
+from saturate.ir.passes.flatten import simplify
+from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Program
-from saturate.ir.renaming import renamed
-from saturate.ir.simplify import simplify
 from saturate.ir.types import State
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.sizes import conform

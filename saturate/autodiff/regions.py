@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from saturate.autodiff.node import Node, is_inexact
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape
-from saturate.ir import control, expr, primitives
+from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
 from saturate.ir.expr import Size, Symbol
 from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Attrs, Op, Program, Var, symbols_in
-from saturate.ir.renaming import renamed
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 
@@ -81,7 +81,7 @@ def _trips(op: Op, go: Value, values: Sequence[Value]) -> Size:
 
     trips = control.loop(body, [as_value(0, I64), *values[:carried]], count, go)[0]
     most = None if count is None else expr.maximum(count, 0)
-    return control.bind(trips, 0, most, 64 if most is None else expr.hint(most))
+    return checks.bind(trips, 0, most, 64 if most is None else expr.hint(most))
 
 
 class _Trip:

@@ -11,7 +11,7 @@ from saturate.autodiff import indexing, pointwise, reductions  # noqa: F401 (reg
 from saturate.autodiff.node import RULES, Node, is_inexact
 from saturate.ir import primitives
 from saturate.ir.builder import Builder, as_list, current
-from saturate.ir.distribution import adjoint_layouts, inherited
+from saturate.ir.distributed.distribution import adjoint_layouts, inherited
 from saturate.ir.elementwise import ELEMENTWISE, broadcast
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import IndexMap, axes

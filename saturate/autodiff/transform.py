@@ -19,9 +19,9 @@ from saturate.autodiff.programs import (
     refusal,
     seed,
 )
+from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend import call_on_values
-from saturate.frontend.ready import ReadyProgram
-from saturate.frontend.trees import leaves, map_leaves
+from saturate.frontend.prebuilt import ReadyProgram
 from saturate.ir.builder import Builder, building, current
 from saturate.ir.composite import dispatch
 from saturate.ir.interpreter import Sizes, run_op, run_region

@@ -19,8 +19,8 @@ from saturate.ir.program import Program
 from saturate.ir.types import Tensor
 from saturate.lower.binary import Binary
 from saturate.lower.runtime.native import baseline, runtime
-from saturate.plan.host import host_machine
-from saturate.plan.options import Options
+from saturate.options import Options
+from saturate.target.host import host_machine
 
 _ALIGNMENT = 64
 

@@ -15,12 +15,12 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from saturate.cli.targets import existing
-from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram
+from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram
 from saturate.ir.errors import Error
 from saturate.ir.expr import Expr, Size, Symbol
 from saturate.ir.interpreter import concrete
-from saturate.ir.parser import parse_type
 from saturate.ir.program import symbols_in
+from saturate.ir.text.parser import parse_type
 from saturate.ir.types import Type
 
 FORMS = 'a type such as "f32[4096,512]", a .npy or .npz file, or a Python literal'

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from saturate.cli.progress import working
-from saturate.plan import calibration
-from saturate.plan.host import host_machine
 from saturate.storage import replacing
+from saturate.target import calibration
+from saturate.target.host import host_machine
 
 
 @click.command(short_help="Measure this machine for the cost model.")

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from saturate.ir.distributed.mesh import Mesh, Partial, Replicate, Shard
 from saturate.ir.errors import Error
-from saturate.ir.mesh import Mesh, Partial, Replicate, Shard
 from saturate.ir.program import Program
 
 

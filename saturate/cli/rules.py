@@ -12,8 +12,8 @@ from saturate.cli.targets import rules_in
 from saturate.ir.errors import Error
 from saturate.report.rules import Described, catalogue, described
 from saturate.report.units import plural, printable
-from saturate.rewrites.checking import UnsoundRule, check_rule
-from saturate.rewrites.library import RULES
+from saturate.rewrites.algebra.registry import RULES
+from saturate.rewrites.check.checking import UnsoundRule, check_rule
 from saturate.rewrites.rule import Rule
 
 

@@ -18,7 +18,7 @@ from saturate.cli.errors import describe
 from saturate.ir.errors import Error
 from saturate.ir.program import Program
 from saturate.optimize import Optimized
-from saturate.plan.options import NUMERICS_MODES
+from saturate.options import NUMERICS_MODES
 
 if TYPE_CHECKING:
     from saturate.rewrites.rule import Rule

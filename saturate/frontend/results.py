@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import layout, purity, trees
-from saturate.frontend.call import Build, Given, Literal, Output, Recipe, View
-from saturate.frontend.convert import real
-from saturate.frontend.layout import Layout, Order
-from saturate.frontend.memory import Storage
-from saturate.frontend.proxies import Proxy, fields, rebuilt, subject
-from saturate.frontend.recording import Recording, refusal
-from saturate.frontend.traced import NUMBERS, Array, Mixed, Scalar, settled
+from saturate.calls import trees
+from saturate.calls.traced_call import Build, Given, Literal, Output, Recipe, View
+from saturate.frontend.python.environment import Trace
+from saturate.frontend.state import layout, purity
+from saturate.frontend.state.convert import real
+from saturate.frontend.state.layout import Order, Strides
+from saturate.frontend.state.memory import Memory
+from saturate.frontend.state.proxies import Proxy, fields, rebuilt, subject
+from saturate.frontend.state.recording import refusal
+from saturate.frontend.state.traced import NUMBERS, Array, Mixed, Scalar, settled
 from saturate.ir import primitives
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap
@@ -45,10 +47,10 @@ def _chosen(items: list[Any]) -> Any:
 
 
 class Results:
-    def __init__(self, recording: Recording, returned: Any) -> None:
+    def __init__(self, recording: Trace, returned: Any) -> None:
         self.recording = recording
         self.outputs: list[Value] = []
-        self._sharing: dict[Storage, set[int]] = collections.defaultdict(set)
+        self._sharing: dict[Memory, set[int]] = collections.defaultdict(set)
         self._made: dict[Any, Any] = {}
         self._count(returned)
         self.recipe = self._recipe(returned)
@@ -108,7 +110,7 @@ class Results:
         if self.recording.inputs.any_sharded:  # blocks have no views, and no order in memory
             return self._output(array.read())
         if array.origin is not None:
-            if array is self.recording.inputs.arrays[array.origin]:
+            if self.recording.inputs.is_given(array):
                 return Given(array.origin)
             return self._view(Given(array.origin), array, array.layout)
         storage = array.storage
@@ -141,7 +143,7 @@ class Results:
         stored = self._output(primitives.view(value, IndexMap.transpose(value.shape, order)))
         return Build(functools.partial(_transposed, layout.inverse(order)), (stored,))
 
-    def _view(self, base: Output | Given, array: Array, place: Layout | None) -> View:
+    def _view(self, base: Output | Given, array: Array, place: Strides | None) -> View:
         if place is None:
             raise refusal(
                 "this view cannot be returned, as its strides are unknown; return a .copy()"

@@ -11,28 +11,35 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend import convert, methods  # noqa: F401 (gives traced arrays their methods)
-from saturate.frontend.branches import Raises
-from saturate.frontend.call import TracedCall
-from saturate.frontend.cases import by_cases, widest
-from saturate.frontend.environment import Environment
-from saturate.frontend.exceptions import Interrupted
-from saturate.frontend.guards import Is, Keyed, Read, Sized
-from saturate.frontend.inputs import Declared, Inputs
-from saturate.frontend.memory import REGION, Region
-from saturate.frontend.recording import RECORDING, Choices, History, Path, Recording, Retrace
+from saturate.calls.guards import Is, Keyed, Read, Sized
+from saturate.calls.traced_call import TracedCall
+from saturate.calls.trees import leaves, map_leaves
+from saturate.frontend.arrays.views import order_for
+from saturate.frontend.control.branches import Raises
+from saturate.frontend.control.cases import by_cases, widest
+from saturate.frontend.control.exceptions import Interrupted
+from saturate.frontend.control.snapshot import is_genuine, traced_source
+from saturate.frontend.python import methods  # noqa: F401 (gives traced arrays their methods)
+from saturate.frontend.python.environment import Environment, Trace
 from saturate.frontend.results import Results
-from saturate.frontend.sizing import Misled, SizedBuilder, Sizing
-from saturate.frontend.slots import is_genuine, traced_source
-from saturate.frontend.traced import Array, is_traced
-from saturate.frontend.trees import leaves, map_leaves
-from saturate.frontend.views import order_for
-from saturate.ir import control
+from saturate.frontend.state import convert  # noqa: F401 (gives traced arrays their methods)
+from saturate.frontend.state.inputs import Declared, Inputs
+from saturate.frontend.state.memory import REGION, Region
+from saturate.frontend.state.recording import (
+    RECORDING,
+    ObservedSizes,
+    Path,
+    Retrace,
+    TraceChoices,
+)
+from saturate.frontend.state.sizing import Misled, SizedBuilder, Sizing
+from saturate.frontend.state.traced import Array, is_traced
+from saturate.ir import checks
 from saturate.ir.builder import Builder, current
 from saturate.ir.composite import FRONT_END, Composite
-from saturate.ir.dead_code import without_unused_results
 from saturate.ir.errors import Error, Source, UnsupportedError, from_signal
 from saturate.ir.expr import Expr
+from saturate.ir.passes.dead_code import without_unused_results
 from saturate.ir.program import DEFINITIONS, Program, Var, symbols_in
 from saturate.ir.types import DTYPES, Type
 from saturate.ir.value import Value, as_value
@@ -53,16 +60,16 @@ class Untraceable(Exception):
 
 
 def _start(
-    builder: Builder, choices: Choices, history: History | None, sizing: Sizing | None
-) -> Recording:
-    recording = Recording(builder, choices, history, sizing is not None)
+    builder: Builder, choices: TraceChoices, history: ObservedSizes | None, sizing: Sizing | None
+) -> Trace:
+    recording = Trace(builder, choices, history, sizing is not None)
     recording.environment = Environment(recording, _call_composite)
     recording.inputs = Inputs(recording, sizing or Sizing())
     return recording
 
 
 @contextlib.contextmanager
-def _running(recording: Recording) -> Iterator[None]:
+def _running(recording: Trace) -> Iterator[None]:
     tokens = RECORDING.set(recording), REGION.set(None)
     try:
         with recording.builder.active(), convert.front_end(convert.on_values):
@@ -86,7 +93,7 @@ def parameter_names(fn: Any) -> list[str]:
     return [p.name for p in found if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
-def _call(recording: Recording, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(recording: Trace, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What the function returns to traced arguments."""
     environment = recording.environment
     recording.seen[:2] = args, kwargs
@@ -107,7 +114,7 @@ def _call(recording: Recording, fn: Any, args: tuple[Any, ...], kwargs: dict[str
     return returned
 
 
-def _untraceable(recording: Recording, error: Exception) -> Untraceable:
+def _untraceable(recording: Trace, error: Exception) -> Untraceable:
     source = traced_source(error)
     genuine = is_genuine(error) or error is recording.inputs.sizing.misuse
     if recording.refusal and not (isinstance(error, Error) and type(error) is not Raises):
@@ -127,9 +134,9 @@ def _untraceable(recording: Recording, error: Exception) -> Untraceable:
     return Untraceable(error, tuple(recording.reads), genuine)
 
 
-def _attempts(start: Callable[[Choices], Recording], finish: Callable[[Recording], Any]) -> Any:
+def _attempts(start: Callable[[TraceChoices], Trace], finish: Callable[[Trace], Any]) -> Any:
     """Trace until the choices settle. If that fails, unrolled loops may still get through."""
-    choices, first = Choices(), None
+    choices, first = TraceChoices(), None
     while True:
         recording = start(choices)
         try:
@@ -149,7 +156,7 @@ def _attempts(start: Callable[[Choices], Recording], finish: Callable[[Recording
         first, choices.unroll = failure, True
 
 
-def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> TracedCall:
+def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCall:
     returned = _call(recording, fn, args, kwargs)
     try:
         results = Results(recording, returned)
@@ -170,7 +177,7 @@ def _traced_call(recording: Recording, fn: Any, args: Any, kwargs: Any) -> Trace
     return TracedCall(program, tuple(recording.reads), conditions, inputs, results.recipe)
 
 
-def _finished(recording: Recording, outputs: list[Value], fn: Any) -> Program:
+def _finished(recording: Trace, outputs: list[Value], fn: Any) -> Program:
     return without_unused_results(recording.builder.finish(outputs, _name(fn)))
 
 
@@ -198,7 +205,7 @@ def _named_axes(fn: Any, dynamic: Dynamic, args: Any, kwargs: Any) -> dict[Path,
 
 
 def trace_call(
-    fn: Any, args: Any, kwargs: Any, history: History, dynamic: Dynamic | bool | None = None
+    fn: Any, args: Any, kwargs: Any, history: ObservedSizes, dynamic: Dynamic | bool | None = None
 ) -> TracedCall:
     """The program for this call and others like it. Raises `Untraceable`.
 
@@ -211,11 +218,11 @@ def trace_call(
         sizings: list[Sizing] = []
 
         def start(
-            choices: Choices,
+            choices: TraceChoices,
             symbolic: bool = symbolic,
             enlarge: bool = enlarge,
             sizings: list[Sizing] = sizings,
-        ) -> Recording:
+        ) -> Trace:
             sizings.append(Sizing(named, changes, enlarge) if symbolic else Sizing())
             return _start(
                 SizedBuilder(sizings[-1]),
@@ -245,7 +252,7 @@ def trace_call(
 
 def declared(x: Any) -> Any:
     if isinstance(x, str) and "[" in x and x.partition("[")[0].strip().lower() in DTYPES:
-        from saturate.ir.parser import parse_type
+        from saturate.ir.text.parser import parse_type
 
         x = parse_type(x)
     return Declared(x) if isinstance(x, Type) else x
@@ -265,7 +272,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
 
     given = tuple(map(declare, args)), {name: declare(x) for name, x in kwargs.items()}
 
-    def finish(recording: Recording) -> Program:
+    def finish(recording: Trace) -> Program:
         returned = [x for x in leaves(_call(recording, fn, *given)) if x is not None]
         outputs = [as_value(convert.operand(widest(x))) for x in returned]
         recording.inputs.write_back()
@@ -273,7 +280,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
             if input.read in recording.pinned:
                 traced = recording.seen[input.read]
                 message = f"the program was traced for {value.var.name or 'an argument'} = {traced}"
-                control.check((value == traced) | (value != value), ValueError, message)
+                checks.check((value == traced) | (value != value), ValueError, message)
         return _finished(recording, outputs, fn)
 
     try:
@@ -304,7 +311,7 @@ def call_on_values(
             return Array.new(x, convert.order_of(like))
         return convert.result(x) if type(x) in (Value, Expr, np.ndarray) else x
 
-    def finish(recording: Recording) -> Any:
+    def finish(recording: Trace) -> Any:
         region = Region(current())
         with region.active(), convert.front_end(convert.on_values), convert.transformed():
             positional, named = map_leaves(traced, (tuple(args), dict(kwargs)))
@@ -332,7 +339,7 @@ def _call_composite(op: Composite, /, *args: Any, **kwargs: Any) -> Any:
     outer = RECORDING.get()
     assert outer
 
-    def body(recording: Recording, *values: Any, **named: Any) -> None:
+    def body(recording: Trace, *values: Any, **named: Any) -> None:
         traced = map_leaves(convert.result, (values, named))
         results = recording.environment.held(op.fn)(*traced[0], **traced[1])
         if op.rule:

@@ -11,6 +11,7 @@ from typing import Any
 from saturate.ir import expr
 from saturate.ir.errors import Error, Source, UnsupportedError, user_source
 from saturate.ir.expr import Expr, Size, Symbol
+from saturate.ir.groups import nest
 from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in
 from saturate.ir.types import Tensor, Type
 from saturate.ir.value import Value, as_value
@@ -130,11 +131,7 @@ class Builder:
             results = tuple(self.var(as_value(output)) for output in outputs)
         inputs = (*self.inputs, *(var for _, var in self.captured.values()))
         program = Program(inputs, tuple(self.ops), results, name, tuple(self.assumptions))
-        if not self.groups:
-            return program
-        from saturate.ir.structure import nest
-
-        return nest(program, self.groups)
+        return nest(program, self.groups) if self.groups else program
 
 
 def current() -> Builder:

@@ -8,13 +8,21 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.builder import Builder, as_list, building, current, decomposition_for
+from saturate.ir.attributes import Operand, list_items, map_lists
+from saturate.ir.builder import (
+    Builder,
+    as_list,
+    building,
+    current,
+    decomposition,
+    decomposition_for,
+)
 from saturate.ir.errors import Error
 from saturate.ir.interpreter import run
 from saturate.ir.program import DEFINITIONS, USER_OPS, Attrs, Definition, define
@@ -36,22 +44,6 @@ _STATIC_WORDS = {
 StaticFloat = float  # annotates a number that the decomposition branches on
 
 
-@dataclass(frozen=True)
-class Operand:
-    """In a composite op's attributes, stands for one of its operands."""
-
-    position: int
-    weak: bool = False
-
-
-def map_leaves(fn: Callable[[Any], Any], tree: Any) -> Any:
-    return tuple(map_leaves(fn, x) for x in tree) if type(tree) in (list, tuple) else fn(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    return [x for item in tree for x in leaves(item)] if type(tree) in (list, tuple) else [tree]
-
-
 def as_attribute(x: Any) -> Any:
     """One spelling for each dtype and each integer."""
     if isinstance(x, np.dtype | type):
@@ -63,7 +55,7 @@ def _filled(attrs: Any, operands: Sequence[Value]) -> dict[str, Any]:
     def fill(x: Any) -> Any:
         return operands[x.position].weakened(x.weak) if isinstance(x, Operand) else x
 
-    return {name: map_leaves(fill, value) for name, value in attrs.items()}
+    return {name: map_lists(fill, value) for name, value in attrs.items()}
 
 
 def _annotation(annotation: Any) -> str:
@@ -75,7 +67,7 @@ def _annotation(annotation: Any) -> str:
 def _static(words: set[str], x: Any) -> Any:
     """An argument that is annotated as Python data, as Python data."""
     if isinstance(x, np.generic | np.ndarray):
-        return map_leaves(lambda item: item, x.tolist())
+        return map_lists(lambda item: item, x.tolist())
     if hasattr(x, "__saturate_call__") and not getattr(x, "shape", ()) and "float" not in words:
         if "StaticFloat" in words:
             return float(x)
@@ -97,7 +89,7 @@ class Composite:
         self.rule: Callable[..., Any] | None = None  # its own backward rule
         self._wraps_one = False  # whether a single result comes in a tuple
         COMPOSITES[self.name] = self
-        define(Definition(self.name, self._infer, None, self._decompose))
+        define(Definition(self.name, self._infer, None, self._decompose, body=decomposition))
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -145,7 +137,9 @@ class Composite:
                 )
             found: list[Any] = [None] * len(operands)
             for name, value in by_name.items():
-                for slot, cotangent in zip(leaves(attrs[name]), leaves(value), strict=False):
+                for slot, cotangent in zip(
+                    list_items(attrs[name]), list_items(value), strict=False
+                ):
                     if isinstance(slot, Operand):
                         found[slot.position] = cotangent
             return found
@@ -163,7 +157,7 @@ class Composite:
         for name, value in bound.arguments.items():
             words = set(re.findall(r"\w+", self._annotations[name]))
             if words <= _STATIC_WORDS:
-                bound.arguments[name] = map_leaves(functools.partial(_static, words), value)
+                bound.arguments[name] = map_lists(functools.partial(_static, words), value)
         return bound
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -192,7 +186,7 @@ class Composite:
         attrs = {
             name: operand(value)
             if self._annotations[name] in _ARRAY_ANNOTATIONS and value is not None
-            else map_leaves(functools.partial(attribute, name), value)
+            else map_lists(functools.partial(attribute, name), value)
             for name, value in bound.arguments.items()
         }
         if COMPOSITES[self.name] is not self:  # declared again since: the name is no longer ours
@@ -207,7 +201,7 @@ class Composite:
 
 def dispatch(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function on Values from anywhere: in a trace, in a builder, or on plain arrays."""
-    for leaf in leaves([args, list(kwargs.values())]):
+    for leaf in list_items([args, list(kwargs.values())]):
         if hasattr(leaf, "__saturate_call__"):  # a traced array of the front end
             return leaf.__saturate_call__(fn, args, kwargs)
     if front_end := FRONT_END.get():

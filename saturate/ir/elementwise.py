@@ -10,6 +10,7 @@ import numpy as np
 
 from saturate.ir import expr
 from saturate.ir.builder import build, building, current, emit
+from saturate.ir.checks import bind
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape
@@ -238,8 +239,6 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def broadcast(x: Value, shape: Shape) -> Value:
     """`x` viewed with `shape`. Sizes that are known only at run time are compared then."""
-    from saturate.ir.control import bind
-
     if x.shape == shape:
         return x
     problem = f"could not broadcast an array of shape {x.shape} to {shape}"

@@ -67,3 +67,25 @@ def from_signal(error: BaseException) -> bool:
             if any(x is stopped for x in (value if type(value) is tuple else (value,))):
                 return True
     return False
+
+
+def expect(condition: bool, message: str) -> None:
+    """A condition of an op's type rule."""
+    if not condition:
+        raise TypeError(message)
+
+
+# What a run-time check may raise, by name.
+ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind
+    for kind in (
+        AssertionError,
+        IndexError,
+        OverflowError,
+        TypeError,
+        UnboundLocalError,
+        UnsupportedError,  # the program assumed something of its data that does not hold
+        ValueError,
+        ZeroDivisionError,
+    )
+}

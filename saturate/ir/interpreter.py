@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import ERRORS, UnsupportedError
 from saturate.ir.expr import Axis, Expr, Symbol, evaluate, substitute
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
@@ -107,9 +107,7 @@ def run_op(op: Op, sizes: Sizes, operands: Sequence[np.ndarray]) -> list[np.ndar
     if op.regions:
         attrs["regions"] = [functools.partial(_call, region, sizes) for region in op.regions]
     if op.definition.evaluate is None:
-        from saturate.ir.builder import decomposition
-
-        return run_region(decomposition(op), sizes, operands)
+        return run_region(op.body, sizes, operands)
     results = op.definition.evaluate(*operands, **attrs)
     if not isinstance(results, list | tuple):
         results = [results]
@@ -118,21 +116,6 @@ def run_op(op: Op, sizes: Sizes, operands: Sequence[np.ndarray]) -> list[np.ndar
 
 def _call(region: Program, sizes: Sizes, args: Any, more: Sizes | None = None) -> list[np.ndarray]:
     return run_region(region, sizes | (more or {}), args)
-
-
-ERRORS = {
-    kind.__name__: kind
-    for kind in (
-        AssertionError,
-        IndexError,
-        OverflowError,
-        TypeError,
-        UnboundLocalError,
-        UnsupportedError,  # the program assumed something of its data that does not hold
-        ValueError,
-        ZeroDivisionError,
-    )
-}
 
 
 def failure(op: Op, value: int) -> Exception:

@@ -11,9 +11,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from saturate.ir.builder import building, current, emit
 from saturate.ir.composite import dispatch
 from saturate.ir.elementwise import result_type
+from saturate.ir.errors import expect
 from saturate.ir.expr import equal
 from saturate.ir.index import IndexMap
-from saturate.ir.primitives import expect, view
+from saturate.ir.primitives import view
 from saturate.ir.program import Definition, define
 from saturate.ir.types import State, Type
 from saturate.ir.value import Value, as_value, is_weak

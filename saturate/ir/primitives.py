@@ -12,7 +12,7 @@ import numpy as np
 
 from saturate.ir import scalar
 from saturate.ir.builder import emit
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import UnsupportedError, expect
 from saturate.ir.expr import Expr, Size, evaluate, nonnegative, variables
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.program import Definition, define
@@ -35,11 +35,6 @@ def identity(combine: str, dtype: np.dtype) -> np.generic:
     if dtype.kind in "iu":
         ends = np.iinfo(dtype).min, np.iinfo(dtype).max
     return dtype.type(ends[combine == "minimum"])
-
-
-def expect(condition: bool, message: str) -> None:
-    if not condition:
-        raise TypeError(message)
 
 
 def _indices(map: IndexMap) -> tuple[np.ndarray, ...]:

@@ -79,6 +79,7 @@ class Definition:
     elementwise: bool = False
     effect: bool = False  # never dropped, and kept in order with other effects
     raises: bool = False  # may fail on some data: kept like an effect, but equal calls are one
+    body: Callable[[Op], Program] | None = None  # what `decompose` builds for an op
     host: bool = False  # compiled code calls back to `evaluate`
 
 
@@ -127,6 +128,12 @@ class Op:
         return result
 
     @property
+    def body(self) -> Program:
+        """One step of a composite op's definition, as a program on its operands."""
+        assert self.definition.body, f"{self.name} is no composite op"
+        return self.definition.body(self)
+
+    @property
     def binds(self) -> Symbol | None:
         """The symbol that this op defines for the ops after it."""
         return self.attrs["symbol"] if self.name == "bind" else None
@@ -134,9 +141,7 @@ class Op:
     @functools.cached_property
     def has_effect(self) -> bool:
         if self.name in USER_OPS:  # its body may raise, but not in a bind without an error
-            from saturate.ir.builder import decomposition
-
-            inner = decomposition(self).ops
+            inner = self.body.ops
             return any(op.has_effect and op.attrs.get("error", True) for op in inner)
         own = self.definition.effect or self.definition.raises
         return own or any(op.has_effect for r in self.regions for op in r.ops)
@@ -181,7 +186,7 @@ class Program:
     def named_outputs(self, *args: Any) -> dict[str, Any]:
         """Run the interpreter as `run` does, and return the values given to `named_output`."""
         from saturate.ir.interpreter import run
-        from saturate.ir.simplify import simplify
+        from saturate.ir.passes.flatten import simplify
 
         plain, states, names = simplify(self)
         outputs = run(plain, [*args, *(state.array for state in states)])
@@ -189,7 +194,7 @@ class Program:
 
     def with_named_outputs(self) -> Program:
         """The program that returns its named outputs too, in order, after its own."""
-        from saturate.ir.simplify import flatten, simplify
+        from saturate.ir.passes.flatten import flatten, simplify
 
         flat = flatten(self)
         named = {op.attrs["name"]: op.operands[0] for op in flat.ops if op.name == "named_output"}
@@ -225,6 +230,6 @@ class Program:
         return hash((len(self.ops), tuple(var.type for var in (*self.inputs, *self.outputs))))
 
     def __repr__(self) -> str:
-        from saturate.ir.printer import program_text
+        from saturate.ir.text.printer import program_text
 
         return program_text(self)

@@ -255,7 +255,7 @@ def _python_number(x: Value, dtype: np.dtype, size: Expr | None) -> Value:
 
 def _in_range(x: Value, dtype: np.dtype, size: Expr | None = None) -> Value:
     """`x`, with a check that an integer dtype can hold it."""
-    from saturate.ir import control
+    from saturate.ir import checks
 
     if x.shape or x.dtype.kind == "c" or np.can_cast(x.dtype, dtype):
         return x
@@ -265,12 +265,12 @@ def _in_range(x: Value, dtype: np.dtype, size: Expr | None = None) -> Value:
     if x.dtype.kind == "f":
         wide = x.astype(F64)
         fits = (wide > min(least - 1.0, np.nextafter(least, -np.inf))) & (wide < most + 1.0)
-        control.check(fits, OverflowError, f"a float is out of bounds for {dtype}")
+        checks.check(fits, OverflowError, f"a float is out of bounds for {dtype}")
     elif x.dtype == np.uint64:
-        control.check(x <= most, OverflowError, f"an integer is out of bounds for {dtype}")
+        checks.check(x <= most, OverflowError, f"an integer is out of bounds for {dtype}")
     elif low is None or low < least or (dtype.itemsize < 8 and (high is None or high > most)):
         message = f"Python integer {{}} out of bounds for {dtype}"
-        control.bind(x.astype(I64), least, min(most, 2**63 - 1), 0, OverflowError, message)
+        checks.bind(x.astype(I64), least, min(most, 2**63 - 1), 0, OverflowError, message)
     return x
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from saturate.frontend.call import (
+from saturate.calls.guards import Equal, OfType, Shaped
+from saturate.calls.traced_call import (
     Build,
     Given,
     Input,
@@ -17,7 +18,6 @@ from saturate.frontend.call import (
     View,
     window,
 )
-from saturate.frontend.guards import Equal, OfType, Shaped
 from saturate.ir.expr import hint
 from saturate.ir.types import Type
 from saturate.lower.runtime import table as layout

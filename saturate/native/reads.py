@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy._core.umath import _extobj_contextvar
 
-from saturate.frontend.guards import (
+from saturate.calls.guards import (
     MISSING,
     Equal,
     Guard,

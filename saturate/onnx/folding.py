@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, expr
+from saturate.ir import checks, expr
 from saturate.ir.builder import Builder, decomposition
 from saturate.ir.errors import Error, UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.interpreter import run_op
+from saturate.ir.numbering import producer
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.history import producer
 
 # Elements in the largest input to specialize on: pads or a region of interest, at rank 8.
 SMALL = 16
@@ -245,7 +245,7 @@ def as_sizes(given: Iterable[Size | Value], low: int | None = 0) -> list[Size]:
     """Those that depend on the data become run-time symbols from `low` up."""
     message = "a size that is computed from the data must not be negative, but is {}"
     return [
-        control.bind(n, low, error=ValueError, message=message) if isinstance(n, Value) else n
+        checks.bind(n, low, error=ValueError, message=message) if isinstance(n, Value) else n
         for n in given
     ]
 

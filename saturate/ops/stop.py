@@ -3,7 +3,7 @@
 from typing import Any
 
 from saturate.ir.composite import composite
-from saturate.ir.primitives import expect
+from saturate.ir.errors import expect
 from saturate.ir.program import Definition, define
 from saturate.ir.types import Type
 from saturate.ir.value import Value

@@ -6,8 +6,8 @@ from collections.abc import Container, Sequence
 
 from saturate.ir.expr import Axis, Size, nonnegative, substitute, variables
 from saturate.ir.program import Op, Var
-from saturate.plan.demand import push_demand
-from saturate.plan.nest import Access, Nest
+from saturate.plan.nests.demand import push_demand
+from saturate.plan.nests.nest import Access, Nest
 from saturate.plan.tracker import Pattern
 
 _UNUSED_POSITIONS = 5000  # no nest has an axis from here on

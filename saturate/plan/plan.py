@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var
-from saturate.plan.cost import Cost
+from saturate.plan.scheduling.cost import Cost
 from saturate.plan.tracker import Log, Pattern, log_of
 
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known

@@ -14,9 +14,9 @@ from typing import overload
 
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.program import Op, Var
-from saturate.plan.cost import Blocks
-from saturate.plan.demand import Alignment
-from saturate.plan.nest import Nest, build_nest, domain_of
+from saturate.plan.nests.demand import Alignment
+from saturate.plan.nests.nest import Nest, build_nest, domain_of
+from saturate.plan.scheduling.cost import Blocks
 
 
 class Form(enum.IntEnum):

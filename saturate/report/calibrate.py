@@ -19,12 +19,12 @@ from saturate.ir.builder import build
 from saturate.ir.program import Program
 from saturate.ir.types import F32, Type
 from saturate.ir.value import Value
-from saturate.plan.calibration import RANGES
-from saturate.plan.machine import Machine
-from saturate.plan.memory import last_level
+from saturate.plan.scheduling.bandwidth import last_level
 from saturate.report.measure import loaded
 from saturate.report.timing import samples
-from saturate.search.planner import best_plan
+from saturate.search.fusion.planner import best_plan
+from saturate.target.calibration import RANGES
+from saturate.target.machine import Machine
 
 SECONDS = 0.4  # for each kernel
 MOST_BYTES = 768 << 20

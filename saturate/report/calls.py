@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend.call import TracedCall
-from saturate.frontend.ready import Ready
+from saturate.calls.traced_call import TracedCall
+from saturate.frontend.prebuilt import Ready
 from saturate.ir.types import as_dtype
 
 

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from saturate.frontend.inputs import Declared
-from saturate.frontend.ready import Ready, ReadyModel, ReadyProgram
+from saturate.calls.traced_call import TracedCall
+from saturate.calls.trees import map_leaves
+from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram
+from saturate.frontend.state.inputs import Declared
 from saturate.frontend.tracer import declared, trace
-from saturate.frontend.trees import map_leaves
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Error
 from saturate.ir.interpreter import concrete
+from saturate.ir.passes.flatten import simplify
+from saturate.ir.passes.renaming import renamed, sizes_of
 from saturate.ir.program import Program
-from saturate.ir.renaming import renamed, sizes_of
-from saturate.ir.simplify import simplify
 from saturate.ir.types import Type
+from saturate.options import Options
 from saturate.report.calls import Call
 from saturate.report.report import Report
-
-if TYPE_CHECKING:
-    from saturate.optimize import Optimized
 
 MOST_STAND_IN_BYTES = 1 << 28  # of address space: the zeros are not touched
 
@@ -77,15 +77,20 @@ def typed_program(function: Any, args: Any, kwargs: Any) -> Program:
     return program.replace(name=function.name)
 
 
-def explain(fast: Optimized, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+def explain(
+    function: Any,
+    options: Options,
+    traced_call: Callable[[Any, Any], tuple[TracedCall, Any, Any]],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Report:
     """Zeros stand in for types where they can, so that the program is the one that a call gets."""
-    function = fast.__saturate_inline__()
     arrays, keywords, types = _with_stand_ins(args, kwargs)
     if not all(map(_fits, types)) or (types and isinstance(function, ReadyProgram)):
-        return Report(simplify(typed_program(function, args, kwargs)).program, fast.options)
+        return Report(simplify(typed_program(function, args, kwargs)).program, options)
     if types and isinstance(function, ReadyModel):
         function.check_stand_ins(args, kwargs)
-    traced, arrays, keywords = fast._traced_call(arrays, keywords)
+    traced, arrays, keywords = traced_call(arrays, keywords)
     seen, program = traced.match(arrays, keywords), traced.program
     if isinstance(function, Ready):
         program = program.replace(name=function.name)
@@ -94,6 +99,6 @@ def explain(fast: Optimized, args: tuple[Any, ...], kwargs: dict[str, Any]) -> R
         from saturate.sharding.execution import mesh_and_placements
 
         arguments = [seen[input.read] for input in traced.inputs]
-        return ShardedReport(program, fast.options, *mesh_and_placements(arguments))
+        return ShardedReport(program, options, *mesh_and_placements(arguments))
     call = None if types or seen is None else Call(function, arrays, keywords, traced, seen)
-    return Report(program, fast.options, call)
+    return Report(program, options, call)

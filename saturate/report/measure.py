@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from saturate import compiler
+from saturate.calls.trees import leaves
 from saturate.compiler import Search
-from saturate.frontend.trees import leaves
 from saturate.ir.interpreter import Sizes, bind_sizes, concrete, run_op
 from saturate.ir.program import Op, Program, Var
 from saturate.ir.types import BOOL, Type

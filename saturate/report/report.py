@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from saturate import compiler
 from saturate.ir.errors import Error
-from saturate.ir.printer import Printer
 from saturate.ir.program import Program, Var, symbols_in
-from saturate.lower.looptext import tree_text
-from saturate.lower.looptree import build_tree
-from saturate.plan.options import Options
+from saturate.ir.text.printer import Printer
+from saturate.lower.loops.looptext import tree_text
+from saturate.lower.loops.looptree import build_tree
+from saturate.options import Options
 from saturate.plan.plan import Kernel, Plan
 from saturate.plan.tracker import Log
 from saturate.report import kernels, rules, totals
@@ -98,7 +98,7 @@ class Report:
 
     def to_html(self) -> str:
         """One page that needs no other file."""
-        from saturate.report.page import page
+        from saturate.report.html.page import page
 
         loops = [self._loops(kernel) for kernel in self._printer.numbers]
         return page(self.to_dict(), self._written, self._printer, loops, self._search.machine)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from saturate.plan.machine import Machine
 from saturate.report import summary, units
-from saturate.report.markup import Markup, colour, tag
+from saturate.report.html.markup import Markup, colour, tag
 from saturate.report.summary import Data
+from saturate.target.machine import Machine
 
 WIDTH, HEIGHT = 560.0, 330.0
 LEFT, RIGHT, TOP, BOTTOM = 58.0, 16.0, 14.0, 42.0

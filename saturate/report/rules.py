@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from saturate.compiler import Search
-from saturate.ir.simplify import walk
+from saturate.ir.passes.flatten import walk
 from saturate.report.kernels import source_entries
-from saturate.rewrites import library
+from saturate.rewrites.algebra import registry
 from saturate.rewrites.fusion import FUSION_RULES
 from saturate.rewrites.rule import Rule
-from saturate.search.savings import Saving
+from saturate.search.extract.savings import Saving
 
 
 class Described(NamedTuple):
@@ -28,7 +28,7 @@ def described(rules: Iterable[Any], topic: str) -> list[Described]:
 def catalogue(own: Iterable[Rule] = ()) -> dict[str, Described]:
     found = [
         entry
-        for module, rules in library.TOPICS.items()
+        for module, rules in registry.TOPICS.items()
         for entry in described(rules, module.__name__.rpartition(".")[2])
     ]
     found += described(FUSION_RULES, "fusion") + described(own, "yours")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from saturate.ir.mesh import Mesh
+from saturate.ir.distributed.mesh import Mesh
 from saturate.ir.program import Program
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.report.kernels import source_entry
 from saturate.report.report import Report
 from saturate.sharding.collectives import COLLECTIVES

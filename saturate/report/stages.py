@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterator
 
-from saturate.ir.printer import Printer
 from saturate.ir.program import Op, Var
+from saturate.ir.text.printer import Printer
 from saturate.plan.plan import Kernel, Plan
 from saturate.report import units
 

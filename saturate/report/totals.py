@@ -8,13 +8,13 @@ from typing import Any
 from saturate.decomposition import decompose
 from saturate.ir.expr import hint
 from saturate.ir.program import Program, Var
-from saturate.plan.forking import COMPILING
-from saturate.plan.machine import Machine
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.tracker import Form
+from saturate.process.forking import COMPILING
 from saturate.rewrites.fusion import FUSION_RULES, MERGE_SIBLINGS, Kind
-from saturate.search.planner import best_plan
+from saturate.search.fusion.planner import best_plan
+from saturate.target.machine import Machine
 
 
 def plan_as_written(program: Program, machine: Machine) -> Plan:

@@ -8,20 +8,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from saturate.ir.passes import folding, hoisting
 from saturate.ir.program import Op, Program
-from saturate.plan.machine import Machine
-from saturate.plan.options import Options
-from saturate.rewrites import folding, hoisting, library
+from saturate.options import Options
+from saturate.rewrites.algebra import registry
 from saturate.rewrites.rule import Numerics
-from saturate.search.budget import as_budget
-from saturate.search.choices import Choices, Prices
-from saturate.search.egraph import EGraph
-from saturate.search.emission import emit
-from saturate.search.extraction import extract
-from saturate.search.loading import Loaded, namer
-from saturate.search.saturation import Outcome, Saturation
-from saturate.search.savings import Saving, savings
-from saturate.search.terms import Derivation, Terms
+from saturate.search.egraphs.budget import as_budget
+from saturate.search.egraphs.loading import Loaded, namer
+from saturate.search.egraphs.saturation import Outcome, Saturation
+from saturate.search.egraphs.session import EGraph
+from saturate.search.egraphs.terms import Derivation, Terms
+from saturate.search.extract.choices import Choices, Prices
+from saturate.search.extract.emission import emit
+from saturate.search.extract.extraction import extract
+from saturate.search.extract.savings import Saving, savings
+from saturate.target.machine import Machine
 
 # The forms of a program, by the rules that they may use: all; those that are neither checked at
 # run time nor tentative; the exact ones among those.
@@ -73,7 +74,7 @@ class _Search:
     """The searches of one program and of its regions."""
 
     def __init__(self, program: Program, options: Options, machine: Machine) -> None:
-        self.rules = library.selected(options.numerics, options.rules, options.disabled)
+        self.rules = registry.selected(options.numerics, options.rules, options.disabled)
         self.budget, self.machine = as_budget(options.budget), machine
         self.folds = folding.NAME not in options.disabled
         self.hoists = hoisting.NAME not in options.disabled

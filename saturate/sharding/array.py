@@ -13,16 +13,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from saturate.ir.builder import build
-from saturate.ir.distribution import Layout, checked_placements
-from saturate.ir.mesh import Mesh, Partial, Placements, Replicate, Shard, block, extents
+from saturate.ir.distributed.distribution import Layout, checked_placements
+from saturate.ir.distributed.mesh import Mesh, Partial, Placements, Replicate, Shard, block, extents
 from saturate.ir.program import Program
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value
 from saturate.sharding.job import job
 from saturate.sharding.moving import Box, moved
+from saturate.sharding.rank import Seat
 from saturate.sharding.routes import routes_for
 from saturate.sharding.saturation import every_step
-from saturate.sharding.seat import Seat
 
 
 def _complete(placements: Placements) -> Placements:

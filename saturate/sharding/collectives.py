@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.mesh import span
+from saturate.ir.distributed.mesh import span
 from saturate.ir.primitives import COMBINERS
 from saturate.ir.program import Definition, define
 from saturate.ir.types import Type

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from saturate import compiler
-from saturate.ir.mesh import Mesh, Placements, Replicate
-from saturate.ir.printer import Printer
+from saturate.ir.distributed.mesh import Mesh, Placements, Replicate
 from saturate.ir.program import Program
+from saturate.ir.text.printer import Printer
 from saturate.ir.types import Type
-from saturate.plan.host import host_machine
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.sharding.array import ShardedArray
 from saturate.sharding.job import job
 from saturate.sharding.partition import partition
 from saturate.sharding.planner import place
-from saturate.sharding.seat import Seat
+from saturate.sharding.rank import Seat
+from saturate.target.host import host_machine
 
 
 def mesh_and_placements(arguments: Sequence[Any]) -> tuple[Mesh, list[Placements]]:

@@ -13,14 +13,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from saturate.ir.mesh import Mesh, Partial, Placement, Placements, Replicate, Shard, span
+from saturate.ir.distributed.mesh import (
+    Mesh,
+    Partial,
+    Placement,
+    Placements,
+    Replicate,
+    Shard,
+    span,
+)
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Op, Program, Var
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.rewrites.placement_reshards import GROWTH
 from saturate.sharding import halos
 from saturate.sharding.elimination import Table, minimize
-from saturate.sharding.junctions import Junction, Junctions
+from saturate.sharding.placement_graph import Junction, Junctions
 from saturate.sharding.routes import (
     MESSAGE_SECONDS,
     NETWORK_BYTES,

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir import primitives, scalar
+from saturate.ir.distributed.mesh import Coordinates, Placements, Shard, extents
 from saturate.ir.index import IndexMap
-from saturate.ir.mesh import Coordinates, Placements, Shard, extents
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.sharding import halos
-from saturate.sharding.seat import Seat, window
+from saturate.sharding.rank import Seat, window
 
 
 class Piece(NamedTuple):

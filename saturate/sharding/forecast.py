@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from saturate.compiler import DEFAULTS
 from saturate.ir import expr
-from saturate.ir.distribution import checked_placements
+from saturate.ir.distributed.distribution import checked_placements
+from saturate.ir.distributed.mesh import Mesh
 from saturate.ir.errors import Source
-from saturate.ir.mesh import Mesh
+from saturate.ir.passes.flatten import simplify
 from saturate.ir.program import Program
-from saturate.ir.simplify import simplify
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.sharding.collectives import COLLECTIVES
-from saturate.sharding.junctions import trips
 from saturate.sharding.partition import partition
+from saturate.sharding.placement_graph import trips
 from saturate.sharding.planner import Placed, place
-from saturate.sharding.seat import Seat
+from saturate.sharding.rank import Seat
 
 
 class Collective(NamedTuple):

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 
 from saturate.ir import expr
+from saturate.ir.distributed.mesh import Placement, Shard, extents, span
 from saturate.ir.expr import Axis, Size
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.mesh import Placement, Shard, extents, span
 from saturate.ir.program import Op
 from saturate.rewrites.placement import axes_read
 

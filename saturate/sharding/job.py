@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from saturate.ir.distributed.mesh import Mesh
 from saturate.ir.errors import Error, user_source
-from saturate.ir.mesh import Mesh
-from saturate.launcher import abort, abort_on_exception
+from saturate.process.launcher import abort, abort_on_exception
 
 T = TypeVar("T")
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 
 from saturate.ir import primitives, scalar
 from saturate.ir.builder import Builder, current
+from saturate.ir.distributed.mesh import Placements, Replicate, Shard, extents
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.mesh import Placements, Replicate, Shard, extents
+from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Op, Program, Var, symbols_in
-from saturate.ir.simplify import walk
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.sharding import halos
 from saturate.sharding.collectives import COLLECTIVES
 from saturate.sharding.fetching import Fetched, placements_of
-from saturate.sharding.junctions import own_operands
-from saturate.sharding.seat import Seat, along, neutral
+from saturate.sharding.placement_graph import own_operands
+from saturate.sharding.rank import Seat, along, neutral
 
 
 class _Block:

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from saturate.decomposition import decompose
-from saturate.ir.distribution import Distribution, Layout
+from saturate.ir.distributed.distribution import Distribution, Layout
+from saturate.ir.distributed.mesh import Mesh, Placements
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.mesh import Mesh, Placements
+from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Attrs, Op, Program, Var
-from saturate.ir.simplify import walk
-from saturate.plan.machine import Machine
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.search.algebra import rewrite
-from saturate.search.budget import as_budget
+from saturate.search.egraphs.budget import as_budget
 from saturate.sharding.extraction import Extraction, Price, op_seconds
-from saturate.sharding.junctions import own_operands
+from saturate.sharding.placement_graph import own_operands
+from saturate.target.machine import Machine
 
 # The algebra is priced for one nominal processor, so that ranks on unlike hosts choose alike.
 _NOMINAL = Machine("", "", "", 32, 16, True, 1, l1=1 << 15, l2=1 << 20, l3=1 << 24)

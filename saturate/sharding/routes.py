@@ -9,7 +9,16 @@ import math
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.mesh import Mesh, Partial, Placement, Placements, Replicate, Shard, block, extents
+from saturate.ir.distributed.mesh import (
+    Mesh,
+    Partial,
+    Placement,
+    Placements,
+    Replicate,
+    Shard,
+    block,
+    extents,
+)
 from saturate.ir.types import Type
 from saturate.sharding.saturation import Step
 

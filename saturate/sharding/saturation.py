@@ -7,11 +7,11 @@ import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from saturate.ir.mesh import REDUCTIONS, Partial, Placement, Replicate, Shard
+from saturate.ir.distributed.mesh import REDUCTIONS, Partial, Placement, Replicate, Shard
 from saturate.ir.program import Var
 from saturate.ir.types import F32, Type
 from saturate.rewrites.placement_reshards import RESHARD_RULES, ReshardRule
-from saturate.search.egraph import EGraph
+from saturate.search.egraphs.session import EGraph
 
 _KINDS = tuple(REDUCTIONS)
 

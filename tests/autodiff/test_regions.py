@@ -5,7 +5,7 @@ import pytest
 
 import saturate
 from saturate.ir.expr import hint
-from saturate.ir.simplify import walk
+from saturate.ir.passes.flatten import walk
 from tests.autodiff.differences import assert_agrees, check_gradient, sample
 
 

@@ -7,14 +7,14 @@ import pytest
 
 import saturate.ops  # noqa: F401
 from saturate.cache import binaries, store
-from saturate.ir import control
+from saturate.ir import checks
 from saturate.ir.builder import build, decomposition_for
 from saturate.ir.composite import composite
 from saturate.ir.errors import Source
 from saturate.ir.expr import Symbol
 from saturate.ir.types import F32, F64, I64, Tensor, Type
 from saturate.lower.binary import Binary
-from saturate.plan.options import Options
+from saturate.options import Options
 
 VECTOR = Type(F64, (4,))
 
@@ -85,8 +85,8 @@ def test_the_users_rules_are_not_cached(cached):
 
 def test_a_hit_names_the_current_lines(cached):
     def checked(i):
-        control.bind(i, 0, 3)
-        control.bind(i, 1, 2)
+        checks.bind(i, 0, 3)
+        checks.bind(i, 1, 2)
         return i
 
     program = build(checked, Type(I64, ()))

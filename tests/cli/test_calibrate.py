@@ -5,9 +5,9 @@ import pytest
 
 import saturate
 from saturate.cache.key import Key
-from saturate.plan import calibration, host
 from saturate.report import calibrate
-from saturate.search.planner import best_plan
+from saturate.search.fusion.planner import best_plan
+from saturate.target import calibration, host
 
 VERSION_1 = (
     '{"version": 1, "hertz": 1.5e9, "l2_bandwidth": 20, "l3_bandwidth": 10, "memory_bandwidth": 2}'

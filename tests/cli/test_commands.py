@@ -11,8 +11,8 @@ import pytest
 
 import saturate
 from saturate.cli import main
+from saturate.rewrites.algebra.registry import RULES
 from saturate.rewrites.fusion import FUSION_RULES
-from saturate.rewrites.library import RULES
 
 RULE = '''
 import numpy as np

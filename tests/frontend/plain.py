@@ -11,11 +11,11 @@ import os
 import numpy as np
 
 from saturate import compiler
-from saturate.frontend.recording import History
+from saturate.calls.trees import leaves
+from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, trace_call
-from saturate.frontend.trees import leaves
 from saturate.ir.interpreter import run
-from saturate.ir.simplify import walk
+from saturate.ir.passes.flatten import walk
 
 
 def random(*shape, seed=0, dtype=np.float64):
@@ -26,7 +26,7 @@ class Traced:
     """Like an optimized function without a fallback; `calls` are its traces."""
 
     def __init__(self, fn, dynamic=None):
-        self.fn, self.dynamic, self.history, self.calls = fn, dynamic, History(), []
+        self.fn, self.dynamic, self.history, self.calls = fn, dynamic, ObservedSizes(), []
 
     def __call__(self, *args, **kwargs):
         if not any(call.match(args, kwargs) for call in self.calls):

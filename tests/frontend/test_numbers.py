@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import saturate
-from saturate.frontend import bounds
+from saturate.frontend.state import bounds
 from tests.frontend.contract import compiled, runs_in_python
 from tests.frontend.plain import Traced, agree
 

@@ -3,7 +3,7 @@ import pytest
 
 import saturate
 from saturate.ir.builder import build
-from saturate.ir.parser import parse_type
+from saturate.ir.text.parser import parse_type
 
 X = np.float32([1, 2, 3])
 

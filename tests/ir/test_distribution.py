@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate import Mesh, Partial, Replicate, Shard, ops
-from saturate.ir.distribution import Distribution, Layout, checked_placements
-from saturate.ir.mesh import span
+from saturate.ir.distributed.distribution import Distribution, Layout, checked_placements
+from saturate.ir.distributed.mesh import span
+from saturate.ir.passes.verifier import VerificationError, verify
 from saturate.ir.types import F32, Type
-from saturate.ir.verifier import VerificationError, verify
 
 MESH = Mesh((2, 3), [5, 4, 3, 2, 1, 0], ["x", "y"])
 ROWS, VECTOR = Layout((0, -1)), Layout((-1,), mesh=MESH[0])

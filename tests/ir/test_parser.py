@@ -12,8 +12,8 @@ import saturate
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol, floor_div, minimum
 from saturate.ir.index import IndexMap
-from saturate.ir.parser import parse_type
-from saturate.ir.tokens import ParseError, Tokens
+from saturate.ir.text.parser import parse_type
+from saturate.ir.text.tokens import ParseError, Tokens
 from saturate.ir.types import DTYPES, F32, Tensor, Type
 from saturate.ir.value import as_value
 from tests.programs import random_program

@@ -5,10 +5,10 @@ import saturate
 from saturate.compiler import executable
 from saturate.ir import control
 from saturate.ir.builder import build
-from saturate.ir.parser import parse_type
-from saturate.ir.simplify import simplify, walk
+from saturate.ir.passes.flatten import simplify, walk
 from saturate.ir.structure import named_constant, tuple_combine, tuple_slice, tuple_split
-from saturate.plan.options import Options
+from saturate.ir.text.parser import parse_type
+from saturate.options import Options
 
 VECTOR, X = parse_type("f64[3]"), np.array([1.0, -2.0, 4.0])
 

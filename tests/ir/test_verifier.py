@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import saturate
-from saturate.ir import expr, proof
+from saturate.ir import expr
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.interpreter import concrete
-from saturate.ir.parser import parse_type
-from saturate.ir.verifier import VerificationError, verify
+from saturate.ir.passes import proof
+from saturate.ir.passes.verifier import VerificationError, verify
+from saturate.ir.text.parser import parse_type
 
 INPUTS = "%x: f32[4], %v: f32[2,2], %s: f32[n], %i: i64[], %c: bool[]"
 BIND = 'bind(%i, symbol=symbol k, error="IndexError", message="no")'

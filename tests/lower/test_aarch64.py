@@ -10,8 +10,8 @@ import saturate
 from saturate.compiler import search
 from saturate.ir.builder import as_list
 from saturate.ir.types import Type
-from saturate.plan.host import named_machine
-from saturate.plan.options import Options
+from saturate.options import Options
+from saturate.target.host import named_machine
 from tests.compiling import CRAMPED, binary_of
 from tests.lower.emulated import AVAILABLE, TRIPLE, run_emulated
 from tests.ops.math.samples import assert_agrees, corners

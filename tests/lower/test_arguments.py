@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate import compiler
-from saturate.ir import control, primitives
+from saturate.ir import checks, control, primitives
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.interpreter import write_backs
 from saturate.ir.program import Var
 from saturate.ir.types import F64, I64, Type
-from saturate.lower import undo
+from saturate.lower.kernel import undo
 from saturate.lower.runtime.executable import Executable
 from tests.compiling import MACHINES, binary_of, program_of
 from tests.guarded import PAGE, _in_child, run_guarded
@@ -207,7 +207,7 @@ def tally(width, machine, masked=False):
 
     def fn(a, positions):
         def body(trip, a):
-            at = control.bind(primitives.view(positions, IndexMap((), (trip,))), 0, n - width)
+            at = checks.bind(primitives.view(positions, IndexMap((), (trip,))), 0, n - width)
             part = IndexMap((width,), (at + axes((width,))[0],))
             old = primitives.view(a, part)
             new = np.where(old > 2, old + 1, old) if masked else old + 1
@@ -260,7 +260,7 @@ def test_a_few_checked_writes_touch_nothing_else(fails):
 def test_random_programs_are_undone_by_their_logs(machine, seed, symbolic, entry):
     drawn = (random_program(s, symbolic=symbolic, regions=True) for s in itertools.count(seed))
     program, args = next(pair for pair in drawn if write_backs(pair[0]))
-    check = build(lambda x: [control.bind(x, 0, 0)][:0], Type(I64, ()))
+    check = build(lambda x: [checks.bind(x, 0, 0)][:0], Type(I64, ()))
     (bind,), flag = check.ops, Var(Type(I64, ()))
     attrs = {**bind.attrs, "symbol": Symbol("last", 0, 0, 0)}
     last = bind.replace(operands=(flag,), attrs=type(bind.attrs)(attrs))

@@ -10,14 +10,14 @@ from saturate import compiler
 from saturate.ir import control, primitives
 from saturate.ir.expr import variables
 from saturate.ir.index import IndexMap, axes
-from saturate.lower.entry import lower_plan
 from saturate.lower.jit import assembly
-from saturate.lower.looptree import build_tree
-from saturate.plan.addresses import dense_address, stride
-from saturate.plan.host import named_machine
-from saturate.plan.nest import axis_atoms
-from saturate.plan.pieces import pieces
-from saturate.search.planner import best_plan
+from saturate.lower.loops.looptree import build_tree
+from saturate.lower.program.entry import lower_plan
+from saturate.plan.nests.addresses import dense_address, stride
+from saturate.plan.nests.nest import axis_atoms
+from saturate.plan.nests.splitting import pieces
+from saturate.search.fusion.planner import best_plan
+from saturate.target.host import named_machine
 from tests.compiling import HOST, MACHINES, assert_runs_as_interpreted, binary_of, program_of
 from tests.guarded import run_guarded
 from tests.programs import random_program

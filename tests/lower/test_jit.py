@@ -7,7 +7,7 @@ import pytest
 import saturate
 from saturate.lower import jit
 from saturate.lower.runtime.native import runtime_code
-from saturate.plan.host import host_machine, named_machine
+from saturate.target.host import host_machine, named_machine
 
 MULTIPLY_ADD = """define void @f(ptr %p) {
   %x = load <16 x float>, ptr %p

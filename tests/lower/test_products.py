@@ -11,8 +11,8 @@ from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import Type
 from saturate.ir.value import as_value
-from saturate.lower.entry import lower_plan
-from saturate.search.planner import best_plan
+from saturate.lower.program.entry import lower_plan
+from saturate.search.fusion.planner import best_plan
 from tests.compiling import HOST, MACHINES, WIDE, assert_runs_as_interpreted, binary_of, program_of
 from tests.guarded import run_guarded
 

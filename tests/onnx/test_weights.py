@@ -10,7 +10,7 @@ import saturate
 from saturate import compiler
 from saturate.ir.types import F32, Type
 from saturate.onnx import as_function
-from saturate.plan.options import Options
+from saturate.options import Options
 from tests.onnx.models import assert_compiles, assert_same, expected, normal, optimized, parsed
 
 W, X = normal(512, 512) / 16, normal(24, 512)

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import saturate
-from saturate.plan import host
+from saturate.target import host
 
 
 @pytest.fixture(autouse=True)

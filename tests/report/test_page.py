@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import saturate
-from saturate.report.layout import Box, arrange
+from saturate.report.html.layout import Box, arrange
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

@@ -5,12 +5,12 @@ import pytest
 
 import saturate
 from saturate import compiler
-from saturate.ir import control, primitives
+from saturate.ir import checks, primitives
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import F64, I64, Type
-from saturate.rewrites.views import stays_checked
+from saturate.rewrites.algebra.views import stays_checked
 from tests.guarded import run_guarded
 
 N = Symbol("n", 0, None, 8).expr  # the array may be empty
@@ -39,7 +39,7 @@ def test_views_compose_if_the_checked_symbol_stays_or_is_not_needed():
 
 
 def first_of_head(x, k):
-    count = control.bind(k, 1, N, 4)
+    count = checks.bind(k, 1, N, 4)
     return primitives.view(primitives.view(x, IndexMap((count,), axes((count,)))), FIRST) + 1
 
 
@@ -53,7 +53,7 @@ def test_the_rule_keeps_the_view_that_waits_for_the_check():
 
 def repeats(x, k):
     """`k` copies of the first element, which is there unless `k` is 0."""
-    count = control.bind(k, 0, N, 4)
+    count = checks.bind(k, 0, N, 4)
     return primitives.view(x, IndexMap((count,), (0,)))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import saturate
 import saturate.rewrites
-from saturate.rewrites.library import RULES
+from saturate.rewrites.algebra.registry import RULES
 from saturate.rewrites.rule import Rule
 
 EXAMPLES = 40

@@ -6,9 +6,9 @@ import numpy as np
 
 import saturate
 from saturate.ir.primitives import contraction_labels
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.search.algebra import rewrite
-from saturate.search.emission import CHECK
+from saturate.search.extract.emission import CHECK
 from tests.compiling import HOST
 
 

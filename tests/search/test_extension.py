@@ -7,7 +7,7 @@ SCRIPT = """
 import os, signal
 
 def search():
-    from saturate.search.egraph import EGraph
+    from saturate.search.egraphs.session import EGraph
 
     with EGraph() as graph:
         graph.run("(datatype T (N i64) (A T T))", "(rewrite (A x y) (A y x))", "(A (N 1) (N 2))")

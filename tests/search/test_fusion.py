@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 import saturate
 from saturate import compiler
 from saturate.ir import primitives
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.rewrites.fusion import FUSION_RULES, MERGE_SIBLINGS
-from saturate.search.planner import best_plan
+from saturate.search.fusion.planner import best_plan
 from tests.compiling import CRAMPED, HOST, assert_runs_as_interpreted, program_of
 
 RULES = {rule.name for rule in FUSION_RULES} | {MERGE_SIBLINGS}

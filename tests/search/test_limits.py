@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import saturate
-from saturate.search import saturation
-from saturate.search.egraph import EGraph
+from saturate.search.egraphs import saturation
+from saturate.search.egraphs.session import EGraph
 from tests.search.searching import assert_close, normal, products, rewritten
 
 ARGS = normal(*[(128, 128)] * 5, (128,))

@@ -5,8 +5,8 @@ import pytest
 
 import saturate
 from saturate.ir.value import as_value
-from saturate.plan.options import Options
-from saturate.rewrites.library import RULES
+from saturate.options import Options
+from saturate.rewrites.algebra.registry import RULES
 from saturate.search.algebra import rewrite
 from tests.compiling import HOST, program_of
 from tests.search.searching import normal, rewritten, rules

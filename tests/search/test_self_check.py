@@ -9,7 +9,7 @@ import saturate
 from saturate.compiler import compile_program, executable
 from saturate.lower.runtime.executable import Executable
 from saturate.lower.runtime.failures import RETRY, STREAK, Failures
-from saturate.plan.options import Options
+from saturate.options import Options
 from tests.search.searching import normal
 
 N = 256

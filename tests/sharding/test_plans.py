@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate import Mesh, Partial, Replicate, Shard, ops
-from saturate.plan.options import Options
+from saturate.options import Options
 from saturate.sharding.elimination import Table, minimize
 from saturate.sharding.forecast import forecast
 

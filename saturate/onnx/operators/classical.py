@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturate import ops
-from saturate.ir import control, primitives
+from saturate.ir import checks, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value, as_value
 from saturate.onnx.operators.indexing import gather
@@ -131,7 +131,7 @@ def encode_one_hot(x: Value, *, cats_int64s: Sequence[int], zeros: int = 1) -> V
     hot = x.astype(np.int64)[..., None] == np.array(cats_int64s, np.int64)
     if not zeros:
         message = "{} values are in none of the OneHotEncoder's categories"
-        control.bind((~hot.any(-1)).sum(), 0, 0, error=ValueError, message=message)
+        checks.bind((~hot.any(-1)).sum(), 0, 0, error=ValueError, message=message)
     return hot.astype(np.float32)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, expr, primitives
+from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
@@ -141,7 +141,7 @@ def loop(
         trips, *finals = control.loop(counting, [as_value(0, I64), *carried], limit, go.reshape(()))
         if not stacks:
             return tuple(finals)
-        limit = control.bind(trips, 0, limit)  # now that their length is known, fill the stacks
+        limit = checks.bind(trips, 0, limit)  # now that their length is known, fill the stacks
     assert limit is not None
     return tuple(collecting(lambda *args: run(*args)[1:], carried, limit))
 

@@ -10,12 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
+from saturate.ir.numbering import producer
 from saturate.ir.program import Op
 from saturate.ir.value import Value
 from saturate.onnx.folding import integer, ints
 from saturate.onnx.registry import operator
 from saturate.ops.nn.conventions import widened
-from saturate.ops.numpy.history import producer
 from saturate.ops.numpy.slicing import shifted
 
 Reduction = Callable[[Value, tuple[int, ...]], Value]

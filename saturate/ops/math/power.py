@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, primitives
+from saturate.ir import checks, primitives
 from saturate.ir.elementwise import broadcast, broadcast_shapes, elementwise, promote, promoted
 from saturate.ir.scalar import fma, rint, select, sqrt
 from saturate.ir.types import F32, F64
@@ -117,7 +117,7 @@ def _raise_integers(a: Value, b: Value) -> Value:
         return power(a, b)
     if b.constant is None:
         negative = primitives.reduce(b < 0, "maximum", range(b.ndim)) if b.ndim else b < 0
-        control.check(~negative, ValueError, NEGATIVE_POWER)
+        checks.check(~negative, ValueError, NEGATIVE_POWER)
     elif (b.constant.array < 0).any():
         raise ValueError(NEGATIVE_POWER)
     return power(a, b)

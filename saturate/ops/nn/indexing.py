@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from saturate.ir import control, expr, primitives
+from saturate.ir import checks, expr, primitives
 from saturate.ir.composite import composite, dispatch
 from saturate.ir.elementwise import broadcast, broadcast_shapes
 from saturate.ir.expr import Size
@@ -39,7 +39,7 @@ def _positions(index: Value, extent: Size, wrap: bool = True) -> Value:
         raise TypeError(f"indices must be integers, not {index.dtype}")
     if not wrap:
         lowest = reduced(index.astype(I64), "minimum", None, keepdim=False)
-        control.bind(lowest, 0, None, 0, IndexError, "the id {} is negative")
+        checks.bind(lowest, 0, None, 0, IndexError, "the id {} is negative")
     return checked(index, extent)
 
 

@@ -11,10 +11,10 @@ from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import result_type
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
+from saturate.ir.numbering import bind_once
 from saturate.ir.types import F64, I64
 from saturate.ir.value import Value
 from saturate.ops.numpy.creation import linspace
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.joining import stack
 from saturate.ops.numpy.registry import array, known, provides
 from saturate.ops.numpy.searching import searchsorted

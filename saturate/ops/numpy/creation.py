@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, expr, primitives, scalar
+from saturate.ir import checks, expr, primitives, scalar
 from saturate.ir.elementwise import result_type
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
@@ -138,7 +138,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     start, stop, step = given
     steps = (stop - start) / step
     if isinstance(steps, Value):
-        control.check(abs(steps) < np.inf, ValueError, "arange: cannot compute length")
+        checks.check(abs(steps) < np.inf, ValueError, "arange: cannot compute length")
         length = as_size(scalar.maximum(scalar.ceil(steps), 0).astype(I64))
     elif np.isfinite(steps):
         length = max(math.ceil(steps), 0)
@@ -210,7 +210,7 @@ def geomspace(
 ) -> Value:
     num, own = _samples(num), result_type(start, stop, np.zeros((), dtype))
     start, stop = broadcast_arrays(start.astype(own), stop.astype(own))
-    control.check(
+    checks.check(
         ((start != 0) & (stop != 0)).all(), ValueError, "Geometric sequence cannot include zero"
     )
     start, stop = inexact(start), inexact(stop)

@@ -11,10 +11,10 @@ from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast, broadcast_shapes, result_type
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.numbering import bind_once, producer
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value, is_weak
 from saturate.ops.numpy import masking
-from saturate.ops.numpy.history import bind_once, producer
 from saturate.ops.numpy.registry import array, provides
 from saturate.ops.numpy.shapes import moveaxis, reshape
 from saturate.ops.numpy.sizes import conform, ensure, require, shown

@@ -15,9 +15,9 @@ from saturate.ir.composite import composite
 from saturate.ir.elementwise import broadcast, broadcast_shapes, may_match
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import Shape
+from saturate.ir.numbering import bind_once
 from saturate.ir.value import Value
 from saturate.ops.numpy.diagonals import eye
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.moments import squared_magnitude
 from saturate.ops.numpy.registry import NO_VALUE, as_axes, inexact, provides

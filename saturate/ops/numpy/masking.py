@@ -14,10 +14,10 @@ from saturate.ir.composite import composite
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes, row_major
+from saturate.ir.numbering import bind_once, history
 from saturate.ir.program import Op, Var
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.history import bind_once, history
 from saturate.ops.numpy.shapes import ravel, reshape
 from saturate.ops.numpy.slicing import narrow
 

@@ -12,9 +12,9 @@ from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes, flatten
+from saturate.ir.numbering import bind_once
 from saturate.ir.types import I64
 from saturate.ir.value import Value
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.indexing import fitted, store
 from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.registry import array, as_axes, as_axis, known, provides

@@ -6,9 +6,9 @@ from saturate.ir import primitives, scalar
 from saturate.ir.builder import current
 from saturate.ir.expr import Size, nonnegative, variables
 from saturate.ir.index import IndexMap, axes
+from saturate.ir.numbering import producer
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.history import producer
 from saturate.ops.numpy.masking import spread
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import control, expr, scalar
+from saturate.ir import checks, expr, scalar
 from saturate.ir.builder import current
 from saturate.ir.elementwise import broadcast, may_match
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import Shape
+from saturate.ir.numbering import bind_once, producer
 from saturate.ir.value import Value
-from saturate.ops.numpy.history import bind_once, producer
 from saturate.ops.numpy.registry import known
 
 # What costs are predicted with when nothing is known of a run-time integer.
@@ -59,7 +59,7 @@ def require(condition: Size, message: str, error: type[Exception] = ValueError) 
 def ensure(condition: Any, message: str, error: type[Exception] = ValueError) -> None:
     """Raise unless a boolean scalar holds: now if it is plain data, or else at run time."""
     if isinstance(condition, Value):
-        control.check(condition, error, message)
+        checks.check(condition, error, message)
     elif not condition:
         raise error(message)
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import expr, primitives, scalar
-from saturate.ir.composite import leaves
+from saturate.ir.attributes import list_items
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.numbering import bind_once
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.registry import array, known
 from saturate.ops.numpy.sizes import as_integer, greatest, least, resized, settled
 
@@ -30,7 +30,7 @@ def _entry(item: Any) -> Any:
         return item
     if isinstance(item, np.integer):
         return int(item)
-    if not any(isinstance(leaf, Value | Expr) for leaf in leaves(item)):
+    if not any(isinstance(leaf, Value | Expr) for leaf in list_items(item)):
         data = np.asarray(item)
         item = data if data.size or isinstance(item, np.ndarray) else data.astype(np.int64)
     if getattr(item, "dtype", np.dtype(int)).kind not in "biu":

@@ -9,10 +9,10 @@ import numpy as np
 from saturate.ir import expr, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import Shape
+from saturate.ir.numbering import bind_once
 from saturate.ir.types import I64
 from saturate.ir.value import Value
 from saturate.ops.numpy import masking
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.joining import join, stack
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import array, as_axis, known, provides

@@ -10,9 +10,9 @@ from saturate.ir import control, expr, primitives, scalar
 from saturate.ir.elementwise import result_type
 from saturate.ir.expr import Size
 from saturate.ir.index import axes, flatten
+from saturate.ir.numbering import bind_once
 from saturate.ir.types import I64
 from saturate.ir.value import Value, call_numpy
-from saturate.ops.numpy.history import bind_once
 from saturate.ops.numpy.indexing import fitted, store
 from saturate.ops.numpy.reductions import combiner, loop_dtype, reduce
 from saturate.ops.numpy.registry import as_axis, provides

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from saturate.ir import control
+from saturate.ir import checks
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.value import Value
@@ -25,7 +25,7 @@ def warns(warning: str) -> None:
 def give_way_if(condition: Value, reason: str) -> None:
     """Leave the call to Python if any element of the condition holds."""
     if HEEDED.get():
-        control.check(~np.any(condition), ValueError, reason)
+        checks.check(~np.any(condition), ValueError, reason)
 
 
 def warns_unless_positive(count: Size | float | Value, warning: str) -> None:

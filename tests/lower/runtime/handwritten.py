@@ -6,7 +6,7 @@ from saturate.ir.expr import Symbol
 from saturate.ir.types import F64, I64, Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
-from saturate.plan.host import host_machine
+from saturate.target.host import host_machine
 
 N = Symbol("n")
 VECTOR = Type(F64, (N.expr,))

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from saturate.compiler import executable
-from saturate.plan.options import Options
+from saturate.options import Options
 from tests.ops.math.expanded import run_expanded, traced
 from tests.ops.math.samples import assert_agrees, corners
 

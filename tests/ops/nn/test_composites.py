@@ -11,7 +11,7 @@ from saturate.compiler import executable
 from saturate.ir.builder import as_list, build
 from saturate.ir.expr import Symbol
 from saturate.ir.types import Type
-from saturate.plan.options import Options
+from saturate.options import Options
 
 rng = np.random.default_rng(0)
 X, Y = 3 * rng.normal(size=(2, 4, 6))

@@ -10,9 +10,9 @@ import saturate
 from saturate.ir.builder import build
 from saturate.ir.expr import Expr, Symbol
 from saturate.ir.interpreter import bind_sizes
+from saturate.ir.passes.verifier import verify
 from saturate.ir.types import Type
 from saturate.ir.value import NUMPY
-from saturate.ir.verifier import verify
 
 REFUSALS = (ValueError, TypeError, IndexError, ArithmeticError, RuntimeError)
 IN_PLACE = {operator.setitem, "at", np.put, np.putmask, np.place, np.copyto}

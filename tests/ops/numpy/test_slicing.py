@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import saturate
-from saturate.ir import control
+from saturate.ir import checks, control
 from saturate.ir.builder import build
 from saturate.ir.expr import Symbol
+from saturate.ir.passes.verifier import verify
 from saturate.ir.types import F64, I64, Type
-from saturate.ir.verifier import verify
 from saturate.ops.numpy.slicing import basic_index
 
 N = Symbol("n", 1, None, 8).expr
@@ -19,7 +19,7 @@ SCALAR = Type(I64, ())
 @pytest.mark.parametrize("low", [None, 0], ids=["signed", "non-negative"])
 def test_run_time_bounds_wrap_and_clamp_as_in_python(step, low):
     def cut(x, start, stop):
-        return x[control.bind(start, low) : control.bind(stop, low) : step]
+        return x[checks.bind(start, low) : checks.bind(stop, low) : step]
 
     program, x = verify(build(cut, Type(F64, (N,)), SCALAR, SCALAR)), np.arange(4.0)
     for start, stop in itertools.product(range(-6 if low is None else 0, 7), repeat=2):

@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose
 
 import saturate
 from saturate import Partial, ShardedArray, distribute
-from saturate.ir.simplify import walk
-from saturate.ir.verifier import verify
-from saturate.plan.options import Options
+from saturate.ir.passes.flatten import walk
+from saturate.ir.passes.verifier import verify
+from saturate.options import Options
 from saturate.rewrites.placement import PLACEMENT_RULES
 from saturate.sharding.extraction import op_seconds
 from saturate.sharding.partition import partition
 from saturate.sharding.planner import place
-from saturate.sharding.seat import Seat
+from saturate.sharding.rank import Seat
 
 rng = np.random.default_rng(SIZE)
 ROUNDS = 20 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 1

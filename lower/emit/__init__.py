@@ -1,0 +1,1 @@
+"""Writes LLVM text: functions, scalar arithmetic and vectors."""

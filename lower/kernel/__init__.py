@@ -1,0 +1,1 @@
+"""The code of one kernel: loop nests and matrix products."""

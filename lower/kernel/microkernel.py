@@ -1,0 +1,144 @@
+"""The innermost part of a matrix product: one strip of rows against packed panels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from saturate.ir.expr import Size, floor_div, minimum
+from saturate.lower.emit import vectors
+from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
+from saturate.lower.emit.builder import Function, Module, Operand, memory_type
+from saturate.lower.emit.vectors import Lanes, new_lanes
+from saturate.target.machine import LINE
+
+UNROLL = 4  # steps of the depth in one trip of the innermost loop
+
+
+class Strip(NamedTuple):
+    """What a microkernel is specialized on."""
+
+    dtype: np.dtype
+    rows: int
+    lanes: int
+    vectors: int
+    depth_loops: int
+    step: int  # of `a`, along the innermost loop of the depth
+    run: int | None  # that loop's count, where it is so short that it is unrolled whole
+    tail: int | None  # the columns after the last whole panel, where that is known
+    fetches: bool  # whether each panel prefetches one row of the next strip
+    pace: int  # or else, the elements of its successor that it prefetches at each step
+
+
+def microkernel(module: Module, strip: Strip) -> str:
+    """A function of: each row of `a`, each row of `c`, what to prefetch and its stride, the
+    panels, whether to add to `c`, the panels' stride, the columns, each depth loop's count, and
+    the outer ones' strides in `a`."""
+    return module.shared(strip, lambda: _Microkernel(module, strip).define())
+
+
+class _Microkernel:
+    def __init__(self, module: Module, strip: Strip) -> None:
+        self.strip, self.scalar = strip, memory_type(strip.dtype)
+        self.fn = fn = Function(module)
+        self.a, self.c = ([fn.parameter("ptr") for _ in range(strip.rows)] for _ in "ac")
+        self.following, self.row = fn.parameter("ptr"), fn.variable(fn.parameter("i64"), 1 << 60)
+        self.b, self.adds = fn.parameter("ptr"), fn.parameter("i1")
+        sizes = [
+            fn.variable(fn.parameter("i64"), 1 << 60) for _ in range(2 * strip.depth_loops + 1)
+        ]
+        self.panel, self.columns, *depth = sizes
+        self.counts, self.steps = (
+            depth[: strip.depth_loops],
+            [*depth[strip.depth_loops :], strip.step],
+        )
+
+    def define(self) -> str:
+        fn, strip = self.fn, self.strip
+        width = strip.lanes * strip.vectors
+        panels = floor_div(self.columns, width)
+        for i in fn.loop(panels):
+            self.tile(i, strip.vectors, strip.lanes)
+        rest = self.columns - panels * width
+        for count in range(1, strip.vectors + 1):
+            before = (count - 1) * strip.lanes
+            if strip.tail is None:
+                with fn.provided(rest - before - 1, before + strip.lanes - rest):
+                    self.tile(panels, count, rest - before)
+            elif 0 < strip.tail - before <= strip.lanes:
+                self.tile(panels, count, strip.tail - before)
+        fn.emit("ret void")
+        return fn.module.define(fn, attributes="noinline")
+
+    def tile(self, panel: Size, count: int, used: Size) -> None:
+        """A register tile of `count` vectors, `used` lanes of the last being inside `c`."""
+        fn, strip = self.fn, self.strip
+        zero = fn.splat(constant(strip.dtype.type(0)), strip.lanes)
+        slots = [[fn.alloca(zero.type) for _ in range(count)] for _ in self.a]
+        column = panel * strip.lanes * strip.vectors
+        with fn.fenced():
+            whole, last = new_lanes(fn, strip.lanes, strip.lanes), new_lanes(fn, strip.lanes, used)
+            cells = [
+                (slot, c, column + v * strip.lanes + lanes.index, lanes)
+                for row, c in zip(slots, self.c, strict=True)
+                for v, (slot, lanes) in enumerate(
+                    zip(row, [*[whole] * (count - 1), last], strict=True)
+                )
+            ]
+            for slot, *_ in cells:
+                fn.put(slot, zero)
+            for c in self.c:
+                for v in range(0, count, max(1, LINE // fn.machine.vector_bytes)):
+                    vectors.prefetch(fn, fn.offset(c, self.scalar, column + v * strip.lanes), True)
+            row = minimum(panel, strip.rows - 1) if strip.fetches else panel
+            self.ahead = fn.offset(self.following, self.scalar, row * self.row)
+            self.depth(slots, fn.offset(self.b, self.scalar, panel * self.panel), whole, 0, 0, 0)
+            # Rows may repeat at the edge, so all are read before any is written.
+            with fn.when(self.adds), fn.fenced():
+                for slot, c, at, lanes in cells:
+                    old = vectors.load(fn, c, strip.dtype, at, lanes)
+                    fn.put(slot, primitive(fn, "add", strip.dtype, {}, self.get(slot), old))
+            for slot, c, at, lanes in cells:
+                vectors.store(fn, c, strip.dtype, at, lanes, self.get(slot))
+
+    def get(self, slot: Operand) -> Operand:
+        return self.fn.get(slot, self.scalar, self.strip.lanes)
+
+    def depth(
+        self,
+        slots: Sequence[Sequence[Operand]],
+        b: Operand,
+        lanes: Lanes,
+        loop: int,
+        k: Size,
+        at: Size,
+    ) -> None:
+        fn, strip = self.fn, self.strip
+        count, step = self.counts[loop], self.steps[loop]
+        if loop + 1 < strip.depth_loops:
+            for i in fn.loop(count):
+                self.depth(slots, b, lanes, loop + 1, k * count + i, at + i * step)
+            return
+        count, unroll = strip.run or count, strip.run or UNROLL
+        for positions, _ in vectors.vector_loop(fn, count, 0, unroll):
+            if strip.fetches and len(positions) > 1:
+                vectors.prefetch(
+                    fn, fn.offset(self.ahead, self.scalar, at + positions[0] * step), False
+                )
+            for line in range(
+                0, strip.pace * unroll * (len(positions) > 1), LINE // strip.dtype.itemsize
+            ):
+                ahead = (k * count + positions[0]) * strip.pace + line
+                vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False, level=2)
+            for i in positions:
+                row = (k * count + i) * strip.lanes * strip.vectors + lanes.index
+                ys = [
+                    vectors.load(fn, b, strip.dtype, row + v * strip.lanes, lanes)
+                    for v in range(len(slots[0]))
+                ]
+                for a, accumulators in zip(self.a, slots, strict=True):
+                    x = vectors.load(fn, a, strip.dtype, at + i * step, None)
+                    for slot, y in zip(accumulators, ys, strict=True):
+                        fn.put(slot, multiply_add(fn, strip.dtype, x, y, self.get(slot)))

@@ -1,0 +1,1 @@
+"""A kernel as a tree of loops, before any LLVM is written."""

@@ -1,0 +1,1 @@
+"""The code of a whole plan: its memory, its loops and branches, and its entry point."""

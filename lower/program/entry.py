@@ -1,0 +1,77 @@
+"""A whole plan as one LLVM module, and that module as a Binary."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from saturate.ir.program import symbols_in
+from saturate.lower.binary import Binary
+from saturate.lower.emit.builder import Module
+from saturate.lower.program.buffers import Storage
+from saturate.lower.program.frame import Frame
+from saturate.lower.program.regions import Region
+from saturate.plan.plan import Plan, Step
+from saturate.target.machine import Machine
+
+
+@dataclass(frozen=True)
+class Lowered:
+    text: str
+    has_loops: bool  # then scalar code is worth LLVM's own optimizer
+    arena_bytes: int
+    binary: Binary  # without its code
+
+
+def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
+    # Only the finished code shows whether it asks for memory after a write. That is rare.
+    lowered = _lowered(plan, Module(machine, fuse_products), log_all=False)
+    lowered = lowered or _lowered(plan, Module(machine, fuse_products), log_all=True)
+    assert lowered
+    return lowered
+
+
+def _lowered(plan: Plan, module: Module, log_all: bool) -> Lowered | None:
+    program = plan.program
+    known = symbols_in(tuple(var.type for var in program.inputs))
+    frame = Frame(module, known)
+    inputs = [frame.array("input", k, var.type.nbytes) for k, var in enumerate(program.inputs)]
+    written = {op.operands[0]: op.operands[1] for op in program.ops if op.name == "write_back"}
+    for k, var in enumerate(program.inputs):
+        if var in written:
+            frame.mark_written(k, var, inputs[k])
+    late = frozenset(
+        k for k, var in enumerate(program.outputs) if not symbols_in(var.type) <= known
+    )
+    frame.may_fail = log_all or bool(late)
+    region = Region(frame, plan, inputs, [memory for memory in inputs if memory.argument])
+    results = region.run()
+    outputs = []
+    for k, var in enumerate(program.outputs):
+        if k in late:
+            frame.publish(symbols_in(var.type))
+            pointer = frame.runtime("output", "ptr", frame.fn.index(k), frame.sizes)
+            frame.copy(Storage(pointer, var.type.nbytes), results[k])
+        else:
+            outputs.append((results[k], frame.array("output", k, var.type.nbytes)))
+    targets = [target for _, target in outputs]
+    region.deliver([source for source, _ in outputs], targets, targets)
+    frame.may_fail = False
+    region.write_back(written)
+    if frame.may_lack_memory_after_writes:
+        return None
+    run = frame.finish(len(inputs))
+    binary = Binary(
+        b"",
+        tuple(var.type for var in program.inputs),
+        tuple(frame.constants),
+        tuple(var.type for var in program.outputs),
+        late,
+        frozenset(map(program.inputs.index, written)),
+        tuple(frame.symbols),
+        tuple(frame.checks),
+        tuple(frame.host_ops),
+        frame.slots,
+        plan.seconds,
+    )
+    has_loops = any(isinstance(step, Step) and step.regions for step in plan.steps)
+    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, binary)

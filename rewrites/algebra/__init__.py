@@ -1,0 +1,1 @@
+"""The rules of algebra, one file a topic."""

@@ -1,0 +1,75 @@
+"""Math functions that are replaced by cheaper ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from saturate.ir.builder import emit
+from saturate.ir.value import Value
+from saturate.ops import expit
+from saturate.rewrites.algebra.arithmetic import is_float
+from saturate.rewrites.patterns import Constant
+from saturate.rewrites.rule import require, rule
+
+# Each multiplication may add half a unit in the last place, and squaring doubles what is there.
+LARGEST_EXPONENT = 8
+
+
+def _repeated(x: Value, n: int) -> Value:
+    """`x ** n` for a positive `n`, by squaring."""
+    if n == 1:
+        return x
+    half = _repeated(x, n // 2)
+    return half * half * x if n % 2 else half * half
+
+
+def _power(x: Value, n: Value) -> Value:
+    """Not `x ** n`, which the tracer expands for some exponents that folding may still find."""
+    return emit("power", x, n)
+
+
+@rule("exact", _power)
+def power_of_integers(x: Value, n: Constant) -> Value | int:
+    """k ** 3 = k * k * k"""
+    require(x.dtype.kind in "iu" and n >= 0)
+    return _repeated(x, int(n)) if n else 1
+
+
+@rule("rounds", _power)
+def whole_power(x: Value, n: Constant) -> Value | int:
+    """x ** 3 = x * x * x"""
+    require(is_float(x) and abs(n) <= LARGEST_EXPONENT and n == int(n))
+    if n == 0:
+        return 1
+    power = _repeated(x, abs(int(n)))
+    return power if n > 0 else 1 / power
+
+
+@rule("rounds", _power)
+def half_power(x: Value, n: Constant) -> Value:
+    """x ** -1.5 = 1 / (x * sqrt(x))"""
+    require(is_float(x) and abs(n) <= LARGEST_EXPONENT and abs(n) % 1 == 0.5 and n != 0.5)
+    base = np.where(x == -np.inf, np.inf, x + 0)  # pow drops the signs of -inf and -0.0
+    power = np.sqrt(base) * _repeated(base, int(abs(n))) if abs(n) > 1 else np.sqrt(base)
+    return power if n > 0 else 1 / power
+
+
+@rule("rounds", lambda c, x: c**x)
+def power_of_two(c: Constant, x: Value) -> Value:
+    """2 ** x = exp2(x)"""
+    require(is_float(x) and c == 2)
+    return np.exp2(x)
+
+
+@rule("rounds", lambda u: 1 + np.tanh(u), lambda c, u: 1 + np.tanh(c * u))
+def one_plus_tanh(u: Value, c: Constant = 1) -> Value:
+    """1 + tanh(u) = 2 * expit(2u)"""
+    require(is_float(u) and abs(c) < np.finfo(u.dtype).max / 2)
+    return 2 * expit(2 * c * u)
+
+
+@rule("rounds", lambda u: 1 - np.tanh(u))
+def one_minus_tanh(u: Value) -> Value:
+    """1 - tanh(u) = 2 * expit(-2u)"""
+    require(is_float(u))
+    return 2 * expit(-2 * u)

@@ -1,0 +1,38 @@
+"""All the rules of algebra, and those that one compilation uses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from saturate.ir.errors import Error
+from saturate.rewrites.algebra import (
+    arithmetic,
+    broadcasts,
+    contractions,
+    functions,
+    layout,
+    piecewise,
+    reals,
+    structure,
+    sums,
+    views,
+)
+from saturate.rewrites.rule import ALLOWED, Rule
+
+TOPICS = {
+    module: [x for x in vars(module).values() if isinstance(x, Rule)]
+    for module in (views, broadcasts, piecewise, arithmetic, functions)
+    + (sums, contractions, structure, layout, reals)
+}
+RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
+
+
+def selected(numerics: str, own: Sequence[Rule], disabled: Collection[str]) -> list[Rule]:
+    """Our rules and the user's own that the numerics mode allows."""
+    rules = dict(RULES)
+    for rule in own:
+        if not isinstance(rule, Rule):
+            raise Error(f"{rule!r} is not a rule: declare it with saturate.rule")
+        if rules.setdefault(rule.name, rule) is not rule:
+            raise Error(f"there are two rules named {rule.name}")
+    return [r for r in rules.values() if r.numerics in ALLOWED[numerics] and r.name not in disabled]

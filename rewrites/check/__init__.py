@@ -1,0 +1,1 @@
+"""Tests a rule on random instances that are derived from the rule itself."""

@@ -1,0 +1,1 @@
+"""A traced call as data: its guards, the program's inputs and how the result is built."""

@@ -1,0 +1,1 @@
+"""NumPy's functions, indexing and views on traced arrays."""

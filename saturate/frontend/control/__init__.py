@@ -1,0 +1,1 @@
+"""Branches, loops and exceptions whose course depends on data."""

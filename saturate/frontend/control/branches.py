@@ -1,0 +1,135 @@
+"""Conditions that are known only at run time, as `branch` regions and selects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from saturate.calls.guards import MISSING
+from saturate.frontend.control import joins
+from saturate.frontend.control.joins import Kept
+from saturate.frontend.control.merging import merged
+from saturate.frontend.control.snapshot import Snapshot, is_genuine, traced_source
+from saturate.frontend.state.memory import Region
+from saturate.frontend.state.recording import refusal
+from saturate.frontend.state.traced import Array, Scalar, truth
+from saturate.ir import checks
+from saturate.ir.builder import Builder, current
+from saturate.ir.errors import ERRORS, UnsupportedError, from_signal
+from saturate.ir.expr import Size
+from saturate.ir.value import Value
+
+
+def condition(x: Any) -> Any:
+    """`bool(x)`, which may be traced."""
+    decided = truth(x)
+    return Scalar(decided.weakened()) if isinstance(decided, Value) else decided
+
+
+def negation(x: Any) -> Any:
+    decided = truth(x)
+    return Scalar((~decided).weakened()) if isinstance(decided, Value) else not decided
+
+
+def choose(test: Any, then: Any, otherwise: Any) -> Any:
+    return branch(test, lambda: then, lambda: otherwise)
+
+
+def branch(
+    test: Any, then: Callable[[], Any], otherwise: Callable[[], Any], dead: Collection[str] = ()
+) -> Any:
+    """`then() if test else otherwise()`. The `dead` variables are not read afterwards."""
+    decided = truth(test)
+    if not isinstance(decided, Value):
+        return then() if decided else otherwise()
+    try:
+        return fork(decided, (then, otherwise), Snapshot((then, otherwise), dead))
+    except UnsupportedError as error:
+        raise refusal(error.cause, error.source) from error.__cause__
+
+
+class Raises(UnsupportedError):
+    """The code has reached a `raise` whose exception only Python can make."""
+
+
+def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any:
+    """Trace both arms, and join what they return and what they change of the `state`."""
+    regions = [Region(Builder(current())) for _ in arms]
+    ends: list[dict[Any, Any]] = []
+    for at, (region, arm) in enumerate(zip(regions, arms, strict=True)):
+        try:
+            with region.active():
+                returned = arm()
+        except Exception as error:
+            if (
+                from_signal(error)
+                or type(error) is not Raises
+                and isinstance(error, UnsupportedError)
+            ):
+                raise
+            _raise_when(~test if at else test, error)
+            state.changed()
+            state.restore()
+            return arms[1 - at]()
+        ends.append({None: returned} | {slot: slot.get() for slot in state.changed()})
+        state.restore()
+    slots = list(ends[0] | ends[1])
+    objects = [[end.get(slot, state.before.get(slot)) for slot in slots] for end in ends]
+    joined = [
+        joins.join_variable(Kept(a), b, "the result" if slot is None else slot.name)
+        for slot, a, b in zip(slots, *objects, strict=True)
+    ]
+    joined = joins.tied(joined, *objects)
+    leaves = [
+        [
+            leaf
+            for known, x in zip(joined, row, strict=True)
+            for leaf in joins.varying_leaves(known, x)
+        ]
+        for row in objects
+    ]
+    written = list(dict.fromkeys(s for region in regions for s in region.written))
+    outputs = []
+    for region, row in zip(regions, leaves, strict=True):
+        with region.active():
+            outputs.append(
+                [*(joins.as_joined(*leaf) for leaf in row), *(s.load() for s in written)]
+            )
+    values = merged(test, [region.builder for region in regions], outputs)
+    for storage, value in zip(written, values[len(leaves[0]) :], strict=True):
+        storage.store(value)
+    made = [
+        joins.traced(known, value) for (known, _), value in zip(leaves[0], values, strict=False)
+    ]
+    for row in leaves:
+        for array, (_, source) in zip(made, row, strict=True):
+            if type(array) is Array and type(source) is Array:
+                array.storage.may_be(source.storage.aliases())
+    rest, sizes = iter(made), dict[int, Size]()
+    results = {
+        slot: joins.filled(known, rest, sizes) for slot, known in zip(slots, joined, strict=True)
+    }
+    for slot in state.dead:
+        slot.set(MISSING)
+    for slot in slots[1:]:
+        slot.set(results[slot])
+    return results[None]
+
+
+def _raise_when(test: Value, error: Exception) -> None:
+    """An arm that only raises becomes a check. If that fails, Python makes the call, and so raises
+    or handles the very exception that the code asks for."""
+    source = traced_source(error)
+    if not (type(error) is Raises or is_genuine(error)):
+        cause = f"a branch that depends on data may raise {type(error).__name__}: {error}"
+        raise UnsupportedError(cause, source) from error
+    # A program that is run by itself has only the name and the text.
+    kind = next((c for c in type(error).__mro__ if c in ERRORS.values()), UnsupportedError)
+    plain = all(type(arg) in (str, int, float) for arg in error.args) and kind is type(error)
+    message = str(error) if plain else f"the function raises {type(error).__name__} here"
+    if type(error) is Raises:
+        kind, message = UnsupportedError, error.cause
+    builder = current()
+    outer, builder.source = builder.source, source
+    checks.check(~test, kind, message.replace("{}", "{ }"))
+    builder.source = outer

@@ -1,0 +1,1 @@
+"""Python's own numbers, builtins, functions and objects under a trace."""

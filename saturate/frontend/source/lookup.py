@@ -1,0 +1,157 @@
+"""Finds the source of a code object, and gives the code with its control flow rewritten."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import opcode
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from saturate.ir.errors import Source, UnsupportedError
+
+_FUTURE = __future__.annotations.compiler_flag
+_CONTROL = {
+    *opcode.hasjrel,
+    *(opcode.opmap[name] for name in ("IS_OP", "UNARY_NOT", "PUSH_EXC_INFO", "RAISE_VARARGS")),
+}
+
+
+def _inner(code: types.CodeType) -> Iterator[types.CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield constant
+            yield from _inner(constant)
+
+
+def _uses(code: types.CodeType, opcodes: set[int]) -> bool:
+    return any(not opcodes.isdisjoint(c.co_code[::2]) for c in (code, *_inner(code)))
+
+
+def _needs_source(code: types.CodeType) -> str | None:
+    """What the code does that would go wrong on stand-ins, unless it is rewritten."""
+    if code.co_qualname.startswith("__create_fn__"):  # a dataclass compares only its classes
+        return None
+    for part in code, *_inner(code):
+        steps = list(dis.get_instructions(part))
+        for before, step in zip(steps, steps[1:], strict=False):
+            if step.opname == "CHECK_EXC_MATCH":
+                return "`except`"
+            if step.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None):
+                return "`is`"
+    return None
+
+
+def _compiled(statements: list[ast.stmt], like: types.CodeType) -> types.CodeType:
+    module = ast.fix_missing_locations(ast.Module(statements, []))
+    return compile(module, like.co_filename, "exec", like.co_flags & _FUTURE, dont_inherit=True)
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(text: str) -> ast.Module | None:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _definition(code: types.CodeType, text: str) -> tuple[Any, str | None] | None:
+    """The node that compiles to this very code, and the name of the class that it is in.
+
+    A file may have been edited since it was imported, so its text alone proves nothing.
+    """
+    module = _parsed(text)
+    body = module.body if module else []
+    for top in body:
+        first = min(n.lineno for n in (top, *getattr(top, "decorator_list", ())))
+        if not first <= code.co_firstlineno <= (top.end_lineno or first):
+            continue
+        # Imports change how calls are compiled. A notebook compiles each statement alone.
+        imports = [
+            n for n in body if n is not top and not isinstance(n, ast.FunctionDef | ast.ClassDef)
+        ]
+        if any(
+            code in _inner(_compiled(statements, code)) for statements in ([*imports, top], [top])
+        ):
+            found = list(_candidates(top, code, None))
+            return min(found, key=lambda pair: _extent(pair[0])) if found else None
+    return None
+
+
+def _extent(node: Any) -> tuple[int, int]:
+    return -node.lineno, -node.col_offset
+
+
+def _candidates(
+    node: Any, code: types.CodeType, owner: str | None
+) -> Iterator[tuple[Any, str | None]]:
+    if isinstance(node, ast.FunctionDef | ast.Lambda):
+        first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
+        named = (getattr(node, "name", "<lambda>"), first) == (code.co_name, code.co_firstlineno)
+        if named and (isinstance(node, ast.FunctionDef) or _spans(node.body, code)):
+            yield node, owner
+    for child in ast.iter_child_nodes(node):
+        yield from _candidates(child, code, node.name if isinstance(node, ast.ClassDef) else owner)
+
+
+def _spans(body: Any, code: types.CodeType) -> bool:
+    """Whether a lambda's body is where the code's instructions come from."""
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    places = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and d]
+    inside = [start <= low and high <= end for low, high in places]
+    # Some versions of Python place the return at the lambda itself.
+    return any(inside) and all(
+        ok or (low < start and high == end) for ok, (low, high) in zip(inside, places, strict=True)
+    )
+
+
+def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
+    """The code itself, if it has no control flow or its source is not to be had."""
+    if not _uses(code, _CONTROL):
+        return code
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, globals))
+        if found := _rewritten(code, code.co_filename, text):
+            return found
+        linecache.checkcache(code.co_filename)
+    if needed := _needs_source(code):
+        place = Source(code.co_filename, code.co_firstlineno)
+        raise UnsupportedError(
+            f"{needed} compiles only in a function whose source is in a file", place
+        )
+    return code
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType | None:
+    from saturate.frontend.source.desugar import define, rewrite
+
+    try:
+        found = _definition(code, text)
+        if found is None:
+            return None
+        node, owner = found
+        statement: Any = define("_saturate_scope", [rewrite(node)], *code.co_freevars)
+        if owner:  # for private names to be mangled as they were
+            outer: Any = ast.parse("class C: pass").body[0]
+            outer.name, outer.body, statement = owner, [statement], outer
+        made = list(_inner(_compiled([statement], code)))[2 if owner else 1]
+    except (RecursionError, SyntaxError):
+        return None
+    if not set(made.co_freevars) <= set(code.co_freevars):
+        return None
+    return _renamed(made, code)
+
+
+def _renamed(code: types.CodeType, like: types.CodeType) -> types.CodeType:
+    """With the blocks named after their function, as tracebacks should show them."""
+    constants = tuple(
+        _renamed(c, like) if isinstance(c, types.CodeType) else c for c in code.co_consts
+    )
+    if not code.co_name.startswith("_saturate"):
+        return code.replace(co_consts=constants)
+    return code.replace(co_consts=constants, co_name=like.co_name, co_qualname=like.co_qualname)

@@ -1,0 +1,1 @@
+"""What one trace knows, and the stand-ins that the user's code holds."""

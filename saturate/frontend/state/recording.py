@@ -1,0 +1,203 @@
+"""The state of one trace: what it has read, and the choices that it was started with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from saturate.calls.guards import Equal, Guard, Is, OfType, Read, Same, renumbered, same_value
+from saturate.ir.builder import Builder
+from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.expr import Expr, Symbol
+
+Path = Hashable  # names a read in a way that holds from one trace to the next
+
+MAX_OPS = 100_000
+# Each read is repeated on every call, so beyond this many a call would gain nothing.
+_MAX_READS = 50_000
+
+# A condition on scalar arguments is checked on each call, unless it takes more steps than this.
+_MAX_STEPS = 32
+
+
+class Retrace(BaseException):
+    """The choices have changed, so the trace starts again. User code cannot catch this."""
+
+
+@dataclass
+class TraceChoices:
+    """What earlier attempts at one trace have found out."""
+
+    pinned: set[Path] = field(default_factory=set)  # scalars to take as constants
+    loops: dict[Hashable, bool] = field(default_factory=dict)  # whether a loop is a region
+    failures: dict[Hashable, Any] = field(default_factory=dict)  # why a loop is no region
+    static: set[Hashable] = field(default_factory=set)  # `while` loops that are only long
+    outer: set[Hashable] = field(default_factory=set)  # short loops around too many others
+    unroll: bool = False  # whether loops that can be unrolled are
+    shared: dict[Path, tuple[int, int, int]] = field(default_factory=dict)  # see `Inputs`
+
+
+@dataclass
+class ObservedSizes:
+    """What the traces of one function have seen: shapes and scalars, and which have changed."""
+
+    last: dict[Path, Any] = field(default_factory=dict)
+    varying: set[Path] = field(default_factory=set)
+
+    def varies(self, path: Path, value: Any) -> bool:
+        if not same_value(self.last.setdefault(path, value), value):
+            self.varying.add(path)
+        return path in self.varying
+
+
+class GuardedScalar(NamedTuple):
+    """A scalar that follows from scalar arguments alone: `fn(*parts)`, or else one read."""
+
+    example: Any  # its value in the call being traced
+    reads: frozenset[int]
+    fn: Callable[..., Any] | None = None
+    parts: tuple[GuardedScalar, ...] = ()
+    steps: int = 0
+
+    @staticmethod
+    def of(example: Any, fn: Callable[..., Any], parts: Iterable[GuardedScalar]) -> GuardedScalar:
+        parts = tuple(parts)
+        reads = frozenset().union(*(part.reads for part in parts))
+        steps = 1 + sum(part.steps for part in parts)
+        return GuardedScalar(
+            example, reads, fn, parts if steps <= _MAX_STEPS else (), min(steps, 1 << 20)
+        )
+
+
+class Surroundings(Protocol):
+    """What the earlier parts of the front end ask of `python/environment.py`."""
+
+    names: dict[int, str]
+
+    def adopt(self, read: int) -> Any: ...
+    def held(self, thing: Any) -> Any: ...
+    def items(self, read: int) -> tuple[Any, ...]: ...
+    def read_of(self, x: Any) -> int | None: ...
+    def original(self, x: Any) -> Any: ...
+    def identical(self, a: Any, b: Any) -> bool: ...
+    def library_attribute(self, owner: Any, name: str) -> Any: ...
+
+
+class Arguments(Protocol):
+    """What they ask of `inputs.py`."""
+
+    def is_given(self, array: Any) -> bool: ...
+    def may_write(self, read: int) -> bool: ...
+    def size_given_by(self, read: int) -> Expr | None: ...
+
+
+class Recording:
+    """One attempt at tracing a call.
+
+    Without `guarded` there is no later call to check, so captured arrays become constants.
+    """
+
+    environment: Surroundings
+    inputs: Arguments
+
+    def __init__(
+        self, builder: Builder, choices: TraceChoices, history: ObservedSizes | None, guarded: bool
+    ) -> None:
+        self.builder, self.choices, self.history, self.guarded = builder, choices, history, guarded
+        self.reads = [Read("args", 0, None), Read("kwargs", 0, None)]
+        self.seen: list[Any] = [(), {}]
+        self.paths: list[Path] = ["args", "kwargs"]
+        self.numbers: dict[Path, int] = {}
+        self.pinned: set[int] = set()
+        self.varying: set[int] = set()
+        self.counts: dict[Symbol, frozenset[int]] = {}  # symbols that stand for arguments
+        self.optional_regions = False  # whether a loop that could be unrolled is a region
+        self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
+        self.rows: dict[int, tuple[Any, Any, int]] = {}  # by `id`: list item, its array, its row
+        self.mixed = False  # whether paths have met with numbers of different types
+        self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
+        self.numpy_error: Exception | None = None  # one that NumPy itself would raise
+
+    def read(self, kind: str, parent: int, key: Any) -> tuple[int, Any]:
+        """The number and the object of a read, which is made only once."""
+        name = (type(key), key) if kind == "apply" or type(key) in (int, str) else id(key)
+        path: Any = (kind, self.paths[parent] if kind not in ("object", "apply") else None, name)
+        if path not in self.numbers:
+            if len(self.reads) > _MAX_READS:
+                raise refusal(f"the function reads more than {_MAX_READS} objects")
+            self.seen.append(Read(kind, parent, key).fetch(self.seen))
+            self.numbers[path] = len(self.reads)
+            self.reads.append(Read(kind, parent, key))
+            self.paths.append(path)
+        return self.numbers[path], self.seen[self.numbers[path]]
+
+    def hold(self, thing: Any) -> int:
+        return self.read("object", 0, thing)[0]
+
+    def guard(self, read: int, guard: Guard) -> None:
+        if self.reads[read].kind != "object" or not isinstance(guard, Is | OfType | Same):
+            self.reads[read] = self.reads[read]._replace(guard=guard)
+
+    def include(self, other: Recording) -> None:
+        """Make every later call pass the guards of another trace, which had no arguments."""
+        by = len(self.reads) - 2
+        self.reads += [renumbered(read, by) for read in other.reads[2:]]
+        self.seen += other.seen[2:]
+        self.paths += [(by, path) for path in other.paths[2:]]
+
+    def is_argument(self, read: int) -> bool:
+        """Whether it was passed in, perhaps inside tuples, lists and dicts."""
+        while self.reads[read].kind == "item":
+            read = self.reads[read].parent
+        return read < 2
+
+    def pin(self, term: GuardedScalar) -> Any:
+        """The term's value, which every later call must give too."""
+        for read in term.reads - self.pinned:
+            self.pinned.add(read)
+            self.guard(read, Equal(self.seen[read]))
+        return term.example
+
+    def decide(self, term: GuardedScalar) -> bool:
+        """The term's truth, which every later call must give too."""
+        if term.reads <= self.pinned or term.steps > _MAX_STEPS or not self.guarded:
+            return bool(self.pin(term))
+        return self.assume(bool, self._number(term))
+
+    def assume(self, fn: Callable[..., Any], *reads: int) -> Any:
+        """`fn` of some reads' objects, which every later call must give too."""
+        read, result = self.read("apply", 0, (fn, *reads))
+        self.guard(read, Equal(result))
+        return result
+
+    def _number(self, term: GuardedScalar) -> int:
+        if term.fn is not None:
+            return self.read("apply", 0, (term.fn, *map(self._number, term.parts)))[0]
+        return min(term.reads) if term.reads else self.hold(term.example)
+
+    def specialize(self, symbols: Iterable[Any]) -> None:
+        """Start again with the arguments behind these symbols as constants, unless they vary."""
+        reads = {read for symbol in symbols for read in self.counts.get(symbol, ())}
+        if paths := {self.paths[read] for read in reads - self.varying} - self.choices.pinned:
+            self.choices.pinned |= paths
+            raise Retrace
+
+
+RECORDING: ContextVar[Recording | None] = ContextVar("recording", default=None)
+
+
+def recording() -> Recording:
+    found = RECORDING.get()
+    if found is None:
+        raise UnsupportedError("a traced array was used outside the call that made it")
+    return found
+
+
+def refusal(cause: str, source: Source | None = None) -> UnsupportedError:
+    """An error that ends the trace even if the user's code catches it."""
+    error = UnsupportedError(cause, source)
+    if found := RECORDING.get():
+        found.refusal = found.refusal or error
+    return error

@@ -1,0 +1,21 @@
+"""The attributes of composite ops: nested lists of plain data and of references to operands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Operand:
+    """In a composite op's attributes, stands for one of its operands."""
+
+    position: int
+    weak: bool = False
+
+
+def map_lists(fn: Callable[[Any], Any], tree: Any) -> Any:
+    return tuple(map_lists(fn, x) for x in tree) if type(tree) in (list, tuple) else fn(tree)
+
+
+def list_items(tree: Any) -> list[Any]:
+    return [x for item in tree for x in list_items(item)] if type(tree) in (list, tuple) else [tree]

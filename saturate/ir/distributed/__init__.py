@@ -1,0 +1,1 @@
+"""Meshes and placements, and how a sharded program marks its ops with them."""

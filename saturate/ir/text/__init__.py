@@ -1,0 +1,1 @@
+"""The text form of programs: its printer and its parser."""

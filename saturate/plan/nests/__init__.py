@@ -1,0 +1,1 @@
+"""Each op as a loop nest, and which elements it reads and writes."""

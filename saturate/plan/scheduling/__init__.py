@@ -1,0 +1,1 @@
+"""How a nest's loops are ordered, tiled and vectorized, and what that costs."""

@@ -1,0 +1,106 @@
+"""The shape of a packed matrix product: which axes are rows and columns, and its block sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from saturate.ir.expr import Axis, hint, variables
+from saturate.ir.index import axes
+from saturate.ir.primitives import contraction_labels
+from saturate.plan.nests.addresses import dense_address, stride
+from saturate.plan.nests.nest import Access, Apply, Nest, Node, axis_atoms, reachable
+from saturate.plan.nests.op_costs import cycles
+from saturate.target.machine import Machine
+
+
+@dataclass(frozen=True)
+class Product:
+    """`result[outer, rows, column] = sum(a[outer, rows, depth] * b[outer, depth, column])`.
+
+    A register tile is `height` rows of `vectors` vectors. `b` is packed into panels as wide as
+    that tile, `block_depth` by `block_width` at a time, which stay in the second-level cache while
+    strips of `a` pass through the first.
+    """
+
+    a: Node
+    b: Node
+    outer: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+    depth: tuple[Axis, ...]
+    lanes: int
+    vectors: int
+    height: int
+    block_depth: int
+    block_width: int
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+
+def product_of(nest: Nest, machine: Machine) -> Product:
+    if "product" in nest.memo:
+        return nest.memo["product"]
+    left, right, result = contraction_labels(nest.op.attrs["spec"])
+    a, b = nest.stores[0].value.args
+    *kept, column = axis_atoms(axes(nest.domain)[: nest.rank])
+    if result[column.position] in left:
+        a, b, right = b, a, left
+    lanes = machine.vector_bytes // a.dtype.itemsize
+    vectors = min(machine.vector_registers // 8, -(-hint(column.extent) // lanes))
+    # Each row of the tile takes an address register too, and x86 has few.
+    height = min(6 if vectors > 1 else 8, (machine.vector_registers - vectors - 2) // vectors)
+    # Depth amortizes the tile's loads and stores; a strip of `a` keeps half of the first level.
+    block_depth = machine.l1 // 2 // (8 * 8)
+    summed = axis_atoms(axes(nest.domain)[nest.rank :])
+    depth = min(block_depth, math.prod(hint(axis.extent) for axis in summed))
+    panels = max(1, machine.l2 // 2 // (depth * vectors * machine.vector_bytes))
+    nest.memo["product"] = Product(
+        a,
+        b,
+        tuple(axis for axis in kept if result[axis.position] in right),
+        tuple(axis for axis in kept if result[axis.position] not in right),
+        column,
+        tuple(sorted(summed, key=lambda axis: (contiguous_along(a, axis, lanes), axis.position))),
+        lanes,
+        vectors,
+        height,
+        block_depth,
+        panels * vectors * lanes,
+    )
+    return nest.memo["product"]
+
+
+def contiguous_along(node: Node, axis: Axis, lanes: int) -> bool:
+    """Whether the arrays that an operand reads along `axis` are all dense along it."""
+    reads = [n for n in reachable([node]) if isinstance(n, Access) and axis in n.free]
+    return all(stride(dense_address(read), axis, lanes) in (0, 1) for read in reads)
+
+
+def in_place(product: Product) -> bool:
+    """Whether the register tile can read `a` where it lies."""
+    a = product.a
+    if not isinstance(a, Access) or a.guards or a.indirect:
+        return False
+    steps = [stride(dense_address(a), axis) for axis in product.depth]
+    if any(step is None or any(isinstance(v, Axis) for v in variables(step)) for step in steps):
+        return False
+    return isinstance(steps[-1], int) and abs(steps[-1]) <= 8
+
+
+def packing_cycles(node: Node, along: Sequence[Axis], lanes: int, machine: Machine) -> float:
+    """For one element of an operand. It is fastest along `along[0]`, and transposed otherwise."""
+    nodes = reachable([node])
+    arithmetic = sum(
+        cycles(n.name, tuple(arg.dtype for arg in n.args), n.attrs, machine)
+        if isinstance(n, Apply)
+        else 0.5 / lanes
+        for n in nodes
+    )
+    for axis, moving in zip(along, (1.5, 3.5), strict=False):
+        if contiguous_along(node, axis, lanes):
+            return arithmetic + moving / lanes
+    return arithmetic + 2.0

@@ -1,0 +1,1 @@
+"""What concerns the whole process: start-up, forks and MPI launchers."""

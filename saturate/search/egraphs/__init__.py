@@ -1,0 +1,1 @@
+"""Loads a program into egglog and runs the rules until they saturate."""

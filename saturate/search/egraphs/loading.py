@@ -1,0 +1,107 @@
+"""A program as terms. Each composite op enters whole, and is equated with its definition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from saturate.ir.builder import Builder, as_list, decomposition
+from saturate.ir.expr import Symbol
+from saturate.ir.program import Attrs, Op, Program
+from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Origin, Terms
+
+
+def _bound(program: Program) -> Iterator[Symbol]:
+    """The symbols that the program's ops define, in its regions too."""
+    for op in program.ops:
+        if symbol := op.binds or (op.name == "loop" and op.attrs["counter"]):
+            yield symbol
+        for region in op.regions:
+            yield from _bound(region)
+
+
+def namer(program: Program) -> Builder:
+    """A builder whose new symbols clash with none of the program's."""
+    builder = Builder()
+    for var in program.inputs:
+        builder.input(var.type)
+    builder.reserve(_bound(program))
+    return builder
+
+
+class Loaded:
+    """The terms of a program's inputs, effects and outputs, and of the ops that bind symbols."""
+
+    def __init__(self, program: Program, terms: Terms, names: Builder) -> None:
+        self.program, self.terms, self.names = program, terms, names
+        self.effects: list[int] = []
+        self.binders: dict[Symbol, int] = {}
+        self.preceding: dict[int, int] = {}  # for each op with an effect, the effect before it
+        self.inputs = [
+            terms.add(terms.unique(INPUT, Attrs(), (), (var.type,)), (), Origin(-1))
+            for var in program.inputs
+        ]
+        self.outputs = self.load(program, self.inputs)
+        self.written = terms.cone(
+            [*self.inputs, *self.effects, *self.binders.values(), *self.outputs]
+        )
+        terms.forget_structure(self._squared_sums())
+
+    def load(
+        self, program: Program, args: Sequence[int], origin: Origin | None = None
+    ) -> list[int]:
+        """The terms of the outputs of a program that is applied to `args`."""
+        values = dict(zip(program.inputs, args, strict=True))
+        for op in program.ops:
+            own = origin or Origin(len(self.terms.nodes), op.source, op.rules)
+            results = self._op(op, tuple([values[var] for var in op.operands]), own)
+            values.update(zip(op.results, results, strict=True))
+        return [values[var] for var in program.outputs]
+
+    def _op(self, op: Op, operands: tuple[int, ...], origin: Origin) -> list[int]:
+        terms = self.terms
+        if op.definition.decompose:
+            inner = origin._replace(rules=(*origin.rules, f"decompose_{op.name}"))
+            results = self.load(self._definition(op), operands, inner)
+            if len(results) == 1 and not op.regions:
+                terms.equate(Derivation(terms.add(terms.head_of(op), operands, origin), results[0]))
+            return results
+        term = terms.add(terms.head_of(op), operands, origin)
+        if op.has_effect and not (op.definition.raises and term in self.effects):
+            if self.effects:
+                self.preceding[term] = self.effects[-1]
+            if op.binds is not None:
+                self.binders[op.binds] = term
+            if op.attrs.get("error", True):  # a bind without an error cannot fail
+                self.effects.append(term)
+        if len(op.results) == 1:
+            return [term]
+        return [
+            terms.add(terms.head(RESULT, Attrs({"index": i}), (), (var.type,)), (term,), origin)
+            for i, var in enumerate(op.results)
+        ]
+
+    def _definition(self, op: Op) -> Program:
+        """The op's decomposition, with symbols of its own if it binds any."""
+        shared = decomposition(op)
+        if not any(_bound(shared)):
+            return shared
+        builder = Builder(self.names)
+        builder.source = op.source
+        with builder.active():
+            inputs = [builder.input(var.type) for var in op.operands]
+            results = op.definition.decompose(*inputs, **op.attrs)  # type: ignore[misc]
+        return builder.finish(as_list(results)).pruned()
+
+    def _squared_sums(self) -> set[int]:
+        """The sums of arrays that are squared, as in a norm, and the sums that they are made of.
+
+        No rule expands such a square, so they are computed in full whatever else reads them.
+        """
+        nodes = self.terms.nodes
+        found: set[int] = set()
+        for term in reversed(self.written):
+            head, operands = nodes[term][:2]
+            twice = head.name == "multiply" and operands[0] == operands[1]
+            if twice or head.name in ("square", "power") or (term in found and head.elementwise):
+                found.update(x for x in operands if nodes[x].facts.additive)
+        return found

@@ -1,0 +1,280 @@
+"""The saturation loop. egglog keeps the e-classes and matches left sides; Python adds right sides.
+
+A term of `k` operands is the constructor `Op{k}` on its head and its operands' e-classes.
+Each label that a pattern asks for has a table `Node{label}` of the terms that bear it, so that no
+query scans the others. For a head, its operands and its e-class, it gives the number of the
+earliest such term, doubled, plus one if it is seen in the mirror.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from saturate.rewrites.patterns import ANY, Pattern, Term
+from saturate.rewrites.rule import Rule
+from saturate.search.egraphs.budget import Budget
+from saturate.search.egraphs.loading import Loaded
+from saturate.search.egraphs.right_sides import Answers, Form
+from saturate.search.egraphs.session import EGraph
+from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
+
+PRELUDE = (
+    "(sort T)",
+    "(constructor Term (i64) T)",
+    "(relation Same (i64 i64))",
+    "(relation ScalarRow (i64))",
+    "(relation Scalar (T))",
+    "(ruleset load)",
+    "(ruleset match)",
+    "(rule ((Same a b)) ((union (Term a) (Term b))) :ruleset load)",
+    "(rule ((ScalarRow a)) ((Scalar (Term a))) :ruleset load)",
+)
+WIDEST = 8  # an op with more operands is a leaf to egglog
+CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
+
+
+class Outcome(NamedTuple):
+    stop_reason: str
+    iterations: int
+    enodes: int
+    classes: list[int] | None  # each term's e-class, if a checked rule was applied
+
+
+def _label(name: str, arity: int, scalar: bool) -> str:
+    """What a pattern asks of an op."""
+    return f"{name}/{arity}" + ("/scalar" if scalar and name == "constant" else "")
+
+
+def _labels(pattern: Pattern) -> list[str]:
+    return [_label(t.name, len(t.operands), not t.type.shape) for t in pattern.terms]
+
+
+def _loader(arity: int, columns: str, action: str) -> str:
+    """A rule that acts on each new row with these columns. `{}` stands for its operands."""
+    names = " ".join(f"x{i}" for i in range(arity))
+    action = action.format(" ".join(f"(Term x{i})" for i in range(arity)))
+    return f"(rule ((Row{arity} term node {columns} head {names})) ({action}) :ruleset load)"
+
+
+def _op_table(arity: int) -> Iterable[str]:
+    yield f"(constructor Op{arity} (i64{' T' * arity}) T)"
+    yield f"(relation Row{arity} ({' i64' * (5 + arity)}))"
+    yield _loader(arity, "elementwise label", f"(union (Term term) (Op{arity} head {{}}))")
+
+
+def _node_table(label: int, term: Term) -> Iterable[str]:
+    arity = len(term.operands)
+    columns = "1 label" if term.name == ANY else f"elementwise {label}"
+    yield f"(function Node{label} (i64 T{' T' * arity}) i64 :merge (min old new))"
+    yield _loader(arity, columns, f"(set (Node{label} head (Term term) {{}}) node)")
+
+
+def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -> int:
+    """A bound on a pattern's matches, from the rows of each of its terms' tables."""
+    ways: dict[int, Counter[int]] = {}
+    for at, term in reversed(list(enumerate(pattern.terms))):
+        inner = [(i, ways[x]) for i, x in enumerate(term.operands) if x in ways]
+        ways[at] = Counter()
+        for _, eclass, *operands in tables[at]:
+            ways[at][eclass] += math.prod(below[operands[i]] for i, below in inner)
+    return ways[0].total()
+
+
+class Saturation:
+    def __init__(self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph) -> None:
+        self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
+        self.dormant = [
+            (Form(rule, left, pattern), set(_labels(pattern)))
+            for rule in rules
+            for left, pattern in rule.forms
+        ]
+        self.labels: dict[str, int] = {}
+        self.columns: dict[Head, tuple[int, int, int]] = {}
+        self.arities: set[int] = set()
+        self.tabled: set[int] = set()
+        self.widths: set[int] = set()
+        self.queries: dict[str, int] = {}
+        self.forms: list[list[Form]] = []  # of each query
+        self.seen: set[tuple[int, ...]] = set()
+        self.pending: dict[Rule, list[tuple[Form, tuple[int, ...]]]] = {rule: [] for rule in rules}
+        self.subsumed: set[int] = set()  # both ways of seeing each such term
+        self.answers = Answers(self.terms)
+        self.sent = self.equated = 0
+
+    def run(self, budget: Budget) -> Outcome:
+        deadline, written = time.monotonic() + budget.seconds, len(self.terms.nodes)
+        limit, share = budget.node_limit(written), budget.match_limit(written)
+        self.egraph.run(*PRELUDE)
+        reason, iterations = "iteration limit", 0
+        while iterations < budget.iterations:
+            self._send()
+            if self._would_exceed(40 * limit):
+                reason = "node limit"
+                break
+            self._match()
+            if not any(self.pending.values()):
+                reason = "saturated"
+                break
+            iterations += 1
+            # Backoff: a rule's matches beyond its share wait, so that it cannot starve the others.
+            for matches in self.pending.values():
+                for form, nodes in matches[:share]:
+                    if len(self.terms.nodes) < limit:
+                        self._apply(form, nodes)
+                del matches[:share]
+            if len(self.terms.nodes) >= limit or len(self.seen) >= 12 * limit:
+                reason = "node limit"
+                break
+            if time.monotonic() > deadline:
+                reason = "time limit"
+                break
+        return Outcome(reason, iterations, len(self.terms.nodes), self._classes())
+
+    def _classes(self) -> list[int] | None:
+        if not any(step.rule and step.rule.checked for step in self.terms.derivations):
+            return None
+        self._send()
+        found, first = dict(self.egraph.tables("Term")["Term"]), {}  # type: ignore[arg-type,var-annotated]
+        return [first.setdefault(found.get(i, ~i), i) for i in range(len(self.terms.nodes))]
+
+    def _columns(self, head: Head) -> tuple[int, int, int]:
+        if head not in self.columns:
+            arity, labels = len(head.operands), self.labels
+            if head.elementwise:
+                labels.setdefault(_label(ANY, arity, False), len(labels))
+            name = "" if head.flipped else _label(head.name, arity, not head.results[0].shape)
+            self.columns[head] = (
+                head.elementwise * 1,
+                labels.setdefault(name, len(labels)),
+                head.number,
+            )
+        return self.columns[head]
+
+    def _send(self) -> None:
+        """Give egglog the terms and the equalities that it does not have yet."""
+        rows: dict[int, list[tuple[int, ...]]] = {}
+        scalars = []
+        for term, node in enumerate(self.terms.nodes[self.sent :], self.sent):
+            head, operands = node[:2]
+            if not node.facts.type.shape:
+                scalars.append((term,))
+            if len(operands) > WIDEST or len(head.results) != 1 or head.name in (INPUT, RESULT):
+                continue
+            table = rows.setdefault(len(operands), [])
+            table.append((term, 2 * term, *self._columns(head), *operands))
+            if head.mirror:
+                table.append((term, 2 * term + 1, *self._columns(head.mirror), *operands[::-1]))
+        for arity, table in rows.items():
+            if arity not in self.arities:
+                self.arities.add(arity)
+                self.egraph.run(*_op_table(arity))
+            self.egraph.load(f"Row{arity}", table)
+        self.egraph.load("ScalarRow", scalars)
+        self.egraph.load("Same", [step[:2] for step in self.terms.derivations[self.equated :]])
+        self.sent, self.equated = len(self.terms.nodes), len(self.terms.derivations)
+        self._wake()
+        self.egraph.step("load")
+
+    def _query(self, pattern: Pattern) -> str:
+        names = {name: f"v{i}" for i, name in enumerate(pattern.leaves)}
+        atoms = [f"(Scalar {names[x]})" for x, type in pattern.leaves.items() if not type.shape]
+        for i, (term, label) in enumerate(zip(pattern.terms, _labels(pattern), strict=True)):
+            if (number := self.labels[label]) not in self.tabled:
+                self.tabled.add(number)
+                self.egraph.run(*_node_table(number, term))
+            args = " ".join(names[x] if isinstance(x, str) else f"t{x}" for x in term.operands)
+            atoms.append(f"(= n{i} (Node{number} h{i} t{i} {args}))")
+        return " ".join(atoms)
+
+    def _wake(self) -> None:
+        """Give egglog the patterns whose ops have all occurred by now."""
+        ready = [form for form, labels in self.dormant if labels <= self.labels.keys()]
+        self.dormant = [entry for entry in self.dormant if not entry[1] <= self.labels.keys()]
+        for form in ready:
+            query, width = self._query(form.pattern), len(form.pattern.terms)
+            nodes = " ".join(f"n{i}" for i in range(width))
+            if width not in self.widths:
+                self.widths.add(width)
+                row = f"(Match{width} query {nodes})"
+                self.egraph.run(
+                    f"(relation Match{width} ({' i64' * (width + 1)}))",
+                    f"(rule ({row}) ((delete {row})) :ruleset load)",
+                )
+            if query not in self.queries:
+                self.queries[query] = len(self.forms)
+                action = f"(Match{width} {len(self.forms)} {nodes})"
+                self.egraph.run(f"(rule ({query}) ({action}) :ruleset match)")
+                self.forms.append([])
+            self.forms[self.queries[query]].append(form)
+
+    def _would_exceed(self, most: int) -> bool:
+        """Whether a pattern could have more matches. egglog finds them all in one command that
+        nothing can stop, and an e-class such as 0 = 0 + 0 = 0 * x has a power of its size."""
+        equal = self.terms.equal
+        joined = {term for step in self.terms.derivations for term in step[:2]}
+        if max(Counter(map(equal.find, joined)).values(), default=0) < CROWDED:
+            return False
+        tables = self.egraph.tables(*(f"Node{label}" for label in self.tabled))
+        return any(
+            _embeddings(pattern, [tables[f"Node{self.labels[x]}"] for x in _labels(pattern)]) > most
+            for pattern in (forms[0].pattern for forms in self.forms)
+        )
+
+    def _match(self) -> None:
+        if not self.egraph.step("match"):
+            return
+        names = [f"Match{width}" for width in self.widths]
+        # Reading the whole e-graph costs 3 us a term, and one table 250 us and 15 us a row.
+        if 3 * len(self.terms.nodes) < sum(250 + 15 * self.egraph.size(name) for name in names):
+            rows = {row[:-1] for table in self.egraph.tables(*names).values() for row in table}
+        else:
+            rows = {row for name in names for row in self.egraph.rows(name)}
+        for row in sorted(rows - self.seen):
+            for form in self.forms[row[0]]:
+                self.pending[form.rule].append((form, row[1:]))
+        self.seen |= rows
+
+    def _apply(self, form: Form, match: tuple[int, ...]) -> None:
+        terms, rule = self.terms, form.rule
+        root = match[0] >> 1
+        if not self.subsumed.isdisjoint(match):
+            return
+        heads, given = [], []
+        bound: dict[str, int] = {}
+        for term, seen in zip(form.pattern.terms, match, strict=True):
+            head, operands = terms.nodes[seen >> 1][:2]
+            if seen & 1:
+                head, operands = head.mirror, operands[::-1]  # type: ignore[assignment]
+            heads.append(head)
+            for wanted, operand in zip(term.operands, operands, strict=True):
+                found = (
+                    match[wanted] >> 1
+                    if isinstance(wanted, int)
+                    else bound.setdefault(wanted, operand)
+                )
+                if found != operand:
+                    given.append((found, operand))
+        values = [bound[name] for name in form.pattern.leaves]
+        leaves = [terms.nodes[i].facts for i in values]
+        reply = self.answers.to(form, heads, leaves)
+        if reply is None:
+            return
+        if rule.checked:  # the result is checked anyway, so any equal operand will do
+            values = list(map(terms.equal.find, values))
+        earlier = (name for seen in match for name in terms.nodes[seen >> 1].origin.rules)
+        rules = tuple(dict.fromkeys((*earlier, rule.name)))
+        origin = terms.nodes[root].origin._replace(rules=rules)
+        if reply.steps is None:
+            (result,) = self.loaded.load(reply.program, values, origin)
+        else:
+            for head, places in reply.steps:
+                result = terms.add(head, tuple([values[i] for i in places]), origin)
+                values.append(terms.equal.find(result) if rule.checked else result)
+            result = result if reply.steps else values[reply.result]
+        terms.equate(Derivation(root, result, rule, tuple(given)))
+        if rule.subsumes and not given and result != root:
+            self.subsumed |= {2 * root, 2 * root + 1}

@@ -1,0 +1,86 @@
+"""What a term costs, in cycles of one core, supposing that elementwise work will be fused.
+
+Views and pads are free, elementwise ops and reductions cost their arithmetic, and what must be in
+memory costs its traffic too. The planner costs the extracted programs properly.
+"""
+
+from __future__ import annotations
+
+import math
+
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.expr import hint
+from saturate.ir.index import IndexMap, axes
+from saturate.ir.primitives import contraction_labels
+from saturate.ir.program import DEFINITIONS, Attrs
+from saturate.ir.types import Type
+from saturate.plan.nests.op_costs import cycles
+from saturate.plan.plan import HOST_SECONDS, HOST_SECONDS_A_BYTE
+from saturate.rewrites.labels import moving
+from saturate.search.egraphs.terms import Head, elements
+from saturate.target.machine import Machine
+
+STEP = 0.01  # any op, so that of two forms that are otherwise equal the shorter wins
+KERNEL = 100.0  # a loop nest of its own
+CHECK = 1500.0  # a self-check: its reduction, and the wait for it
+
+
+def traffic(type: Type, machine: Machine) -> float:
+    """Reading or writing an array once."""
+    return elements(type) * type.dtype.itemsize / machine.l3_bandwidth
+
+
+def _arithmetic(name: str, types: tuple[Type, ...], attrs: Attrs, machine: Machine) -> float:
+    try:
+        return cycles(name, tuple(type.dtype for type in types), attrs, machine)
+    except UnsupportedError:  # the back end reports it with the user's line, if it is still there
+        return KERNEL
+
+
+def _crosses_rows(map: IndexMap, source: Type) -> bool:
+    """Whether neighbours in a view lie in different rows of its source."""
+    long = [i for i, n in zip(map.index, source.shape, strict=True) if n != 1]
+    inner = moving(axes(map.shape))[-1:]
+    return bool(inner) and inner[0] in moving(long[:-1]) and inner[0] not in moving(long[-1:])
+
+
+def price(head: Head, machine: Machine) -> float:
+    name, operands = head.name, head.operands
+    if head.elementwise:
+        lanes = machine.vector_bytes // 8  # a scalar takes as long as a vector
+        return STEP + _arithmetic(name, operands, head.attrs, machine) * max(head.size, lanes)
+    if name == "contract":
+        left, right, _ = contraction_labels(head.attrs["spec"])
+        sizes = dict(zip(left + right, operands[0].shape + operands[1].shape, strict=True))
+        terms = math.prod(map(hint, sizes.values()))
+        moved = sum(traffic(type, machine) for type in (*operands, *head.results))
+        # Two fused multiply-adds of whole vectors a cycle.
+        return KERNEL + terms * operands[0].dtype.itemsize / (2 * machine.vector_bytes) + moved
+    if name in ("reduce", "scan"):
+        each = _arithmetic(head.attrs["combine"], operands * 2, Attrs(), machine)
+        return STEP + each * elements(operands[0]) + head.size + traffic(operands[0], machine) / 2
+    if name == "view":
+        crosses = _crosses_rows(head.attrs["map"], operands[0])
+        return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
+    if name in ("update", "put"):  # it is no part of what reads it, so it is read back too
+        return STEP + 3 * traffic(operands[1], machine)
+    if name in DEFINITIONS and DEFINITIONS[name].host:
+        moved = sum(elements(type) * type.dtype.itemsize for type in (*operands, *head.results))
+        return (HOST_SECONDS + HOST_SECONDS_A_BYTE * moved) * machine.hertz
+    if name in ("gather", "empty"):
+        return STEP + traffic(head.results[0], machine)
+    return 0.0 if name == "constant" else STEP
+
+
+def scale_price(head: Head, machine: Machine) -> float:
+    """Estimating an op's rounding errors: about four instructions for each vector that it reads."""
+    if head.name not in ("contract", "reduce", "multiply", "divide", "add", "subtract"):
+        return 0.0
+    read = head.results if head.elementwise else head.operands
+    return 2 * sum(elements(type) * type.dtype.itemsize for type in read) / machine.vector_bytes
+
+
+def check_price(head: Head, machine: Machine) -> float:
+    """Checking the result of an op: it is stored and read twice, and fusion stops there."""
+    unfused = traffic(head.operands[0], machine) if head.name == "reduce" else 0.0
+    return CHECK + 3 * traffic(head.results[0], machine) + unfused / 2

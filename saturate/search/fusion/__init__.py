@@ -1,0 +1,1 @@
+"""Chooses which values are stored, and so which ops share a kernel."""

@@ -1,0 +1,73 @@
+"""Extracts a Plan: the cheapest fusion of the cheapest among equivalent programs."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+from saturate.ir.passes.dead_code import without_idle_binds
+from saturate.ir.program import Program
+from saturate.plan.plan import Kernel, Plan, Step
+from saturate.plan.scheduling.summary import flops
+from saturate.plan.tracker import Form, log_of
+from saturate.rewrites.fusion import MERGE_SIBLINGS
+from saturate.search.fusion.choice import choose_forms
+from saturate.search.fusion.legality import Forms, compiled_regions, legal_forms
+from saturate.search.fusion.siblings import merge_siblings, units_of
+from saturate.search.fusion.state import FusionState
+from saturate.target.machine import Machine
+
+# Past this many ops in all, the remaining candidates are left to the algebra's own ranking.
+MOST_OPS_COMPARED = 1500
+
+
+def best_plan(
+    candidates: Sequence[Program], machine: Machine, disabled: Container[str] = ()
+) -> Plan:
+    """`candidates` are programs of primitives, the most promising first."""
+    compared = [candidates[0]]
+    for program in candidates[1:]:
+        if sum(len(p.ops) for p in (*compared, program)) <= MOST_OPS_COMPARED:
+            compared.append(program)
+    compared = [_needed(program) for program in compared]
+    plans = [
+        _plan(program, legal, machine, MERGE_SIBLINGS not in disabled)
+        for program, legal in zip(compared, legal_forms(compared, disabled), strict=True)
+    ]
+    return min(plans, key=lambda plan: plan.seconds)
+
+
+def _needed(program: Program) -> Program:
+    """Without dead ops, also in the regions that are compiled."""
+    ops = tuple(
+        op.replace(regions=tuple(map(_needed, op.regions))) if compiled_regions(op) else op
+        for op in program.ops
+    )
+    return without_idle_binds(program.replace(ops=ops))
+
+
+def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan:
+    state = FusionState(program, legal, machine)
+    choose_forms(state)
+    units = merge_siblings(state, units_of(state)) if merge else units_of(state)
+    steps: list[Kernel | Step] = []
+    rules = {
+        name
+        for var, form in state.forms.items()
+        if form != Form.STORED and var not in state.surroundings.constants
+        for name in legal[var][form]
+    }
+    for unit in units:
+        if not unit.roots:
+            regions = [_plan(r, legal, machine, merge) for r in compiled_regions(unit.op)]
+            steps.append(Step(unit.op, tuple(regions)))
+            rules = rules.union(*(region.rules for region in regions))
+            continue
+        nests = state.members(unit.roots)
+        cost = state.cost(nests, unit.roots, unit.space, True)
+        pattern = replace(state.pattern(unit.roots, unit.space), blocks=cost.blocks)
+        steps.append(Kernel(log_of(pattern), replace(cost, flops=sum(map(flops, nests)))))
+        if len(unit.gives - {None}) > 1:
+            rules.add(MERGE_SIBLINGS)
+    why = {var: state.stored_because.get(var, "") for unit in units for var in unit.roots}
+    return Plan(program, tuple(steps), why, frozenset(rules))

@@ -1,0 +1,137 @@
+"""One program under a choice of forms: its nests, its kernels and their costs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+from saturate.ir.expr import hint
+from saturate.ir.index import Shape
+from saturate.ir.program import Op, Program, Var
+from saturate.plan.nests.demand import Alignment
+from saturate.plan.nests.nest import Apply, Nest, build_nest
+from saturate.plan.overwrite import fills_a_box, overwritten, reads_own_writes
+from saturate.plan.plan import is_reshape
+from saturate.plan.scheduling.bandwidth import Surroundings, copy_seconds
+from saturate.plan.scheduling.cost import DISPATCH, Cost, kernel_cost
+from saturate.plan.scheduling.summary import Summary, summarize
+from saturate.plan.tracker import Form, Pattern, own_alignment
+from saturate.rewrites.fusion import Kind, kind_of
+from saturate.search.extract.emission import CHECK
+from saturate.search.fusion.legality import Forms
+from saturate.target.machine import Machine
+
+# Beyond these sizes fusion saves next to nothing, while compiling slows down.
+MOST_NESTS, MOST_INSTRUCTIONS, MOST_INLINED = 24, 600, 160
+
+
+@functools.lru_cache(maxsize=1 << 11)
+def _cost(summary: Summary, machine: Machine, thorough: bool) -> Cost:
+    return kernel_cost(summary, machine, thorough)
+
+
+class FusionState:
+    """Every value starts out stored."""
+
+    def __init__(self, program: Program, legal: Forms, machine: Machine) -> None:
+        self.program, self.legal, self.machine = program, legal, machine
+        self.producer = {var: op for op in program.ops for var in op.results}
+        self.position = {var: at for at, op in enumerate(program.ops) for var in op.results}
+        self.kind = {var: kind_of(op) for var, op in self.producer.items()}
+        self.consumers: dict[Var, list[Op]] = {}
+        self.overwritten_at: dict[Var, int] = {}
+        for at, op in enumerate(program.ops):
+            for var in dict.fromkeys(op.operands):
+                self.consumers.setdefault(var, []).append(op)
+            for var in overwritten(op):
+                self.overwritten_at.setdefault(var, at)
+        self.surroundings = Surroundings(program, machine)
+        self.forms = dict.fromkeys(self.producer, Form.STORED)
+        self.inlined: dict[Var, Op] = {}
+        self.nests: dict[Var, Nest] = {}
+        self.settled: dict[Var, float] = {}  # the time of each kernel, with the forms so far
+        self.stored_because: dict[Var, str] = {}
+
+    def set_form(self, var: Var, form: Form) -> None:
+        self.forms[var] = form
+        self.inlined.pop(var, None)
+        if form == Form.INLINED:
+            self.inlined[var] = self.producer[var]
+
+    def is_kernel(self, var: Var) -> bool:
+        stored = self.forms[var] == Form.STORED and self.kind[var] != Kind.OPAQUE
+        return stored and not is_reshape(self.producer[var])
+
+    def shares_a_pass(self, op: Op) -> bool:
+        """Whether it is a self-check's norm of a large array, which the checked value reads too.
+
+        Fused into the rest of the check it would read that array again, so it merges as a sibling.
+        """
+        if op.name != "reduce" or CHECK not in op.rules or not op.result.type.shape:
+            return False
+        return hint(op.operands[0].type.nbytes) > self.machine.l2
+
+    def nest(self, var: Var) -> Nest:
+        if var not in self.nests:
+            self.nests[var] = build_nest([self.producer[var]], self.inlined.get)
+        return self.nests[var]
+
+    def members(self, roots: Iterable[Var]) -> list[Nest]:
+        """The nests of the kernel that stores `roots`, in program order."""
+        found, pending = set(), list(roots)
+        while pending:
+            var = pending.pop()
+            if var not in found:
+                found.add(var)
+                reads = self.nest(var).reads
+                pending += [r.var for r in reads if self.forms.get(r.var) == Form.STAGED]
+        return [self.nest(var) for var in sorted(found, key=self.position.__getitem__)]
+
+    def cost(
+        self, nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Shape, thorough: bool
+    ) -> Cost:
+        summary = summarize(nests, roots, space, self.surroundings)
+        return _cost(summary, self.machine, thorough)
+
+    def seconds(self, root: Var) -> float:
+        """The time of one root's kernel, with the copies that its reads force on updates."""
+        nests = self.members([root])
+        own = nests[-1]
+        if len(nests) > MOST_NESTS or any(map(_too_large, nests)):
+            return float("inf")
+        cost = self.cost(nests, {root: own_alignment(own.domain)}, own.domain, False)
+        here = self.position[root]
+        late = {
+            r.var for n in nests for r in n.reads if self.overwritten_at.get(r.var, here) < here
+        }
+        copies = sorted(hint(var.type.nbytes) for var in late)
+        base = overwritten(own.op)
+        if base and reads_own_writes(nests, own, base, bool(cost.blocks)):
+            kept = hint(own.op.operands[1].type.nbytes) if fills_a_box(own.op) else 0
+            copies.append(max(hint(root.type.nbytes) - kept, 0))
+        return cost.seconds + sum(copy_seconds(n, self.machine) for n in copies)
+
+    def slack(self, values: Iterable[Var], seconds: float) -> float:
+        """What fusing may lose: a small value gains nothing itself, but lets others follow it."""
+        small = all(hint(var.type.nbytes) <= self.machine.l1 * 2 for var in values)
+        return min(0.04 * seconds, 4 * DISPATCH / self.machine.hertz + 0.01 * seconds) * small
+
+    def pattern(self, roots: Mapping[Var, Alignment], space: Shape) -> Pattern:
+        forms, pending = dict.fromkeys(roots, Form.STORED), list(roots)
+        while pending:
+            op = self.producer[pending.pop()]
+            for var in op.operands[len(overwritten(op)) :]:
+                form = Form.INLINED if var in self.inlined else self.forms.get(var, Form.STORED)
+                if form != Form.STORED and var not in forms:
+                    forms[var] = form
+                    pending.append(var)
+        ops = tuple(self.producer[var] for var in sorted(forms, key=self.position.__getitem__))
+        return Pattern(ops, forms, roots, space)
+
+
+def _too_large(nest: Nest) -> bool:
+    """One op alone is never too large, whatever it expands to."""
+    several = sum(isinstance(node, Apply) for node in nest.nodes) > 1
+    return len(nest.inlined) > 2 * MOST_INLINED or (
+        several and nest.instructions > MOST_INSTRUCTIONS
+    )

@@ -1,0 +1,1 @@
+"""What depends on the processor and on the operating system."""

@@ -1,0 +1,136 @@
+"""Describes the machine that this process runs on."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import operator
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from saturate.ir.errors import Error
+from saturate.target.calibration import measured
+from saturate.target.machine import Machine
+
+MAX_THREADS = 1024  # the size of the thread pool's table
+
+# LLVM's names of processors, by the features that decide a Machine's vectors. LLVM ends the
+# process on a name that it does not know, so names are checked here.
+_X86_CPUS = {
+    "": "x86-64 x86-64-v2 core2 penryn nehalem westmere silvermont goldmont tremont",
+    "+avx": "sandybridge ivybridge btver2",
+    "+avx,+avx2,+fma": "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake"
+    " arrowlake lunarlake sierraforest znver1 znver2 znver3",
+    "+avx,+avx2,+fma,+avx512f": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client"
+    " icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+}
+_ARM_CPUS = {
+    "": "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 cortex-x1"
+    " neoverse-n1 neoverse-n2 neoverse-n3 neoverse-v1 neoverse-v2 neoverse-v3 ampere1 a64fx grace"
+    " apple-m1 apple-m2 apple-m3 apple-m4"
+}
+_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}  # where the system does not tell
+
+
+def host_machine(threads: int | None = None) -> Machine:
+    """This machine, as `SATURATE_CPU` and `SATURATE_NUM_THREADS` or `threads` narrow it."""
+    cpu = os.environ.get("SATURATE_CPU", "").strip().lower()
+    return dataclasses.replace(_host(cpu), threads=thread_count(threads))
+
+
+def named_machine(cpu: str, triple: str = "x86_64-unknown-linux-gnu", threads: int = 1) -> Machine:
+    """A processor that need not be this one, to plan and to generate code for."""
+    table = _X86_CPUS if _is_x86(triple) else _ARM_CPUS
+    known = {name: features for features, names in table.items() for name in names.split()}
+    if cpu not in known:
+        raise Error(f"SATURATE_CPU must be one of {', '.join(known)}; not {cpu!r}")
+    return _machine(triple, cpu, known[cpu], threads)
+
+
+def thread_count(threads: int | None = None) -> int:
+    """`threads`, or else `SATURATE_NUM_THREADS`, or else as many as the process may keep busy."""
+    if threads is not None:
+        return _checked_count("threads", threads, operator.index(threads))
+    if text := os.environ.get("SATURATE_NUM_THREADS", "").strip():
+        count = int(text) if text.isdecimal() and len(text) < 10 else 0
+        return _checked_count("SATURATE_NUM_THREADS", text, count)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_quota(), MAX_THREADS))
+
+
+def _checked_count(name: str, given: object, count: int) -> int:
+    if not 1 <= count <= MAX_THREADS:
+        raise ValueError(f"{name} must be a whole number from 1 to {MAX_THREADS}, not {given!r}")
+    return count
+
+
+@functools.cache
+def cpu_quota(root: Path = Path("/")) -> float:
+    """How many cores' worth of time the process's control groups, and those above, allow it."""
+    quotas = [math.inf]
+    for folder in _control_groups(root):
+        for names in ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]:
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+                if quota > 0:
+                    quotas.append(quota / period)
+    return min(quotas)
+
+
+def _control_groups(root: Path) -> Iterator[Path]:
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+                yield from (mount / level for level in (group, *group.parents))
+
+
+def cache_sizes(root: Path = Path("/")) -> dict[int, int]:
+    """The bytes of data cache at each level that one core sees."""
+    sizes = {}
+    for folder in (root / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            kind, level, size = ((folder / n).read_text() for n in ("type", "level", "size"))
+            if kind.strip() != "Instruction" and (kibibytes := int(size.strip("K\n"))):
+                sizes[int(level)] = kibibytes << 10
+    return _USUAL_CACHES | sizes
+
+
+@functools.cache
+def _host(cpu: str) -> Machine:
+    from llvmlite import binding as llvm
+
+    triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    present: dict[str, bool] = {}
+    with contextlib.suppress(RuntimeError):  # not every system lists them; the name implies them
+        present = llvm.get_host_cpu_features()
+    features = ["-+"[on] + feature for feature, on in sorted(present.items())]
+    if cpu not in ("", "native", name):
+        needed = named_machine(cpu, triple).features.split(",")
+        if missing := [feature[1:] for feature in needed if feature and feature not in features]:
+            raise Error(f"SATURATE_CPU={cpu} needs {', '.join(missing)}, which this {name} lacks")
+        name, features = cpu, [f for f in features if f in needed or f.startswith("-")]
+    rates: dict[str, Any] = measured(name)
+    return dataclasses.replace(_machine(triple, name, ",".join(features), 1), **rates)
+
+
+def _is_x86(triple: str) -> bool:
+    if not triple.startswith(("x86_64", "aarch64", "arm64")) or "windows" in triple:
+        raise Error(f"saturate generates code for x86-64 and AArch64 Unix systems, not {triple}")
+    return triple.startswith("x86_64")
+
+
+def _machine(triple: str, cpu: str, features: str, threads: int) -> Machine:
+    width, registers, fma = 16, 32, True  # NEON
+    if _is_x86(triple):
+        has = features.split(",")
+        width = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
+        registers, fma = 32 if width == 64 else 16, "+fma" in has
+    l1, l2, l3 = map(cache_sizes().__getitem__, (1, 2, 3))
+    return Machine(triple, cpu, features, width, registers, fma, threads, l1, l2, l3)
