@@ -13,9 +13,9 @@ from saturate.ir.program import DEFINITIONS, Attrs, Var
 from saturate.ir.types import Tensor, Type
 from saturate.lower.emit.builder import (
     UNLIKELY,
-    Function,
-    Module,
-    Operand,
+    LlvmFunction,
+    LlvmModule,
+    LlvmValue,
     literal,
     memory_type,
     register_type,
@@ -51,17 +51,17 @@ def constant(value: np.ndarray | np.generic) -> Element:
     return literal(number.item(), register_type(value.dtype))
 
 
-def parts(x: Element) -> list[Operand]:
+def parts(x: Element) -> list[LlvmValue]:
     return x if isinstance(x, list) else [x]
 
 
 def apply(
-    fn: Function,
+    fn: LlvmFunction,
     name: str,
     dtypes: tuple[np.dtype, ...],
     attrs: Attrs,
     calls: Sequence[Sequence[Element]],
-    mask: Operand | None = None,
+    mask: LlvmValue | None = None,
 ) -> list[Element]:
     """An op on several sets of operands, interleaved so that their latencies overlap.
 
@@ -85,7 +85,7 @@ def apply(
     return list(values[program.outputs[0]])
 
 
-def primitive(fn: Function, name: str, dtype: np.dtype, attrs: Any, *args: Element) -> Element:
+def primitive(fn: LlvmFunction, name: str, dtype: np.dtype, attrs: Any, *args: Element) -> Element:
     """`dtype` is that of the first operand."""
     if name in _BINARY and (op := _BINARY[name]["fiub".index(dtype.kind)]):
         return fn.binary(op, *args)
@@ -94,27 +94,31 @@ def primitive(fn: Function, name: str, dtype: np.dtype, attrs: Any, *args: Eleme
     return _OTHERS[name](fn, dtype, *args, **attrs)
 
 
-def multiply_add(fn: Function, dtype: np.dtype, a: Operand, b: Operand, c: Operand) -> Operand:
+def multiply_add(
+    fn: LlvmFunction, dtype: np.dtype, a: LlvmValue, b: LlvmValue, c: LlvmValue
+) -> LlvmValue:
     if dtype.kind == "f":
         return fn.intrinsic("fmuladd", a, b, c)
     return primitive(fn, "add", dtype, {}, primitive(fn, "multiply", dtype, {}, a, b), c)
 
 
-def _like(value: Any, x: Operand) -> Operand:
+def _like(value: Any, x: LlvmValue) -> LlvmValue:
     return literal(value, x.scalar)
 
 
-def _negative(fn: Function, dtype: np.dtype, x: Operand) -> Operand:
+def _negative(fn: LlvmFunction, dtype: np.dtype, x: LlvmValue) -> LlvmValue:
     if dtype.kind == "f":
         return fn.pure(f"fneg {x}", x.scalar, x.lanes, x)
     return fn.binary("sub", _like(0, x), x)
 
 
-def _absolute(fn: Function, dtype: np.dtype, x: Operand) -> Operand:
+def _absolute(fn: LlvmFunction, dtype: np.dtype, x: LlvmValue) -> LlvmValue:
     return fn.intrinsic("abs", x, flags=[literal(False, "i1")]) if dtype.kind == "i" else x
 
 
-def _extremum(which: str, fn: Function, dtype: np.dtype, a: Operand, b: Operand) -> Operand:
+def _extremum(
+    which: str, fn: LlvmFunction, dtype: np.dtype, a: LlvmValue, b: LlvmValue
+) -> LlvmValue:
     if dtype.kind != "f":
         return fn.intrinsic(f"{'s' if dtype.kind == 'i' else 'u'}{which}", a, b)
     beats = "fcmp ogt" if which == "max" else "fcmp olt"
@@ -133,7 +137,9 @@ def _extremum(which: str, fn: Function, dtype: np.dtype, a: Operand, b: Operand)
     )
 
 
-def _divide(remainder: bool, fn: Function, dtype: np.dtype, a: Operand, b: Operand) -> Operand:
+def _divide(
+    remainder: bool, fn: LlvmFunction, dtype: np.dtype, a: LlvmValue, b: LlvmValue
+) -> LlvmValue:
     op = ("s" if dtype.kind == "i" else "u") + ("rem" if remainder else "div")
     if b.constant not in (None, 0, -1):
         return fn.binary(op, a, b)
@@ -145,7 +151,9 @@ def _divide(remainder: bool, fn: Function, dtype: np.dtype, a: Operand, b: Opera
     return result if remainder else fn.select(trapping, fn.binary("mul", a, b), result)
 
 
-def _shift(left: bool, fn: Function, dtype: np.dtype, x: Operand, count: Operand) -> Operand:
+def _shift(
+    left: bool, fn: LlvmFunction, dtype: np.dtype, x: LlvmValue, count: LlvmValue
+) -> LlvmValue:
     op, bits = "shl" if left else "ashr" if dtype.kind == "i" else "lshr", 8 * dtype.itemsize
     if count.constant is not None and 0 <= count.constant < bits:
         return fn.binary(op, x, count)
@@ -155,13 +163,15 @@ def _shift(left: bool, fn: Function, dtype: np.dtype, x: Operand, count: Operand
     return fn.select(inside, fn.binary(op, x, count), _like(0, x))
 
 
-def _select(fn: Function, dtype: np.dtype, condition: Operand, a: Element, b: Element) -> Element:
+def _select(
+    fn: LlvmFunction, dtype: np.dtype, condition: LlvmValue, a: Element, b: Element
+) -> Element:
     if isinstance(a, list):
         return [fn.select(condition, p, q) for p, q in zip(a, b, strict=True)]
     return fn.select(condition, a, b)
 
 
-def _cast(fn: Function, source: np.dtype, x: Operand, *, dtype: np.dtype) -> Operand:
+def _cast(fn: LlvmFunction, source: np.dtype, x: LlvmValue, *, dtype: np.dtype) -> LlvmValue:
     to = register_type(dtype)
     if dtype.kind == "b":
         return fn.binary("fcmp une" if source.kind == "f" else "icmp ne", x, _like(0, x))
@@ -173,7 +183,7 @@ def _cast(fn: Function, source: np.dtype, x: Operand, *, dtype: np.dtype) -> Ope
     if dtype.kind == "f":
         return fn.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", x, to)
 
-    def integer(op: str, scalar: str) -> Operand:
+    def integer(op: str, scalar: str) -> LlvmValue:
         """Out of range, LLVM's result is poison; frozen, it is whatever the hardware gives."""
         y = fn.convert(op, x, scalar)
         return fn.pure(f"freeze {y}", scalar, y.lanes, y)
@@ -185,7 +195,7 @@ def _cast(fn: Function, source: np.dtype, x: Operand, *, dtype: np.dtype) -> Ope
     return fn.convert("trunc", signed, to)
 
 
-def _lookup(fn: Function, dtype: np.dtype, i: Operand, *, table: Tensor) -> Operand:
+def _lookup(fn: LlvmFunction, dtype: np.dtype, i: LlvmValue, *, table: Tensor) -> LlvmValue:
     scalar = memory_type(table.type.dtype)
 
     def declare() -> str:
@@ -196,7 +206,7 @@ def _lookup(fn: Function, dtype: np.dtype, i: Operand, *, table: Tensor) -> Oper
         ] = None
         return name
 
-    base = Operand(fn.module.shared(table, declare), "ptr")
+    base = LlvmValue(fn.module.shared(table, declare), "ptr")
     i = _cast(fn, dtype, i, dtype=np.dtype(np.int64))
     i = clamp(fn, i, fn.index(len(table.array) - 1))
     loaded = []
@@ -207,31 +217,31 @@ def _lookup(fn: Function, dtype: np.dtype, i: Operand, *, table: Tensor) -> Oper
     return assemble(fn, loaded, i.lanes) if i.lanes else loaded[0]
 
 
-def clamp(fn: Function, i: Operand, last: Operand) -> Operand:
+def clamp(fn: LlvmFunction, i: LlvmValue, last: LlvmValue) -> LlvmValue:
     return fn.intrinsic("smax", fn.intrinsic("smin", i, last), fn.index(0))
 
 
-def assemble(fn: Function, scalars: Sequence[Operand], lanes: int) -> Operand:
-    vector = Operand("zeroinitializer", scalars[0].scalar, lanes)
+def assemble(fn: LlvmFunction, scalars: Sequence[LlvmValue], lanes: int) -> LlvmValue:
+    vector = LlvmValue("zeroinitializer", scalars[0].scalar, lanes)
     for lane, x in enumerate(scalars):
         vector = fn.pure(f"insertelement {vector}, {x}, i32 {lane}", x.scalar, lanes, vector, x)
     return vector
 
 
 def _rarely(
-    fn: Function,
+    fn: LlvmFunction,
     dtypes: tuple[np.dtype, ...],
     name: str,
-    mask: Operand | None,
-    calls: Sequence[Sequence[Operand]],
-) -> list[Operand]:
+    mask: LlvmValue | None,
+    calls: Sequence[Sequence[LlvmValue]],
+) -> list[LlvmValue]:
     """One branch serves all the calls, so that their usual paths stay interleaved."""
     lanes = max(x.lanes for call in calls for x in call)
     calls = [[fn.splat(x, lanes) for x in call] for call in calls]
     tests = [fn.binary("and", call[0], mask) if mask and lanes else call[0] for call in calls]
     function = _out_of_line(fn.module, name, dtypes[2:], lanes)
 
-    def bits(test: Operand) -> Operand:
+    def bits(test: LlvmValue) -> LlvmValue:
         return fn.here(
             f"zext {fn.here(f'bitcast {test} to i{lanes or 1}', f'i{lanes or 1}')} to i64", "i64"
         )
@@ -248,11 +258,11 @@ def _rarely(
         return [fn.get(slot, calls[0][1].scalar, lanes) for slot in slots]
 
 
-def _out_of_line(module: Module, name: str, dtypes: tuple[np.dtype, ...], lanes: int) -> str:
+def _out_of_line(module: LlvmModule, name: str, dtypes: tuple[np.dtype, ...], lanes: int) -> str:
     """A function of the usual result, the operands and a bit for each lane to replace."""
 
     def define() -> str:
-        fn = Function(module)
+        fn = LlvmFunction(module)
         dtype = DEFINITIONS[name].infer(*(Type(d, ()) for d in dtypes)).dtype
         usual, *args = (fn.parameter(register_type(d), lanes) for d in (dtype, *dtypes))
         bits, slot = fn.parameter("i64"), fn.alloca(usual.type)
@@ -273,7 +283,7 @@ def _out_of_line(module: Module, name: str, dtypes: tuple[np.dtype, ...], lanes:
     return module.shared(("rarely", name, dtypes, lanes), define)
 
 
-def horizontal(fn: Function, combine: str, dtype: np.dtype, x: Operand) -> Operand:
+def horizontal(fn: LlvmFunction, combine: str, dtype: np.dtype, x: LlvmValue) -> LlvmValue:
     """The lanes of a vector, combined pairwise."""
     while x.lanes > 2:
         half = x.lanes // 2

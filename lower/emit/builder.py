@@ -30,10 +30,10 @@ class Scope:
     def __init__(self, depth: int) -> None:
         self.depth = depth
         self.lines: list[Any] = []  # anything with a str(), which is taken at the very end
-        self.known: dict[str, Operand] = {}
+        self.known: dict[str, LlvmValue] = {}
 
 
-class Operand(NamedTuple):
+class LlvmValue(NamedTuple):
     text: str
     scalar: str  # the type of one element
     lanes: int = 0  # 0 for a scalar
@@ -48,7 +48,7 @@ class Operand(NamedTuple):
         return f"{self.type} {self.text}"
 
 
-NULL = Operand("null", "ptr")
+NULL = LlvmValue("null", "ptr")
 
 
 def vector_type(scalar: str, lanes: int) -> str:
@@ -71,7 +71,7 @@ def type_bytes(scalar: str) -> int:
     return {"float": 4, "double": 8, "ptr": 8}.get(scalar) or max(int(scalar[1:]) // 8, 1)
 
 
-def literal(value: Any, scalar: str) -> Operand:
+def literal(value: Any, scalar: str) -> LlvmValue:
     if scalar in ("float", "double"):
         text = "0x" + struct.pack(">d", float(value)).hex().upper()
     elif scalar == "i1":
@@ -79,20 +79,20 @@ def literal(value: Any, scalar: str) -> Operand:
     else:
         half = 1 << (8 * type_bytes(scalar) - 1)
         text = str((int(value) + half) % (2 * half) - half)
-    return Operand(text, scalar, constant=value)
+    return LlvmValue(text, scalar, constant=value)
 
 
-def literal_vector(values: Sequence[Any], scalar: str) -> Operand:
-    return Operand(f"<{', '.join(str(literal(v, scalar)) for v in values)}>", scalar, len(values))
+def literal_vector(values: Sequence[Any], scalar: str) -> LlvmValue:
+    return LlvmValue(f"<{', '.join(str(literal(v, scalar)) for v in values)}>", scalar, len(values))
 
 
-def mangled(x: Operand) -> str:
+def mangled(x: LlvmValue) -> str:
     """A type as the names of intrinsics spell it."""
     name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(x.scalar, x.scalar)
     return f"v{x.lanes}{name}" if x.lanes else name
 
 
-class Module:
+class LlvmModule:
     def __init__(self, machine: Machine, fuse_products: bool) -> None:
         self.machine = machine
         self.fuse_products = fuse_products  # whether a product that is summed may skip its rounding
@@ -100,7 +100,7 @@ class Module:
         self._functions: dict[tuple[str, str], str] = {}
         self._shared: dict[Any, Any] = {}
 
-    def define(self, function: Function, result: str = "void", attributes: str = "") -> str:
+    def define(self, function: LlvmFunction, result: str = "void", attributes: str = "") -> str:
         """The name of a function with this body. Equal functions are compiled once."""
         key = result, f"({', '.join(function.parameters)}) nounwind {attributes} {function.body()}"
         return self._functions.setdefault(key, f"@f{len(self._functions)}")
@@ -118,14 +118,14 @@ class Module:
         return "\n".join([*self.declarations, *functions])
 
 
-class Function:
-    def __init__(self, module: Module) -> None:
+class LlvmFunction:
+    def __init__(self, module: LlvmModule) -> None:
         self.module, self.machine = module, module.machine
         self.parameters: list[str] = []
         self.top = self.scope = Scope(0)
         self.floor = self.top  # loads are not hoisted out of it
-        self.atoms: dict[Atom, Operand] = {}  # the values of variables
-        self.missing: Callable[[Any], Operand] = self.atoms.__getitem__
+        self.atoms: dict[Atom, LlvmValue] = {}  # the values of variables
+        self.missing: Callable[[Any], LlvmValue] = self.atoms.__getitem__
         self._allocas: list[str] = []
         self._numbers = itertools.count()
 
@@ -138,18 +138,18 @@ class Function:
     def label(self) -> str:
         return f"b{next(self._numbers)}"
 
-    def parameter(self, scalar: str, lanes: int = 0, attributes: str = "") -> Operand:
-        x = Operand(self.name(), scalar, lanes)
+    def parameter(self, scalar: str, lanes: int = 0, attributes: str = "") -> LlvmValue:
+        x = LlvmValue(self.name(), scalar, lanes)
         self.parameters.append(f"{x.type} {attributes} {x.text}")
         return x
 
-    def variable(self, value: Operand, extent: Size) -> Size:
+    def variable(self, value: LlvmValue, extent: Size) -> Size:
         """An index below `extent` whose value is `value`."""
         atom = Axis(_FIRST_VARIABLE + next(self._numbers), extent)
         self.atoms[atom] = value
         return atom.expr
 
-    def deepest(self, operands: Sequence[Operand], floor: Scope | None = None) -> Scope:
+    def deepest(self, operands: Sequence[LlvmValue], floor: Scope | None = None) -> Scope:
         scope = floor or self.top
         for x in operands:
             if x.scope is not None and x.scope.depth > scope.depth:
@@ -157,89 +157,91 @@ class Function:
         return scope
 
     def pure(
-        self, text: str, scalar: str, lanes: int, *operands: Operand, floor: Scope | None = None
-    ) -> Operand:
+        self, text: str, scalar: str, lanes: int, *operands: LlvmValue, floor: Scope | None = None
+    ) -> LlvmValue:
         scope = self.deepest(operands, floor)
         known = scope.known.get(text)
         if known is None:
-            known = scope.known[text] = Operand(self.name(), scalar, lanes, scope)
+            known = scope.known[text] = LlvmValue(self.name(), scalar, lanes, scope)
             scope.lines.append(f"{known.text} = {text}")
         return known
 
     def emit(self, line: Any) -> None:
         self.scope.lines.append(line)
 
-    def here(self, text: str, scalar: str, lanes: int = 0) -> Operand:
+    def here(self, text: str, scalar: str, lanes: int = 0) -> LlvmValue:
         """An instruction that stays where it is."""
-        result = Operand(self.name(), scalar, lanes, self.scope)
+        result = LlvmValue(self.name(), scalar, lanes, self.scope)
         self.emit(f"{result.text} = {text}")
         return result
 
-    def splat(self, x: Operand, lanes: int) -> Operand:
+    def splat(self, x: LlvmValue, lanes: int) -> LlvmValue:
         if x.lanes or not lanes:
             return x
         if x.constant is not None:
-            return Operand(f"splat ({x})", x.scalar, lanes, None, x.constant)
+            return LlvmValue(f"splat ({x})", x.scalar, lanes, None, x.constant)
         empty = f"{vector_type(x.scalar, lanes)} poison"
         first = self.pure(f"insertelement {empty}, {x}, i32 0", x.scalar, lanes, x)
         return self.shuffle(first, None, [0] * lanes)
 
-    def aligned(self, *operands: Operand) -> list[Operand]:
+    def aligned(self, *operands: LlvmValue) -> list[LlvmValue]:
         """All vectors, if any of them is one."""
         lanes = max(x.lanes for x in operands)
         return [self.splat(x, lanes) for x in operands]
 
-    def shuffle(self, a: Operand, b: Operand | None, picks: Sequence[int]) -> Operand:
-        b = b or Operand("zeroinitializer", a.scalar, a.lanes)
+    def shuffle(self, a: LlvmValue, b: LlvmValue | None, picks: Sequence[int]) -> LlvmValue:
+        b = b or LlvmValue("zeroinitializer", a.scalar, a.lanes)
         mask = f"<{len(picks)} x i32> <{', '.join([f'i32 {i}' for i in picks])}>"
         return self.pure(f"shufflevector {a}, {b}, {mask}", a.scalar, len(picks), a, b)
 
-    def extract(self, x: Operand, lane: int) -> Operand:
+    def extract(self, x: LlvmValue, lane: int) -> LlvmValue:
         return self.pure(f"extractelement {x}, i32 {lane}", x.scalar, 0, x) if x.lanes else x
 
-    def binary(self, op: str, a: Operand, b: Operand) -> Operand:
+    def binary(self, op: str, a: LlvmValue, b: LlvmValue) -> LlvmValue:
         if a.lanes != b.lanes:
             a, b = self.aligned(a, b)
         scalar = "i1" if op[1:4] == "cmp" else a.scalar
         return self.pure(f"{op} {a}, {b.text}", scalar, a.lanes, a, b)
 
-    def select(self, condition: Operand, a: Operand, b: Operand) -> Operand:
+    def select(self, condition: LlvmValue, a: LlvmValue, b: LlvmValue) -> LlvmValue:
         condition, a, b = self.aligned(condition, a, b)
         return self.pure(f"select {condition}, {a}, {b}", a.scalar, a.lanes, condition, a, b)
 
-    def convert(self, op: str, x: Operand, scalar: str) -> Operand:
+    def convert(self, op: str, x: LlvmValue, scalar: str) -> LlvmValue:
         if x.scalar == scalar:
             return x
         return self.pure(f"{op} {x} to {vector_type(scalar, x.lanes)}", scalar, x.lanes, x)
 
     def declared(
-        self, result: str, name: str, args: Sequence[Operand], attributes: str = ""
+        self, result: str, name: str, args: Sequence[LlvmValue], attributes: str = ""
     ) -> str:
         """The text of a call to an intrinsic or a function of the runtime."""
         types = ", ".join(x.type for x in args)
         self.module.declarations[f"declare {result} @{name}({types}) {attributes}"] = None
         return f"call {result} @{name}({', '.join(map(str, args))})"
 
-    def intrinsic(self, name: str, *operands: Operand, flags: Sequence[Operand] = ()) -> Operand:
+    def intrinsic(
+        self, name: str, *operands: LlvmValue, flags: Sequence[LlvmValue] = ()
+    ) -> LlvmValue:
         x, *_ = args = self.aligned(*operands)
         call = self.declared(x.type, f"llvm.{name}.{mangled(x)}", [*args, *flags])
         return self.pure(call, x.scalar, x.lanes, *args)
 
-    def call(self, name: str, args: Sequence[Operand]) -> None:
+    def call(self, name: str, args: Sequence[LlvmValue]) -> None:
         self.emit(f"call void {name}({', '.join(map(str, args))})")
 
-    def alloca(self, type: str) -> Operand:
-        slot = Operand(self.name(), "ptr")
+    def alloca(self, type: str) -> LlvmValue:
+        slot = LlvmValue(self.name(), "ptr")
         self._allocas.append(f"{slot.text} = alloca {type}")
         return slot
 
-    def get(self, slot: Operand, scalar: str, lanes: int = 0) -> Operand:
+    def get(self, slot: LlvmValue, scalar: str, lanes: int = 0) -> LlvmValue:
         return self.here(f"load {vector_type(scalar, lanes)}, {slot}", scalar, lanes)
 
-    def put(self, slot: Operand, value: Operand) -> None:
+    def put(self, slot: LlvmValue, value: LlvmValue) -> None:
         self.emit(f"store {value}, {slot}")
 
-    def _atom(self, atom: Atom) -> Operand:
+    def _atom(self, atom: Atom) -> LlvmValue:
         if isinstance(atom, Variable):
             return self.atoms.get(atom) or self.missing(atom)
         if isinstance(atom, Min):
@@ -255,7 +257,7 @@ class Function:
         sign = self.binary("ashr", x, self.index(63))
         return self.binary("xor", self.binary("udiv", self.binary("xor", x, sign), k), sign)
 
-    def _terms(self, e: Size) -> list[Operand]:
+    def _terms(self, e: Size) -> list[LlvmValue]:
         """Outermost first, so that their partial sums hoist; the constant comes last."""
         terms = []
         for monomial, c in terms_of(e):
@@ -270,7 +272,7 @@ class Function:
             terms.append(term)
         return sorted(terms, key=lambda x: (x.constant is not None, bool(x.lanes), _depth(x)))
 
-    def index(self, e: Size) -> Operand:
+    def index(self, e: Size) -> LlvmValue:
         if isinstance(e, int):
             return literal(e, "i64")
         total, *rest = self._terms(e)
@@ -278,14 +280,14 @@ class Function:
             total = self.binary("add", total, term)
         return total
 
-    def offset(self, pointer: Operand, scalar: str, e: Size) -> Operand:
+    def offset(self, pointer: LlvmValue, scalar: str, e: Size) -> LlvmValue:
         """`pointer` moved by `e` elements; a vector of pointers if `e` varies by lane."""
         for term in self._terms(e) if e != 0 else ():
             text = f"getelementptr {scalar}, {pointer}, {term}"
             pointer = self.pure(text, "ptr", max(pointer.lanes, term.lanes), pointer, term)
         return pointer
 
-    def holds(self, e: Size) -> Operand:
+    def holds(self, e: Size) -> LlvmValue:
         """Whether `e >= 0`."""
         return self.binary("icmp sge", self.index(e), self.index(0))
 
@@ -313,7 +315,7 @@ class Function:
         self.floor = saved
 
     @contextlib.contextmanager
-    def when(self, condition: Operand, weights: str = "") -> Iterator[None]:
+    def when(self, condition: LlvmValue, weights: str = "") -> Iterator[None]:
         then, end = self.label(), self.label()
         before = [f"br {condition}, label %{then}, label %{end}{weights}", f"{then}:"]
         with self.block(before, [f"br label %{end}", f"{end}:"]):
@@ -327,14 +329,14 @@ class Function:
         return self.when(tests[0]) if tests else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def repeated(self, condition: Callable[[], Operand]) -> Iterator[str]:
+    def repeated(self, condition: Callable[[], LlvmValue]) -> Iterator[str]:
         """A while loop. `condition` emits its test. Yields the label of its end."""
         head, end = self.label(), self.label()
         with self.block([f"br label %{head}", f"{head}:"], [f"br label %{head}", f"{end}:"]):
             self.leave_unless(condition(), end)
             yield end
 
-    def leave_unless(self, condition: Operand, end: str) -> None:
+    def leave_unless(self, condition: LlvmValue, end: str) -> None:
         inside = self.label()
         self.emit(f"br {condition}, label %{inside}, label %{end}\n{inside}:")
 
@@ -355,8 +357,8 @@ class Function:
         after.append(f"{more} = icmp ne i64 {following}, {limit.text}")
         after += [f"br i1 {more}, label %{head}, label %{end}", f"{end}:"]
         with self.block(before, after) as scope:
-            yield self.variable(Operand(i, "i64", 0, scope), count)
+            yield self.variable(LlvmValue(i, "i64", 0, scope), count)
 
 
-def _depth(x: Operand) -> int:
+def _depth(x: LlvmValue) -> int:
     return x.scope.depth if x.scope else 0

@@ -8,12 +8,12 @@ import numpy as np
 
 from saturate.ir.expr import Size
 from saturate.lower.emit.arithmetic import Element
-from saturate.lower.emit.builder import Function, Operand, memory_type
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, memory_type
 from saturate.lower.emit.vectors import Lanes, in_lane, joined, lane_stride, load_block, put
 from saturate.plan.scheduling.schedule import widest_record
 
 
-def transpose(fn: Function, rows: Sequence[Operand]) -> list[Operand]:
+def transpose(fn: LlvmFunction, rows: Sequence[LlvmValue]) -> list[LlvmValue]:
     """Each square block of these vectors, by exchanging ever larger parts between pairs of them."""
     rows, n = list(rows), rows[0].lanes
     size = 1
@@ -27,8 +27,8 @@ def transpose(fn: Function, rows: Sequence[Operand]) -> list[Operand]:
 
 
 def load_turned(
-    fn: Function, base: Operand, dtype: np.dtype, addresses: Sequence[Size], lanes: Lanes
-) -> list[Operand] | None:
+    fn: LlvmFunction, base: LlvmValue, dtype: np.dtype, addresses: Sequence[Size], lanes: Lanes
+) -> list[LlvmValue] | None:
     """Vectors that are neighbours in every lane, read as one short row for each lane.
 
     None, with nothing emitted, if they are no such block.
@@ -52,8 +52,8 @@ def load_turned(
 
 
 def store_records(
-    fn: Function,
-    base: Operand,
+    fn: LlvmFunction,
+    base: LlvmValue,
     dtype: np.dtype,
     addresses: Sequence[Size],
     lanes: Lanes,

@@ -26,8 +26,8 @@ from saturate.ir.expr import (
 )
 from saturate.lower.emit.arithmetic import Element, assemble, parts
 from saturate.lower.emit.builder import (
-    Function,
-    Operand,
+    LlvmFunction,
+    LlvmValue,
     literal,
     literal_vector,
     mangled,
@@ -50,10 +50,10 @@ class Lanes:
     index: Size
     count: int
     used: int | None
-    mask: Operand | None
+    mask: LlvmValue | None
 
 
-def new_lanes(fn: Function, count: int, used: Size) -> Lanes:
+def new_lanes(fn: LlvmFunction, count: int, used: Size) -> Lanes:
     numbers = literal_vector(range(count), "i64")._replace(scope=fn.scope)
     if isinstance(used, int):
         mask = literal_vector([i < used for i in range(count)], "i1") if used < count else None
@@ -77,7 +77,7 @@ def multiple_of(e: Size, k: int) -> bool:
 
 
 def vector_loop(
-    fn: Function, extent: Size, lanes: int, copies: int
+    fn: LlvmFunction, extent: Size, lanes: int, copies: int
 ) -> Iterator[tuple[list[Size], Lanes | None]]:
     """Cover `extent` in steps of `copies` vectors, then a tail. With 0 lanes, in scalars.
 
@@ -107,7 +107,7 @@ def vector_loop(
         yield piece(start + i * width, 1, width if exact else minimum(rest - i * width, width))
 
 
-def lane_stride(fn: Function, e: Size, lanes: Lanes | None) -> Size | None:
+def lane_stride(fn: LlvmFunction, e: Size, lanes: Lanes | None) -> Size | None:
     """0 if `e` is the same in every lane, and None if it is not affine in the lane."""
     varying = [v for v in variables(e) if v in fn.atoms and fn.atoms[v].lanes]
     if not varying:
@@ -121,7 +121,7 @@ def in_lane(e: Size, lanes: Lanes, number: int) -> Size:
     return substitute(e, dict.fromkeys(variables(lanes.index), number))
 
 
-def positions(fn: Function, e: Size, dtype: np.dtype, lanes: Lanes | None) -> Operand:
+def positions(fn: LlvmFunction, e: Size, dtype: np.dtype, lanes: Lanes | None) -> LlvmValue:
     """An index expression, computed in lanes as narrow as `dtype`."""
     scalar, step = memory_type(dtype), lane_stride(fn, e, lanes)
     if not lanes or not isinstance(step, int) or not step:
@@ -130,7 +130,7 @@ def positions(fn: Function, e: Size, dtype: np.dtype, lanes: Lanes | None) -> Op
     return fn.binary("add", first, literal_vector([step * i for i in range(lanes.count)], scalar))
 
 
-def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Operand:
+def guard_mask(fn: LlvmFunction, guards: Sequence[Size], lanes: Lanes | None) -> LlvmValue:
     """Whether no guard is negative."""
     tests = []
     for e in guards:
@@ -147,7 +147,7 @@ def guard_mask(fn: Function, guards: Sequence[Size], lanes: Lanes | None) -> Ope
     return functools.reduce(functools.partial(fn.binary, "and"), tests)
 
 
-def active(fn: Function, guard: Operand | None, lanes: Lanes) -> Operand:
+def active(fn: LlvmFunction, guard: LlvmValue | None, lanes: Lanes) -> LlvmValue:
     masks = [fn.splat(m, lanes.count) for m in (guard, lanes.mask) if m]
     masks = masks or [fn.splat(literal(True, "i1"), lanes.count)]
     return masks[0] if len(masks) == 1 else fn.binary("and", *masks)
@@ -158,8 +158,8 @@ def _part_addresses(dtype: np.dtype, address: Size) -> list[Size]:
 
 
 def load(
-    fn: Function,
-    base: Operand,
+    fn: LlvmFunction,
+    base: LlvmValue,
     dtype: np.dtype,
     address: Size,
     lanes: Lanes | None,
@@ -173,28 +173,28 @@ def load(
     return found if dtype.kind == "c" else found[0]
 
 
-def load_block(fn: Function, pointer: Operand, scalar: str, count: int) -> Operand:
+def load_block(fn: LlvmFunction, pointer: LlvmValue, scalar: str, count: int) -> LlvmValue:
     text = f"load {vector_type(scalar, count)}, {pointer}, align {type_bytes(scalar)}"
     return fn.pure(text, scalar, count, pointer, floor=fn.floor)
 
 
-def _zeros(fn: Function, nbytes: int) -> Operand:
+def _zeros(fn: LlvmFunction, nbytes: int) -> LlvmValue:
     """What a load reads in place of its array where its guard fails."""
     name = f"@zeros{nbytes}"
     declaration = f"{name} = private constant [{nbytes} x i8] zeroinitializer, align {LINE}"
     fn.module.declarations[declaration] = None
-    return Operand(name, "ptr")
+    return LlvmValue(name, "ptr")
 
 
 def _load(
-    fn: Function,
-    base: Operand,
+    fn: LlvmFunction,
+    base: LlvmValue,
     scalar: str,
     address: Size,
     lanes: Lanes | None,
-    guard: Operand | None,
-) -> Operand:
-    def plain(at: Size, count: int) -> Operand:
+    guard: LlvmValue | None,
+) -> LlvmValue:
+    def plain(at: Size, count: int) -> LlvmValue:
         pointer = fn.offset(base, scalar, at)
         if guard:
             pointer = fn.select(guard, pointer, _zeros(fn, max(count, 1) * type_bytes(scalar)))
@@ -217,7 +217,7 @@ def _load(
         block = plain(in_lane(address, lanes, 0) + min(offsets), span)
         picks = [at - min(offsets) for at in offsets] + [span] * (lanes.count - lanes.used)
         return block if picks == list(range(span)) else fn.shuffle(block, None, picks)
-    zero, mask = Operand("zeroinitializer", scalar, lanes.count), active(fn, guard, lanes)
+    zero, mask = LlvmValue("zeroinitializer", scalar, lanes.count), active(fn, guard, lanes)
     pointer, name = _masked_pointer(fn, base, scalar, address, lanes, ("load", "gather"))
     call = fn.declared(
         zero.type, f"{name}.{mangled(zero)}.{mangled(pointer)}", [pointer, mask, zero]
@@ -226,12 +226,12 @@ def _load(
 
 
 def _picked(
-    fn: Function,
-    read: Callable[[Size, int], Operand],
+    fn: LlvmFunction,
+    read: Callable[[Size, int], LlvmValue],
     first: Size,
     offsets: Sequence[int],
     count: int,
-) -> Operand:
+) -> LlvmValue:
     """Elements out of several whole vectors, by one shuffle of two registers for each.
 
     AVX-512 has that as an instruction. LLVM does not find it in a shuffle of one long vector.
@@ -249,13 +249,13 @@ def _picked(
 
 
 def _widened(
-    fn: Function,
-    read: Callable[[Size, int], Operand],
+    fn: LlvmFunction,
+    read: Callable[[Size, int], LlvmValue],
     scalar: str,
     first: Size,
     offsets: Sequence[int],
     lanes: Lanes,
-) -> Operand | None:
+) -> LlvmValue | None:
     """Narrow integers that lie apart, such as one colour of some pixels, in lanes that fill a
     register. Each segment of it loads a window of its own, so that one shuffle places them all.
 
@@ -284,7 +284,7 @@ def _widened(
     return fn.convert("trunc", fn.pure(text, whole, lanes.count, placed), scalar)
 
 
-def joined(fn: Function, rows: Sequence[Operand]) -> Operand:
+def joined(fn: LlvmFunction, rows: Sequence[LlvmValue]) -> LlvmValue:
     """Vectors end to end, and zeros up to a power of two."""
     while len(rows) > 1:
         pairs = itertools.zip_longest(rows[::2], rows[1::2])
@@ -292,7 +292,7 @@ def joined(fn: Function, rows: Sequence[Operand]) -> Operand:
     return rows[0]
 
 
-def _offsets(fn: Function, address: Size, step: Size | None, lanes: Lanes) -> Sequence[int]:
+def _offsets(fn: LlvmFunction, address: Size, step: Size | None, lanes: Lanes) -> Sequence[int]:
     """How far each lane in use is from the first; empty if that is not known."""
     assert lanes.used
     if isinstance(step, int):
@@ -302,7 +302,7 @@ def _offsets(fn: Function, address: Size, step: Size | None, lanes: Lanes) -> Se
     return lane_offsets(address, lane[0]) if step is None and varying == [*lane] else ()
 
 
-def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
+def _each_lane(fn: LlvmFunction, address: Size, lanes: Lanes) -> Iterator[Size]:
     indirect = [
         v
         for v in variables(address) - variables(lanes.index)
@@ -317,15 +317,25 @@ def _each_lane(fn: Function, address: Size, lanes: Lanes) -> Iterator[Size]:
 
 
 def _masked_pointer(
-    fn: Function, base: Operand, scalar: str, address: Size, lanes: Lanes, names: tuple[str, str]
-) -> tuple[Operand, str]:
+    fn: LlvmFunction,
+    base: LlvmValue,
+    scalar: str,
+    address: Size,
+    lanes: Lanes,
+    names: tuple[str, str],
+) -> tuple[LlvmValue, str]:
     if lane_stride(fn, address, lanes) == 1:
         return fn.offset(base, scalar, in_lane(address, lanes, 0)), f"llvm.masked.{names[0]}"
     return fn.splat(fn.offset(base, scalar, address), lanes.count), f"llvm.masked.{names[1]}"
 
 
 def store(
-    fn: Function, base: Operand, dtype: np.dtype, address: Size, lanes: Lanes | None, value: Element
+    fn: LlvmFunction,
+    base: LlvmValue,
+    dtype: np.dtype,
+    address: Size,
+    lanes: Lanes | None,
+    value: Element,
 ) -> None:
     scalar = memory_type(dtype)
     values = [fn.convert("zext", x, scalar) for x in parts(value)]
@@ -354,13 +364,13 @@ def store(
 
 
 def store_where(
-    fn: Function,
-    base: Operand,
+    fn: LlvmFunction,
+    base: LlvmValue,
     dtype: np.dtype,
     address: Size,
     lanes: Lanes | None,
     value: Element,
-    written: Operand,
+    written: LlvmValue,
 ) -> None:
     """A store that touches only the lanes where `written` holds."""
     scalar, features = memory_type(dtype), fn.machine.features.split(",")
@@ -380,18 +390,18 @@ def store_where(
             put(fn, pointer, 0, fn.extract(x, number))
 
 
-def put(fn: Function, base: Operand, address: Size, x: Operand) -> None:
+def put(fn: LlvmFunction, base: LlvmValue, address: Size, x: LlvmValue) -> None:
     fn.emit(f"store {x}, {fn.offset(base, x.scalar, address)}, align {type_bytes(x.scalar)}")
 
 
-def prefetch(fn: Function, pointer: Operand, write: bool, level: int = 1) -> None:
+def prefetch(fn: LlvmFunction, pointer: LlvmValue, write: bool, level: int = 1) -> None:
     """Ask for a line in one level of cache. This never faults, wherever the pointer points."""
     flags = [literal(flag, "i32") for flag in (int(write), 4 - level, 1)]
     fn.emit(fn.declared("void", "llvm.prefetch.p0", [pointer, *flags]))
 
 
 def fetch_ahead(
-    fn: Function, base: Operand, dtype: np.dtype, address: Size, ahead: Size, lanes: Lanes
+    fn: LlvmFunction, base: LlvmValue, dtype: np.dtype, address: Size, ahead: Size, lanes: Lanes
 ) -> None:
     """Prefetch for a dense vector access, once a line. What is far ahead stays out of L1."""
     if lane_stride(fn, address, lanes) == 1:
@@ -401,7 +411,9 @@ def fetch_ahead(
             prefetch(fn, fn.offset(base, "i8", first), False, level=2 if far else 1)
 
 
-def _whole_lines(fn: Function, dtype: np.dtype, addresses: Sequence[Size], lanes: Lanes) -> bool:
+def _whole_lines(
+    fn: LlvmFunction, dtype: np.dtype, addresses: Sequence[Size], lanes: Lanes
+) -> bool:
     """Whether these are full vectors, side by side, that add up to some cache lines."""
     size, steps = fn.machine.vector_bytes, [address - addresses[0] for address in addresses]
     return (
@@ -415,8 +427,8 @@ def _whole_lines(fn: Function, dtype: np.dtype, addresses: Sequence[Size], lanes
 
 
 def unless_streamed(
-    fn: Function,
-    base: Operand,
+    fn: LlvmFunction,
+    base: LlvmValue,
     dtype: np.dtype,
     addresses: Sequence[Size],
     lanes: Lanes | None,

@@ -22,7 +22,7 @@ from saturate.ir.expr import (
 from saturate.ir.index import flatten
 from saturate.ir.program import Var
 from saturate.ir.types import Tensor
-from saturate.lower.emit.builder import Function, Operand, literal
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal
 from saturate.lower.emit.vectors import multiple_of
 from saturate.lower.kernel.microkernel import UNROLL, Strip, microkernel
 from saturate.lower.kernel.nests import Point
@@ -38,27 +38,27 @@ BUSY_CHAINS = 8  # independent sums that two multipliers of four cycles need
 STREAMED_PANELS = 2  # in a block of weights that is prefetched while the one before is in use
 
 
-class Memory(Protocol):
+class KernelMemory(Protocol):
     """What a product needs of its kernel."""
 
-    def base(self, var: Var) -> Operand: ...
-    def scratch(self, nbytes: Size) -> Operand: ...
+    def base(self, var: Var) -> LlvmValue: ...
+    def scratch(self, nbytes: Size) -> LlvmValue: ...
     def data(self, var: Var) -> Tensor | None: ...
-    def constant(self, tensor: Tensor) -> Operand: ...
-    def changed(self, sizes: Sequence[Size], depth: int) -> Operand | None: ...
+    def constant(self, tensor: Tensor) -> LlvmValue: ...
+    def changed(self, sizes: Sequence[Size], depth: int) -> LlvmValue | None: ...
 
 
 class _Panels(NamedTuple):
     """Packed `b`: element `(k, column)` of a panel is at `k * width + column`."""
 
-    base: Operand
+    base: LlvmValue
     stride: Size
     whole: bool  # it holds the stage's whole box, and not just one block
-    stale: Operand | bool  # whether it must be packed now
+    stale: LlvmValue | bool  # whether it must be packed now
 
 
 class ProductEmitter(Packer):
-    def __init__(self, fn: Function, stage: Stage, memory: Memory) -> None:
+    def __init__(self, fn: LlvmFunction, stage: Stage, memory: KernelMemory) -> None:
         super().__init__(fn, stage, memory.base)
         self.memory = memory
         # The depth is cut along one axis; those before it go one at a time.
@@ -193,7 +193,7 @@ class ProductEmitter(Packer):
         if panels.stale is not False:
             needed = (
                 fn.when(panels.stale)
-                if isinstance(panels.stale, Operand)
+                if isinstance(panels.stale, LlvmValue)
                 else contextlib.nullcontext()
             )
             with needed, self.reading(chunk):
@@ -218,10 +218,10 @@ class ProductEmitter(Packer):
     def strips(
         self,
         chunk: Chunk,
-        shared: list[Operand],
+        shared: list[LlvmValue],
         column: Size,
         count: Size,
-        following: Operand | None,
+        following: LlvmValue | None,
     ) -> None:
         """`following` is the block of `b` to prefetch meanwhile."""
         fn, p = self.fn, self.p
@@ -244,7 +244,7 @@ class ProductEmitter(Packer):
             held = ceil_div(rows_held, p.height) if self.keeps_a else group
             packed = self.memory.scratch(held * strip_size * self.dtype.itemsize)
 
-        def packed_at(strip: Size, slot: Size) -> Operand:
+        def packed_at(strip: Size, slot: Size) -> LlvmValue:
             return fn.offset(packed, self.scalar, (strip if self.keeps_a else slot) * strip_size)
 
         def unless_kept() -> contextlib.AbstractContextManager[object]:
@@ -321,7 +321,7 @@ class ProductEmitter(Packer):
                 steps_down = [minimum(r, rest - 1) if r >= least else r for r in range(most)]
                 multiply(whole, 0, [first + r for r in steps_down])
 
-    def pointer(self, access: Access, point: Point) -> Operand:
+    def pointer(self, access: Access, point: Point) -> LlvmValue:
         address = substitute(self.stage.address(access), point)
         return self.fn.offset(self.base(access.var), self.scalar, address)
 

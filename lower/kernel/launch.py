@@ -11,7 +11,7 @@ from saturate.ir.expr import Size, Symbol, floor_div, product
 from saturate.ir.index import unflatten
 from saturate.ir.program import Var
 from saturate.ir.types import Tensor
-from saturate.lower.emit.builder import Function, Module, Operand
+from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue
 from saturate.lower.kernel.gemm import ProductEmitter
 from saturate.lower.kernel.nests import NestEmitter
 from saturate.lower.loops.looptree import LoopTree, Stage, loop_depth, padded
@@ -45,34 +45,34 @@ class _RoutineEmitter:
 
     def __init__(
         self,
-        module: Module,
+        module: LlvmModule,
         tree: LoopTree,
         memory_of: Callable[[Var], Hashable],
         data: Callable[[Var], Tensor | None],
     ) -> None:
         self.tree, self.memory_of, self.data = tree, memory_of, data
-        self.fn = fn = Function(module)
+        self.fn = fn = LlvmFunction(module)
         self.task, self.thread = (
             fn.variable(fn.parameter("i64"), n) for n in (tree.most_tasks, tree.threads)
         )
-        self.arguments: dict[Any, Operand] = {}
+        self.arguments: dict[Any, LlvmValue] = {}
         self.partials = fn.offset(fn.parameter("ptr", 0, "noalias"), "i8", 0)
         fn.missing = lambda symbol: self.argument(symbol, "i64")
-        self.tiles = Operand(fn.name(), "ptr")  # defined at the end, when its size is known
+        self.tiles = LlvmValue(fn.name(), "ptr")  # defined at the end, when its size is known
         self.thread_bytes = tree.tile_bytes
         self.memos: list[Size] = []
         self.tile: Size = 0
         self.stage: Stage
 
-    def argument(self, key: Any, scalar: str) -> Operand:
+    def argument(self, key: Any, scalar: str) -> LlvmValue:
         if key not in self.arguments:
             self.arguments[key] = self.fn.parameter(scalar, 0, "noalias" if scalar == "ptr" else "")
         return self.arguments[key]
 
-    def constant(self, tensor: Tensor) -> Operand:
+    def constant(self, tensor: Tensor) -> LlvmValue:
         return self.argument(tensor, "ptr")
 
-    def base(self, var: Var) -> Operand:
+    def base(self, var: Var) -> LlvmValue:
         buffer = self.stage.buffers.get(var)
         if buffer is None:
             return self.argument(self.memory_of(var), "ptr")
@@ -82,11 +82,11 @@ class _RoutineEmitter:
             self.partials, "i8", self.task * self.tree.partial_bytes + buffer.offset
         )
 
-    def scratch(self, nbytes: Size) -> Operand:
+    def scratch(self, nbytes: Size) -> LlvmValue:
         offset, self.thread_bytes = self.thread_bytes, self.thread_bytes + padded(nbytes)
         return self.fn.offset(self.tiles, "i8", offset)
 
-    def changed(self, sizes: Sequence[Size], depth: int) -> Operand | None:
+    def changed(self, sizes: Sequence[Size], depth: int) -> LlvmValue | None:
         """Whether the loops that `sizes` depend on have moved since this thread last came here.
 
         None if that is so whenever one of the first `depth` loops has moved.
@@ -94,7 +94,7 @@ class _RoutineEmitter:
         own = loop_depth(self.tree.loops, sizes)
         return self.moved(own) if own < depth else None
 
-    def moved(self, depth: int) -> Operand:
+    def moved(self, depth: int) -> LlvmValue:
         fn = self.fn
         self.memos.append(self.thread_bytes)
         memo = self.scratch(8)
@@ -146,7 +146,7 @@ class _RoutineEmitter:
 
 
 def emit_kernel(
-    module: Module,
+    module: LlvmModule,
     tree: LoopTree,
     memory_of: Callable[[Var], Hashable],
     data: Callable[[Var], Tensor | None],
@@ -165,11 +165,11 @@ def emit_kernel(
 
 
 def launch(
-    fn: Function, code: KernelCode, scratch: Operand, pointer: Callable[[Any], Operand]
+    fn: LlvmFunction, code: KernelCode, scratch: LlvmValue, pointer: Callable[[Any], LlvmValue]
 ) -> None:
     tree, zero = code.tree, fn.index(0)
 
-    def arguments(routine: Routine) -> list[Operand]:
+    def arguments(routine: Routine) -> list[LlvmValue]:
         rest = [
             fn.index(x.expr) if isinstance(x, Symbol) else pointer(x) for x in routine.arguments
         ]
@@ -187,15 +187,15 @@ def launch(
         frame = fn.alloca(f"[{len(args)} x i64]")
         for at, x in enumerate(args):
             fn.put(fn.offset(frame, "i64", at), x)
-        entry = Operand(_unpacker(fn.module, code.task.name, [x.scalar for x in args]), "ptr")
+        entry = LlvmValue(_unpacker(fn.module, code.task.name, [x.scalar for x in args]), "ptr")
         counts = fn.index(tree.tasks), fn.index(tree.threads)
         fn.emit(fn.declared("void", "saturate_parallel", [entry, frame, *counts]))
     if code.finish:
         fn.call(code.finish.name, [zero, zero, *arguments(code.finish)])
 
 
-def _unpacker(module: Module, name: str, types: Sequence[str]) -> str:
-    fn = Function(module)
+def _unpacker(module: LlvmModule, name: str, types: Sequence[str]) -> str:
+    fn = LlvmFunction(module)
     frame, task, thread = fn.parameter("ptr"), fn.parameter("i64"), fn.parameter("i64")
     args = [fn.get(fn.offset(frame, "i64", at), scalar) for at, scalar in enumerate(types)]
     fn.call(name, [task, thread, *args])

@@ -10,7 +10,7 @@ import numpy as np
 from saturate.ir.expr import Size, floor_div, minimum
 from saturate.lower.emit import vectors
 from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
-from saturate.lower.emit.builder import Function, Module, Operand, memory_type
+from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, memory_type
 from saturate.lower.emit.vectors import Lanes, new_lanes
 from saturate.target.machine import LINE
 
@@ -32,7 +32,7 @@ class Strip(NamedTuple):
     pace: int  # or else, the elements of its successor that it prefetches at each step
 
 
-def microkernel(module: Module, strip: Strip) -> str:
+def microkernel(module: LlvmModule, strip: Strip) -> str:
     """A function of: each row of `a`, each row of `c`, what to prefetch and its stride, the
     panels, whether to add to `c`, the panels' stride, the columns, each depth loop's count, and
     the outer ones' strides in `a`."""
@@ -40,9 +40,9 @@ def microkernel(module: Module, strip: Strip) -> str:
 
 
 class _Microkernel:
-    def __init__(self, module: Module, strip: Strip) -> None:
+    def __init__(self, module: LlvmModule, strip: Strip) -> None:
         self.strip, self.scalar = strip, memory_type(strip.dtype)
-        self.fn = fn = Function(module)
+        self.fn = fn = LlvmFunction(module)
         self.a, self.c = ([fn.parameter("ptr") for _ in range(strip.rows)] for _ in "ac")
         self.following, self.row = fn.parameter("ptr"), fn.variable(fn.parameter("i64"), 1 << 60)
         self.b, self.adds = fn.parameter("ptr"), fn.parameter("i1")
@@ -103,13 +103,13 @@ class _Microkernel:
             for slot, c, at, lanes in cells:
                 vectors.store(fn, c, strip.dtype, at, lanes, self.get(slot))
 
-    def get(self, slot: Operand) -> Operand:
+    def get(self, slot: LlvmValue) -> LlvmValue:
         return self.fn.get(slot, self.scalar, self.strip.lanes)
 
     def depth(
         self,
-        slots: Sequence[Sequence[Operand]],
-        b: Operand,
+        slots: Sequence[Sequence[LlvmValue]],
+        b: LlvmValue,
         lanes: Lanes,
         loop: int,
         k: Size,

@@ -23,7 +23,7 @@ from saturate.lower.emit.arithmetic import (
     multiply_add,
     primitive,
 )
-from saturate.lower.emit.builder import NULL, UNLIKELY, Function, Operand, literal
+from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmFunction, LlvmValue, literal
 from saturate.lower.emit.vectors import Lanes
 from saturate.lower.kernel import undo
 from saturate.lower.loops.arguments import is_select
@@ -34,7 +34,7 @@ from saturate.plan.nests.nest import (
     Apply,
     Constant,
     Indexed,
-    Node,
+    NestValue,
     Position,
     Reduce,
     Store,
@@ -53,11 +53,11 @@ LIGHT = 12  # instructions in a nest that is cheap to emit twice
 class Evaluator:
     """Emits the nodes of one stage, each at several points at once."""
 
-    def __init__(self, fn: Function, stage: Stage, base: Callable[[Var], Operand]) -> None:
+    def __init__(self, fn: LlvmFunction, stage: Stage, base: Callable[[Var], LlvmValue]) -> None:
         self.fn, self.stage, self.base = fn, stage, base
         self.lanes: Lanes | None = None
         self.prefetched = stage.prefetched
-        self.known: dict[tuple[Node, tuple[Size, ...]], Element] = {}
+        self.known: dict[tuple[NestValue, tuple[Size, ...]], Element] = {}
 
     def origin(self, over: Sequence[Axis]) -> Point:
         return {axis: self.stage.range(axis).start for axis in over}
@@ -65,7 +65,7 @@ class Evaluator:
     def extent(self, group: Sequence[Axis]) -> Size:
         return product(self.stage.range(axis).extent for axis in group)
 
-    def values(self, node: Node, points: Sequence[Point]) -> list[Element]:
+    def values(self, node: NestValue, points: Sequence[Point]) -> list[Element]:
         if isinstance(node, Constant):
             return [constant(node.value.array)] * len(points)
         keys = self.keys(node, points)
@@ -76,10 +76,12 @@ class Evaluator:
             self.known.update(zip(missing, self.compute(node, list(missing.values())), strict=True))
         return [self.known[key] for key in keys]
 
-    def keys(self, node: Node, points: Sequence[Point]) -> list[tuple[Node, tuple[Size, ...]]]:
+    def keys(
+        self, node: NestValue, points: Sequence[Point]
+    ) -> list[tuple[NestValue, tuple[Size, ...]]]:
         return [(node, tuple([point[axis] for axis in node.free])) for point in points]
 
-    def compute(self, node: Node, points: list[Point]) -> list[Element]:
+    def compute(self, node: NestValue, points: list[Point]) -> list[Element]:
         fn = self.fn
         if isinstance(node, Reduce):
             return self.reduce([node], points)[0]
@@ -129,7 +131,7 @@ class Evaluator:
     def addresses(self, access: Access, points: Sequence[Point]) -> list[Size]:
         return [substitute(self.stage.address(access), at) for at in self.resolved(access, points)]
 
-    def written(self, store: Store, points: list[Point]) -> list[Operand] | None:
+    def written(self, store: Store, points: list[Point]) -> list[LlvmValue] | None:
         """For a store to an argument, where its value is not just the element that is there.
 
         None if that is everywhere. Other threads may own the rest, and may have changed it.
@@ -140,7 +142,7 @@ class Evaluator:
         yes = literal(True, "i1")
 
         @functools.cache
-        def changes(node: Node) -> list[Operand] | None:
+        def changes(node: NestValue) -> list[LlvmValue] | None:
             if is_select(node):
                 arms = [changes(arm) for arm in node.args[1:]]
                 if not any(arms):
@@ -160,7 +162,7 @@ class Evaluator:
 
         return changes(store.value)
 
-    def prepare(self, store: Store, points: list[Point]) -> list[Operand] | None:
+    def prepare(self, store: Store, points: list[Point]) -> list[LlvmValue] | None:
         """Log what a store will replace, if it may have to be undone. Gives `written`."""
         fn, target, written = self.fn, store.target, self.written(store, points)
         place = self.stage.in_place.get(target.var)
@@ -180,7 +182,7 @@ class Evaluator:
         store: Store,
         points: list[Point],
         values: Sequence[Element],
-        written: list[Operand] | None = None,
+        written: list[LlvmValue] | None = None,
     ) -> None:
         fn, target = self.fn, store.target
         combine, buffer = store.combine, self.stage.buffers.get(target.var)
@@ -229,7 +231,7 @@ class Evaluator:
             for step in steps
         ]
 
-    def reduce(self, nodes: Sequence[Reduce], points: list[Point]) -> list[list[Operand]]:
+    def reduce(self, nodes: Sequence[Reduce], points: list[Point]) -> list[list[LlvmValue]]:
         """Reductions over the same axes, in one set of loops, outside all that they do not need."""
         fn, first = self.fn, nodes[0]
         assert self.stage.schedule
@@ -259,7 +261,7 @@ class _Sums:
     ) -> None:
         self.evaluator, self.fn = evaluator, evaluator.fn
         self.nodes, self.level, self.points, self.lanes = nodes, level, points, lanes
-        self.slots: dict[tuple[Reduce, int, int], Operand] = {}
+        self.slots: dict[tuple[Reduce, int, int], LlvmValue] = {}
         for node in nodes:
             start = self.fn.splat(constant(identity(node.combine, node.dtype)), lanes)
             for key in itertools.product([node], range(level.copies), range(points)):
@@ -267,7 +269,7 @@ class _Sums:
                 self.fn.put(self.slots[key], start)
         self.rounds = any(node.combine == "add" and node.dtype.kind == "f" for node in nodes)
 
-    def get(self, key: tuple[Reduce, int, int]) -> Operand:
+    def get(self, key: tuple[Reduce, int, int]) -> LlvmValue:
         scalar = constant(key[0].dtype.type(0)).scalar
         return self.fn.get(self.slots[key], scalar, self.lanes)
 
@@ -355,7 +357,7 @@ class _Sums:
             for store, values in zip(stores, stored, strict=True):
                 evaluator.store(store, points, values, evaluator.prepare(store, points))
 
-    def factors(self, node: Reduce) -> tuple[Node, ...]:
+    def factors(self, node: Reduce) -> tuple[NestValue, ...]:
         term, *others = node.args
         if others or node.combine != "add" or not self.fn.module.fuse_products:
             return node.args
@@ -363,10 +365,10 @@ class _Sums:
             return node.args
         return term.args if isinstance(term, Apply) and term.name == "multiply" else node.args
 
-    def results(self) -> list[list[Operand]]:
+    def results(self) -> list[list[LlvmValue]]:
         return [[self.result(node, at) for at in range(self.points)] for node in self.nodes]
 
-    def result(self, node: Reduce, at: int) -> Operand:
+    def result(self, node: Reduce, at: int) -> LlvmValue:
         combine = functools.partial(primitive, self.fn, node.combine, node.dtype, {})
         found = [self.get((node, copy, at)) for copy in range(self.level.copies)]
         while len(found) > 1:

@@ -22,12 +22,12 @@ from saturate.ir.index import IndexMap, axes, unflatten
 from saturate.ir.program import DEFINITIONS, Var
 from saturate.ir.types import Tensor
 from saturate.lower.emit import shuffles, vectors
-from saturate.lower.emit.builder import Function, Operand, memory_type
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, memory_type
 from saturate.lower.emit.vectors import multiple_of, new_lanes, vector_loop
 from saturate.lower.kernel.nests import Evaluator, Point
 from saturate.lower.loops.looptree import Stage
 from saturate.plan.nests.addresses import stride
-from saturate.plan.nests.nest import Access, Node, reachable
+from saturate.plan.nests.nest import Access, NestValue, reachable
 from saturate.plan.scheduling.gemm_blocking import Product, contiguous_along, product_of
 from saturate.target.machine import LINE
 
@@ -44,7 +44,7 @@ class Chunk(NamedTuple):
 
 
 class Packer(Evaluator):
-    def __init__(self, fn: Function, stage: Stage, base: Callable[[Var], Operand]) -> None:
+    def __init__(self, fn: LlvmFunction, stage: Stage, base: Callable[[Var], LlvmValue]) -> None:
         super().__init__(fn, stage, base)
         self.p = product_of(stage.nest, fn.machine)
         self.target = stage.nest.stores[0].target
@@ -75,14 +75,14 @@ class Packer(Evaluator):
 
         return walk(0, chunk.point, 0)
 
-    def put(self, base: Operand, at: Size, value: Operand, lanes: int) -> None:
+    def put(self, base: LlvmValue, at: Size, value: LlvmValue, lanes: int) -> None:
         """Packed buffers are padded, so whole vectors are stored."""
         whole = new_lanes(self.fn, lanes, lanes)
         vectors.store(self.fn, base, self.dtype, at + whole.index, whole, value)
 
     def along(
-        self, node: Node, point: Point, axis: Axis, extent: Size, copies: int
-    ) -> Iterator[tuple[Size, Operand]]:
+        self, node: NestValue, point: Point, axis: Axis, extent: Size, copies: int
+    ) -> Iterator[tuple[Size, LlvmValue]]:
         """Loops over an operand in vectors. Yields the position of each, and its value."""
         for positions, lanes in vector_loop(self.fn, extent, self.p.lanes, copies):
             assert lanes
@@ -90,7 +90,7 @@ class Packer(Evaluator):
             values = self.values(node, [point | {axis: point[axis] + i} for i in positions])
             yield from zip([i - lanes.index for i in positions], values, strict=True)
 
-    def pack_b(self, chunk: Chunk, b: Operand, panel: Size, count: Size) -> None:
+    def pack_b(self, chunk: Chunk, b: LlvmValue, panel: Size, count: Size) -> None:
         fn, p = self.fn, self.p
 
         def place(column: Size, k: Size) -> Size:
@@ -128,7 +128,7 @@ class Packer(Evaluator):
             and hint(read.var.type.nbytes) > self.fn.machine.l2 // 2
         )
 
-    def fetch_rows_ahead(self, node: Node, axis: Axis) -> None:
+    def fetch_rows_ahead(self, node: NestValue, axis: Axis) -> None:
         """While packing, prefetch what lies some steps further along a strided axis."""
         reads = [n for n in reachable([node]) if isinstance(n, Access) and self.is_far(n)]
         steps = [
@@ -139,7 +139,7 @@ class Packer(Evaluator):
         )
 
     def pack_rows(
-        self, chunk: Chunk, packed: Operand, row_size: Size, first: Size, count: Size
+        self, chunk: Chunk, packed: LlvmValue, row_size: Size, first: Size, count: Size
     ) -> None:
         p = self.p
         self.fetch_rows_ahead(p.a, p.rows[-1])
@@ -151,7 +151,7 @@ class Packer(Evaluator):
                         self.put(packed, r * row_size + k + i, value, p.lanes)
 
     def pack_turned(
-        self, chunk: Chunk, packed: Operand, row_size: Size, first: Size, strips: Size, rows: Size
+        self, chunk: Chunk, packed: LlvmValue, row_size: Size, first: Size, strips: Size, rows: Size
     ) -> None:
         """Strips of an `a` that is dense along its rows, the rows of one depth side by side."""
         (axis,) = self.p.rows

@@ -15,7 +15,7 @@ import numpy as np
 
 from saturate.ir.expr import Size, ceil_div, maximum
 from saturate.lower.emit import vectors
-from saturate.lower.emit.builder import NULL, UNLIKELY, Function, Module, Operand, literal
+from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmFunction, LlvmModule, LlvmValue, literal
 from saturate.lower.loops.arguments import Argument
 from saturate.target.machine import LINE
 
@@ -31,24 +31,24 @@ def _entry_bytes(itemsize: int) -> int:
     return 8 + max(itemsize, 8)
 
 
-def _move(fn: Function, to: Operand, source: Operand, nbytes: Size) -> None:
+def _move(fn: LlvmFunction, to: LlvmValue, source: LlvmValue, nbytes: Size) -> None:
     args = [to, source, fn.index(nbytes), literal(False, "i1")]
     fn.emit(fn.declared("void", "llvm.memmove.p0.p0.i64", args))
 
 
-def lacks_room(fn: Function, log: Operand, entries: Size) -> Operand:
+def lacks_room(fn: LlvmFunction, log: LlvmValue, entries: Size) -> LlvmValue:
     length, capacity = (fn.get(fn.offset(log, "i64", at), "i64") for at in range(2))
     return fn.binary("icmp sgt", fn.index(entries), fn.binary("sub", capacity, length))
 
 
 def record(
-    fn: Function,
-    log: Operand,
-    base: Operand,
+    fn: LlvmFunction,
+    log: LlvmValue,
+    base: LlvmValue,
     dtype: np.dtype,
     address: Size,
     lanes: vectors.Lanes | None,
-    written: Operand | None,
+    written: LlvmValue | None,
     threaded: bool,
 ) -> None:
     """Note the elements that a store is about to replace."""
@@ -60,8 +60,8 @@ def record(
     fn.call(name, [log, base, positions])
 
 
-def _recorder(module: Module, itemsize: int, count: int, threaded: bool) -> str:
-    fn = Function(module)
+def _recorder(module: LlvmModule, itemsize: int, count: int, threaded: bool) -> str:
+    fn = LlvmFunction(module)
     log, base, positions = fn.parameter("ptr"), fn.parameter("ptr"), fn.parameter("i64", count)
     for lane in fn.loop(count or 1):
         position = positions
@@ -87,7 +87,7 @@ def _recorder(module: Module, itemsize: int, count: int, threaded: bool) -> str:
 class Protection:
     """One argument's copy or log, as code of `@run`."""
 
-    def __init__(self, fn: Function, argument: Argument, data: Operand) -> None:
+    def __init__(self, fn: LlvmFunction, argument: Argument, data: LlvmValue) -> None:
         self.fn, self.argument, self.data = fn, argument, data
         self.itemsize = argument.var.type.dtype.itemsize
         self.nbytes = argument.var.type.nbytes
@@ -98,7 +98,7 @@ class Protection:
         worthwhile = fn.holds(_ALWAYS_COPIED + _BYTES_AN_ENTRY * argument.expected - self.nbytes)
         fn.put(self.choice, literal(True, "i1") if argument.private else worthwhile)
 
-    def choose(self) -> Operand:
+    def choose(self) -> LlvmValue:
         """The bytes of scratch that this attempt needs."""
         fn = self.fn
         self.copied = literal(True, "i1") if self.argument.private else fn.get(self.choice, "i1")
@@ -106,7 +106,7 @@ class Protection:
         log_bytes = _HEADER + self.capacity * _entry_bytes(self.itemsize)
         return fn.select(self.copied, fn.index(2 * self.apart), fn.index(log_bytes))
 
-    def begin(self, scratch: Operand) -> tuple[Operand, Operand]:
+    def begin(self, scratch: LlvmValue) -> tuple[LlvmValue, LlvmValue]:
         """The memory that the program is to take for the argument, and its log or null."""
         fn = self.fn
         self.scratch, self.snapshot = scratch, fn.offset(scratch, "i8", self.apart)
@@ -121,7 +121,7 @@ class Protection:
             fn.put(fn.offset(scratch, "i64", 1), fn.index(self.capacity))
         return fn.select(self.copied, scratch, self.data), fn.select(self.copied, NULL, scratch)
 
-    def end(self, status: Operand) -> None:
+    def end(self, status: LlvmValue) -> None:
         fn, zero = self.fn, literal(0, "i32")
         with fn.when(fn.binary("and", self.copied, fn.binary("icmp eq", status, zero))):
             unit = min(self.itemsize, 8)
@@ -149,20 +149,20 @@ class Protection:
             _move(fn, element, fn.offset(self.scratch, "i8", at + 8), self.itemsize)
 
 
-def _committer(module: Module, unit: int) -> str:
+def _committer(module: LlvmModule, unit: int) -> str:
     """A function that stores the words of a copy that differ from those of a snapshot."""
-    fn, dtype = Function(module), np.dtype(f"u{unit}")
+    fn, dtype = LlvmFunction(module), np.dtype(f"u{unit}")
     data, copy, snapshot = (fn.parameter("ptr", 0, "noalias") for _ in range(3))
     count = fn.variable(fn.parameter("i64"), 1 << 56)
     for (at,), lanes in vectors.vector_loop(fn, count, fn.machine.vector_bytes // unit, 1):
         assert lanes
         new, old = (vectors.load(fn, base, dtype, at, lanes) for base in (copy, snapshot))
-        assert isinstance(new, Operand) and isinstance(old, Operand)
+        assert isinstance(new, LlvmValue) and isinstance(old, LlvmValue)
         differs = vectors.active(fn, fn.binary("icmp ne", new, old), lanes)
         word = f"i{lanes.count}"
         bits = fn.pure(f"bitcast {differs} to {word}", word, 0, differs)
         # Most vectors are changed whole or not at all, and masked stores can be slow.
-        every, none = Operand("-1", word), Operand("0", word)
+        every, none = LlvmValue("-1", word), LlvmValue("0", word)
         with fn.when(fn.binary("icmp eq", bits, every)):
             vectors.store(fn, data, dtype, at, lanes, new)
         some = fn.binary("and", *(fn.binary("icmp ne", bits, x) for x in (every, none)))

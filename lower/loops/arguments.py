@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from saturate.ir.expr import Size
 from saturate.ir.program import Var
-from saturate.plan.nests.nest import Access, Apply, Node
+from saturate.plan.nests.nest import Access, Apply, NestValue
 
 # Ops that can hand on an element unchanged, as a `select` does.
 _CONVERSIONS = frozenset({"cast", "bitcast", "real", "imag", "make_complex"})
@@ -36,7 +36,7 @@ class Argument:
     expected: Size = 0  # elements that the logged stores write, if no loop ends early
 
 
-class Origin(NamedTuple):
+class HeldArguments(NamedTuple):
     """The arguments whose elements some memory may hold.
 
     Storing a plain copy in its argument is a write that the function made, as in `a[:] = a[::-1]`.
@@ -46,11 +46,11 @@ class Origin(NamedTuple):
     copied: frozenset[Argument] = frozenset()
     mixed: frozenset[Argument] = frozenset()
 
-    def join(self, other: Origin) -> Origin:
-        return Origin(self.copied | other.copied, self.mixed | other.mixed)
+    def join(self, other: HeldArguments) -> HeldArguments:
+        return HeldArguments(self.copied | other.copied, self.mixed | other.mixed)
 
-    def mix(self) -> Origin:
-        return Origin(self.copied, self.mixed | self.copied)
+    def mix(self) -> HeldArguments:
+        return HeldArguments(self.copied, self.mixed | self.copied)
 
 
 class InPlace(NamedTuple):
@@ -61,12 +61,12 @@ class InPlace(NamedTuple):
     threaded: bool
 
 
-def handed_on(node: Node, names: frozenset[Var]) -> list[Node]:
+def handed_on(node: NestValue, names: frozenset[Var]) -> list[NestValue]:
     """The nodes whose value a tree of selects may give, but for reads of the memory `names`.
 
     A store to that memory leaves out what such a read hands on: see `Evaluator.written`.
     """
-    found: dict[Node, None] = {}
+    found: dict[NestValue, None] = {}
     pending = [node]
     while pending:
         if (node := pending.pop()) not in found:
@@ -75,13 +75,15 @@ def handed_on(node: Node, names: frozenset[Var]) -> list[Node]:
     return [x for x in found if not (is_select(x) or (isinstance(x, Access) and x.var in names))]
 
 
-def is_select(node: Node) -> bool:
+def is_select(node: NestValue) -> bool:
     return isinstance(node, Apply) and node.name == "select"
 
 
-def origin_of(node: Node, of_var: Callable[[Var], Origin], known: dict[Node, Origin]) -> Origin:
+def origin_of(
+    node: NestValue, of_var: Callable[[Var], HeldArguments], known: dict[NestValue, HeldArguments]
+) -> HeldArguments:
     if node not in known:
-        found = of_var(node.var) if isinstance(node, Access) else Origin()
+        found = of_var(node.var) if isinstance(node, Access) else HeldArguments()
         if is_select(node) or (isinstance(node, Apply) and node.name in _CONVERSIONS):
             for arg in node.args[is_select(node) :]:
                 found = found.join(origin_of(arg, of_var, known))

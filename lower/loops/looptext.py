@@ -16,7 +16,7 @@ from saturate.plan.nests.nest import (
     Apply,
     Constant,
     Indexed,
-    Node,
+    NestValue,
     Position,
     Reduce,
     Store,
@@ -24,7 +24,7 @@ from saturate.plan.nests.nest import (
 )
 from saturate.plan.scheduling.gemm_blocking import product_of
 from saturate.plan.scheduling.schedule import Level
-from saturate.plan.tracker import Pattern
+from saturate.plan.tracker import FusionGroup
 from saturate.target.machine import Machine
 
 INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "equal": "=="}
@@ -57,7 +57,7 @@ class _StageText:
         self.stage, self.names, self.machine = stage, names, machine
         values = [store.value for store in stage.nest.stores]
         self.uses = Counter([*values, *(arg for node in stage.nest.nodes for arg in node.args)])
-        self.known: dict[Node, str] = {}
+        self.known: dict[NestValue, str] = {}
         self.count, self.subscript = 0, ""
 
     def fresh(self, stem: str) -> str:
@@ -75,7 +75,7 @@ class _StageText:
     def unrolled(self, axes: Sequence[Axis], reducing: bool) -> list[str]:
         return [self.loop("reduce " * reducing + "unrolled", [axis]) for axis in axes]
 
-    def hoisted(self, roots: Sequence[Node], inner: set[Axis], level: Level) -> list[str]:
+    def hoisted(self, roots: Sequence[NestValue], inner: set[Axis], level: Level) -> list[str]:
         """Computes what does not vary along the inner axes, once for each unrolled copy."""
         inner = inner.union(*(n.axes for n in reachable(roots) if isinstance(n, Reduce)))
         lines, seen, pending = [], set(self.known), list(roots)[::-1]
@@ -97,7 +97,11 @@ class _StageText:
         return lines
 
     def loops(
-        self, level: Level, reducing: bool, roots: Sequence[Node], body: Callable[[], list[str]]
+        self,
+        level: Level,
+        reducing: bool,
+        roots: Sequence[NestValue],
+        body: Callable[[], list[str]],
     ) -> list[str]:
         """The loops of a level around `body`, which computes `roots`."""
         assert self.stage.schedule
@@ -119,7 +123,7 @@ class _StageText:
         self.known = outside
         return [line for part in parts for line in part]
 
-    def named(self, node: Node, text: str) -> str:
+    def named(self, node: NestValue, text: str) -> str:
         self.known[node] = self.fresh("v")
         return f"{self.known[node]} = {_bare(text)}"
 
@@ -153,7 +157,7 @@ class _StageText:
         lines += [f"init {total} = {identity(node.combine, node.dtype)}", *loops]
         return total
 
-    def value(self, node: Node, lines: list[str]) -> str:
+    def value(self, node: NestValue, lines: list[str]) -> str:
         """An expression for the node. The statements that it needs first are added to `lines`."""
         if node in self.known:
             return self.known[node]
@@ -234,14 +238,16 @@ def _bare(text: str) -> str:
     return text
 
 
-def _anchor(pattern: Pattern, names: Mapping[Var, str]) -> str:
+def _anchor(pattern: FusionGroup, names: Mapping[Var, str]) -> str:
     """The root whose domain the outer loops walk."""
     roots = [nest for nest in pattern.nests if nest.op.result in pattern.roots]
     op = next((nest for nest in roots if nest.domain == pattern.space), roots[0]).op
     return f"anchor {names[op.result]} = {op.name} over [{', '.join(map(_size, pattern.space))}]"
 
 
-def tree_text(tree: LoopTree, pattern: Pattern, names: Mapping[Var, str], machine: Machine) -> str:
+def tree_text(
+    tree: LoopTree, pattern: FusionGroup, names: Mapping[Var, str], machine: Machine
+) -> str:
     def stages(some: Sequence[Stage]) -> list[str]:
         found = []
         for stage in some:

@@ -37,7 +37,7 @@ from saturate.plan.scheduling.cost import DISPATCH
 from saturate.plan.scheduling.gemm_blocking import product_of
 from saturate.plan.scheduling.schedule import Schedule, schedule
 from saturate.plan.scheduling.summary import dense_schedule
-from saturate.plan.tracker import Pattern
+from saturate.plan.tracker import FusionGroup
 from saturate.target.machine import LINE, Machine
 
 TASKS_A_THREAD = 16  # enough to even out a thread that runs late
@@ -178,7 +178,7 @@ def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access
 class _TreeBuilder:
     def __init__(self, kernel: Kernel, machine: Machine, most_copies: int, looped: bool) -> None:
         self.most_copies = most_copies
-        self.pattern: Pattern = kernel.pattern
+        self.pattern: FusionGroup = kernel.pattern
         self.machine, self.seconds = machine, kernel.seconds
         self.tile = [Range(0, n, n) for n in self.pattern.space]
         self.loops: list[TileLoop] = []

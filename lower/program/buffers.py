@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from saturate.ir.expr import Size, hint, limits
 from saturate.ir.program import Program, Var
-from saturate.lower.emit.builder import Operand
-from saturate.lower.loops.arguments import Argument, Origin
+from saturate.lower.emit.builder import LlvmValue
+from saturate.lower.loops.arguments import Argument, HeldArguments
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import Kernel, Plan, Step, is_reshape
 from saturate.target.machine import LINE
@@ -25,7 +25,7 @@ class Storage:
     It stands in the code at the point where its pointer is defined, as `definition`.
     """
 
-    pointer: Operand
+    pointer: LlvmValue
     nbytes: Size
     start: int = 0
     end: int = 0
@@ -33,21 +33,23 @@ class Storage:
     definition: str = ""
     parts: list[Storage] = field(default_factory=list)  # the pointer is one of theirs
     argument: Argument | None = None  # the written input whose memory this is
-    origin: Origin = Origin()
+    origin: HeldArguments = HeldArguments()
     is_scalar: bool = False
 
     def __str__(self) -> str:
         return self.definition
 
     @property
-    def holds(self) -> Origin:
+    def holds(self) -> HeldArguments:
         """An argument's own memory is up to date, whatever was stored there."""
         own = frozenset([self.argument] if self.argument else [])
-        return Origin(self.origin.copied | own, self.origin.mixed - own)
+        return HeldArguments(self.origin.copied | own, self.origin.mixed - own)
 
-    def receive(self, origin: Origin) -> None:
+    def receive(self, origin: HeldArguments) -> None:
         if self.is_scalar:  # an element that is read and stored again is written
-            origin = Origin(*(frozenset(a for a in x if a.var.type.size == 1) for x in origin))
+            origin = HeldArguments(
+                *(frozenset(a for a in x if a.var.type.size == 1) for x in origin)
+            )
         self.origin = self.origin.join(origin)
 
     def touch(self, time: int) -> None:

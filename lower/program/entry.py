@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from saturate.ir.program import symbols_in
 from saturate.lower.binary import Binary
-from saturate.lower.emit.builder import Module
+from saturate.lower.emit.builder import LlvmModule
 from saturate.lower.program.buffers import Storage
 from saturate.lower.program.frame import Frame
-from saturate.lower.program.regions import Region
+from saturate.lower.program.regions import RegionEmitter
 from saturate.plan.plan import Plan, Step
 from saturate.target.machine import Machine
 
@@ -24,13 +24,13 @@ class Lowered:
 
 def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
     # Only the finished code shows whether it asks for memory after a write. That is rare.
-    lowered = _lowered(plan, Module(machine, fuse_products), log_all=False)
-    lowered = lowered or _lowered(plan, Module(machine, fuse_products), log_all=True)
+    lowered = _lowered(plan, LlvmModule(machine, fuse_products), log_all=False)
+    lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), log_all=True)
     assert lowered
     return lowered
 
 
-def _lowered(plan: Plan, module: Module, log_all: bool) -> Lowered | None:
+def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
     program = plan.program
     known = symbols_in(tuple(var.type for var in program.inputs))
     frame = Frame(module, known)
@@ -43,7 +43,7 @@ def _lowered(plan: Plan, module: Module, log_all: bool) -> Lowered | None:
         k for k, var in enumerate(program.outputs) if not symbols_in(var.type) <= known
     )
     frame.may_fail = log_all or bool(late)
-    region = Region(frame, plan, inputs, [memory for memory in inputs if memory.argument])
+    region = RegionEmitter(frame, plan, inputs, [memory for memory in inputs if memory.argument])
     results = region.run()
     outputs = []
     for k, var in enumerate(program.outputs):

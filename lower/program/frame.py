@@ -13,9 +13,9 @@ from saturate.lower.binary import HOST_ERROR, NO_MEMORY
 from saturate.lower.emit.builder import (
     NULL,
     UNLIKELY,
-    Function,
-    Module,
-    Operand,
+    LlvmFunction,
+    LlvmModule,
+    LlvmValue,
     literal,
     memory_type,
 )
@@ -29,9 +29,9 @@ from saturate.plan.nests.nest import axis_atoms
 class Frame:
     """The body is a function of every array, so that LLVM knows that they do not overlap."""
 
-    def __init__(self, module: Module, given: Iterable[Symbol]) -> None:
+    def __init__(self, module: LlvmModule, given: Iterable[Symbol]) -> None:
         self.given = frozenset(given)  # by the arguments' shapes
-        self.fn = fn = Function(module)
+        self.fn = fn = LlvmFunction(module)
         self.sizes, self.call, self.arena = (fn.parameter("ptr", 0, "noalias") for _ in range(3))
         self.arrays: list[tuple[str, int]] = []  # what each further parameter is
         self.constants: dict[Tensor, Storage] = {}
@@ -46,14 +46,14 @@ class Frame:
         self.loop_start: int | None = None  # the time of the outermost loop that is open
         self.last_size_check = 0
         self.arena_bytes = self.slots = 0
-        self._failed_value = Storage(Operand(fn.name(), "ptr"), 8)
+        self._failed_value = Storage(LlvmValue(fn.name(), "ptr"), 8)
         fn.emit(self._failed_value)
         fn.missing = self._argument_size
 
-    def _size_slot(self, symbol: Symbol) -> Operand:
+    def _size_slot(self, symbol: Symbol) -> LlvmValue:
         return self.fn.offset(self.sizes, "i64", self.symbols.setdefault(symbol, len(self.symbols)))
 
-    def _argument_size(self, symbol: Symbol) -> Operand:
+    def _argument_size(self, symbol: Symbol) -> LlvmValue:
         self.fn.atoms[symbol] = self.fn.pure(f"load i64, {self._size_slot(symbol)}", "i64", 0)
         return self.fn.atoms[symbol]
 
@@ -98,7 +98,7 @@ class Frame:
             self.constants[tensor] = self.array("constant", len(self.constants), tensor.type.nbytes)
         return self.constants[tensor]
 
-    def pointer(self, memory: Storage | Tensor) -> Operand:
+    def pointer(self, memory: Storage | Tensor) -> LlvmValue:
         """A constant is passed to the program only if some code asks for it."""
         storage = self.constant(memory) if isinstance(memory, Tensor) else memory
         storage.touch(self.time)
@@ -107,7 +107,7 @@ class Frame:
     def late(self, nbytes: Size) -> Storage:
         """A pointer that is defined here, by text that is settled later."""
         storage = Storage(
-            Operand(self.fn.name(), "ptr", 0, self.fn.scope), nbytes, self.time, self.time
+            LlvmValue(self.fn.name(), "ptr", 0, self.fn.scope), nbytes, self.time, self.time
         )
         self.fn.emit(storage)
         return storage
@@ -187,17 +187,17 @@ class Frame:
                     self.copy(to, source)
 
     @contextlib.contextmanager
-    def failing(self, condition: Operand, status: int) -> Iterator[None]:
+    def failing(self, condition: LlvmValue, status: int) -> Iterator[None]:
         with self.fn.when(condition, UNLIKELY):
             yield
             self.fn.emit(f"ret i32 {status}\n{self.fn.label()}:")
 
-    def check(self, op: Op, failed: Operand, value: Operand) -> None:
+    def check(self, op: Op, failed: LlvmValue, value: LlvmValue) -> None:
         self.checks.append(op)
         with self.failing(failed, len(self.checks)):
             self.fn.put(self._failed_value.pointer, value)
 
-    def runtime(self, name: str, result: str, *args: Operand, attributes: str = "") -> Operand:
+    def runtime(self, name: str, result: str, *args: LlvmValue, attributes: str = "") -> LlvmValue:
         """Call the runtime, and return if that raised."""
         fn = self.fn
         value = fn.here(
@@ -248,13 +248,13 @@ class Frame:
         return self._run(fn.module.define(fn, "i32", "noinline"), inputs, early)
 
     def _run(self, body: str, inputs: int, early: Iterable[tuple[int, Size]]) -> str:
-        run = Function(self.fn.module)
+        run = LlvmFunction(self.fn.module)
         arrays, sizes, call = (run.parameter("ptr") for _ in range(3))
         for symbol in sorted(self.given):
             run.atoms[symbol] = run.get(run.offset(sizes, "i64", self.symbols[symbol]), "i64")
 
-        def reserve(slot: int, size: Operand) -> Operand:
-            pointer = Operand(run.name(), "ptr", 0, run.scope)
+        def reserve(slot: int, size: LlvmValue) -> LlvmValue:
+            pointer = LlvmValue(run.name(), "ptr", 0, run.scope)
             run.emit(_reserve(run, pointer, call, slot, str(size)))
             return pointer
 
@@ -291,7 +291,7 @@ class Frame:
         return f"define i32 @run({', '.join(run.parameters)}) nounwind {run.body()}"
 
 
-def _reserve(fn: Function, pointer: Operand, call: Operand, slot: int, size: str) -> str:
+def _reserve(fn: LlvmFunction, pointer: LlvmValue, call: LlvmValue, slot: int, size: str) -> str:
     fn.module.declarations["declare noalias ptr @saturate_scratch(ptr, i64, i64)"] = None
     missing, failed, got = fn.name(), fn.label(), fn.label()
     return (

@@ -12,7 +12,7 @@ from saturate.ir.expr import Atom, Floor, Min, Size, Symbol, limits, nonnegative
 from saturate.ir.index import Shape
 from saturate.ir.program import Program, symbols_in
 from saturate.lower.binary import NO_MEMORY
-from saturate.lower.emit.builder import Function, Operand, literal
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal
 from saturate.lower.program.frame import Frame
 
 # Elements. No machine can hold the first number, so NumPy fails too, where a fused loop would run
@@ -70,23 +70,23 @@ class SizeChecks:
         return any(_fits_in(shape, other) for other in others[:_MOST_COMPARED])
 
 
-def _exceeds(fn: Function, shape: Shape, most: int) -> Operand:
+def _exceeds(fn: LlvmFunction, shape: Shape, most: int) -> LlvmValue:
     wrapped = literal(False, "i1")
 
-    def checked(op: str, a: Operand, b: Operand) -> Operand:
+    def checked(op: str, a: LlvmValue, b: LlvmValue) -> LlvmValue:
         nonlocal wrapped
         call = fn.declared("{ i64, i1 }", f"llvm.s{op}.with.overflow.i64", [a, b])
         pair = fn.pure(call, "{ i64, i1 }", 0, a, b)
         wrapped = fn.binary("or", wrapped, fn.pure(f"extractvalue {pair}, 1", "i1", 0, pair))
         return fn.pure(f"extractvalue {pair}, 0", "i64", 0, pair)
 
-    def factor(atom: Atom) -> Operand:
+    def factor(atom: Atom) -> LlvmValue:
         for part in atom.parts if isinstance(atom, Min | Floor) else ():
             assert part is not None
             value(part)
         return fn.index(atom.expr)
 
-    def value(size: Size) -> Operand:
+    def value(size: Size) -> LlvmValue:
         nonlocal wrapped
         total = fn.index(0)
         for monomial, c in terms_of(size):

@@ -9,7 +9,7 @@ from typing import Any
 from saturate.ir.expr import Size, Symbol, hint, nonnegative, product, variables
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor
-from saturate.lower.emit.builder import NULL, UNLIKELY, Operand, literal
+from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import emit_kernel, launch
 from saturate.lower.loops.looptree import LoopTree, build_tree
 from saturate.lower.program.buffers import Liveness, Storage, branch_origins
@@ -20,7 +20,7 @@ from saturate.plan.nests.nest import Nest
 from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.scheduling.bandwidth import Surroundings, last_level
-from saturate.plan.tracker import Pattern
+from saturate.plan.tracker import FusionGroup
 
 POLL_SECONDS = 1e-3  # of work between two looks for Ctrl-C
 INLINE_SECONDS = 2e-7  # shorter kernels are not worth a call inside a loop
@@ -36,7 +36,7 @@ def can_fail(op: Op) -> bool:
     return op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
 
 
-class Region:
+class RegionEmitter:
     """`owned` storage may be overwritten once its values are dead."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Region:
         owned: Iterable[Storage] = (),
         looped: bool = False,
         repeats: Size = 1,
-        outer: Region | None = None,
+        outer: RegionEmitter | None = None,
     ) -> None:
         self.frame, self.fn, self.plan, self.looped = frame, frame.fn, plan, looped
         self.live = Liveness(plan, inputs, owned)
@@ -125,7 +125,7 @@ class Region:
     def is_movable(self, memory: Memory) -> bool:
         return memory in self.made and memory.temporary
 
-    def scalar(self, memory: Memory, scalar: str) -> Operand:
+    def scalar(self, memory: Memory, scalar: str) -> LlvmValue:
         value = self.fn.get(self.frame.pointer(memory), "i8" if scalar == "i1" else scalar)
         return self.fn.binary("icmp ne", value, literal(0, "i8")) if scalar == "i1" else value
 
@@ -176,7 +176,7 @@ class Region:
         memory = self.live.storage.get(var)
         return memory if isinstance(memory, Tensor) else None
 
-    def place_root(self, pattern: Pattern, nest: Nest) -> None:
+    def place_root(self, pattern: FusionGroup, nest: Nest) -> None:
         op, live = nest.op, self.live
         base = overwritten(op)[0] if overwritten(op) else self.written.get(op.result)
         storage = live.storage[base] if base else None
@@ -247,7 +247,7 @@ class Region:
             arms, (taken, self.fn.binary("xor", taken, literal(True, "i1"))), strict=True
         ):
             with self.fn.when(test):
-                region = Region(
+                region = RegionEmitter(
                     self.frame, arm, inputs, dead, self.looped, self.writes.repeats, self
                 )
                 region.deliver(region.run(), results, [r for r in results if r not in inputs])
@@ -287,14 +287,14 @@ class Region:
         self.frame.loop_start = self.frame.time if outer_start is None else outer_start
         run = max(1, int(POLL_SECONDS / max(body.seconds, 1e-9)))
 
-        def until(end: Operand) -> AbstractContextManager[str]:
+        def until(end: LlvmValue) -> AbstractContextManager[str]:
             return fn.repeated(lambda: fn.binary("icmp slt", fn.get(trip, "i64"), end))
 
         def one_trip(done: str) -> None:
             i = fn.atoms[op.attrs["counter"]] = fn.get(trip, "i64")
             inputs = carried.enter()
             captured = self.memories(op.operands[1 + len(inputs) :])
-            region = Region(
+            region = RegionEmitter(
                 self.frame,
                 body,
                 [*inputs, *captured],
@@ -326,13 +326,13 @@ class Region:
 class _Carried:
     """The values that a loop carries. An array is updated in place, or swaps with a spare."""
 
-    def __init__(self, outer: Region, op: Op) -> None:
+    def __init__(self, outer: RegionEmitter, op: Op) -> None:
         self.outer, self.op, self.frame, self.fn = outer, op, outer.frame, outer.fn
         pairs = zip(op.results, op.operands[1:], strict=False)
         self.first = [outer.take(result, var, op.operands) for result, var in pairs]
         self.arrays = [at for at, var in enumerate(op.results) if var.type.shape]
         self.spares = {at: self.frame.temporary(self.first[at].nbytes) for at in self.arrays}
-        self.slots: dict[Storage, Operand] = {}
+        self.slots: dict[Storage, LlvmValue] = {}
         for storage in (*(self.first[at] for at in self.arrays), *self.spares.values()):
             self.slots[storage] = self.fn.alloca("ptr")
             self.fn.put(self.slots[storage], storage.pointer)
@@ -351,7 +351,7 @@ class _Carried:
             inputs[at].argument = self.first[at].argument
         return inputs
 
-    def advance(self, body: Region, inputs: list[Storage], outputs: list[Memory]) -> None:
+    def advance(self, body: RegionEmitter, inputs: list[Storage], outputs: list[Memory]) -> None:
         fn, frame = self.fn, self.frame
         moved = [at for at in self.arrays if outputs[at] is not inputs[at]]
         for at in self.arrays:
@@ -359,7 +359,7 @@ class _Carried:
                 self.first[at].receive(outputs[at].holds.mix())
             if at in moved and (argument := self.first[at].argument):
                 argument.private = True  # its memory becomes a spare, which is overwritten whole
-        following: dict[Storage, Operand] = {}
+        following: dict[Storage, LlvmValue] = {}
         left, spent = {inputs[at]: at for at in moved}, []
         for at in moved:
             source = outputs[at]

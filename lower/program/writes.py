@@ -13,8 +13,8 @@ from saturate.lower.emit.builder import NULL, UNLIKELY
 from saturate.lower.kernel import undo
 from saturate.lower.loops.arguments import (
     Argument,
+    HeldArguments,
     InPlace,
-    Origin,
     handed_on,
     is_select,
     origin_of,
@@ -22,7 +22,7 @@ from saturate.lower.loops.arguments import (
 from saturate.lower.loops.looptree import LoopTree
 from saturate.lower.program.buffers import Liveness, Storage
 from saturate.lower.program.frame import Frame
-from saturate.plan.nests.nest import Node, domain_of
+from saturate.plan.nests.nest import NestValue, domain_of
 from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import Kernel
 
@@ -50,23 +50,25 @@ class Writes:
         """The tree of a kernel that is about to run, told which of its roots are in arguments."""
         if not self.frame.written:
             return tree
-        staged: dict[Var, Origin] = {}
+        staged: dict[Var, HeldArguments] = {}
 
-        def of_var(var: Var) -> Origin:
+        def of_var(var: Var) -> HeldArguments:
             memory = self.live.storage.get(var)
-            return memory.holds if isinstance(memory, Storage) else staged.get(var, Origin())
+            return memory.holds if isinstance(memory, Storage) else staged.get(var, HeldArguments())
 
         # A nest that is cut into pieces may have lost its select in each of them.
         selects = {n.op.result for n in kernel.pattern.nests if is_select(n.stores[0].value)}
         in_place: dict[Var, InPlace] = {}
         targets: dict[Var, Argument] = {}
-        stored: dict[Var, Origin] = {}
+        stored: dict[Var, HeldArguments] = {}
         for nest in (stage.nest for stage in tree.stages):
-            origin = functools.partial(origin_of, of_var=of_var, known=dict[Node, Origin]())
+            origin = functools.partial(
+                origin_of, of_var=of_var, known=dict[NestValue, HeldArguments]()
+            )
             for store in nest.stores:
                 var, found = store.target.var, origin(store.value)
                 found = found.mix() if var in selects else found
-                stored[var] = stored.get(var, Origin()).join(found)
+                stored[var] = stored.get(var, HeldArguments()).join(found)
                 if argument := self.argument_at(var):
                     reads = (read.var for stage in tree.stages for read in stage.nest.reads)
                     names = frozenset(v for v in reads if self.argument_at(v) is argument)
@@ -96,7 +98,7 @@ class Writes:
         stages = (dataclasses.replace(stage, in_place=in_place) for stage in tree.stages)
         return dataclasses.replace(tree, stages=tuple(stages))
 
-    def _note_change(self, result: Var, base: Var, part: IndexMap, value: Origin) -> None:
+    def _note_change(self, result: Var, base: Var, part: IndexMap, value: HeldArguments) -> None:
         argument = self.argument_at(base)
         before = Changes(argument, argument.stores, ()) if argument else self.changes.get(base)
         if before and before.argument not in value.mixed:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from saturate.autodiff.arrays import Arrays, is_array
-from saturate.autodiff.node import Node
+from saturate.autodiff.node import TapeValue
 from saturate.autodiff.programs import fitted, refusal
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape, filled
 from saturate.frontend import call_on_values
@@ -24,10 +24,10 @@ from saturate.ir.value import Value, as_value
 _IN_FORWARD: ContextVar[tuple[custom_vjp, ...]] = ContextVar("in_forward", default=())
 
 
-def _record(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
+def _record(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     closed, count = op.attrs["closed"], op.attrs["arguments"]
     values = current().copy(op, [node.value for node in operands])
-    results, rest = [Node(value, True) for value in values], operands[closed + count :]
+    results, rest = [TapeValue(value, True) for value in values], operands[closed + count :]
 
     def step(cotangents: Cotangents) -> None:
         if any(node.active for node in operands[:closed]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from saturate.autodiff.adjoint import adjoint, box, is_one_to_one
-from saturate.autodiff.node import Node, backward, reshaped, unbroadcast, widened
+from saturate.autodiff.node import TapeValue, backward, reshaped, unbroadcast, widened
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
@@ -19,7 +19,7 @@ SMALL_PART = 1 / 4
 
 
 @backward("view")
-def _view(g: Value, y: Value, x: Node, map: IndexMap) -> None:
+def _view(g: Value, y: Value, x: TapeValue, map: IndexMap) -> None:
     if 0 in map.shape:
         return
     small = expr.hint(y.size) <= SMALL_PART * expr.hint(x.value.size)
@@ -31,7 +31,7 @@ def _view(g: Value, y: Value, x: Node, map: IndexMap) -> None:
 
 
 @backward("pad")
-def _pad(g: Value, y: Value, x: Node, fill: Node, map: IndexMap) -> None:
+def _pad(g: Value, y: Value, x: TapeValue, fill: TapeValue, map: IndexMap) -> None:
     if x.active and 0 not in x.shape:
         x.add(adjoint(g, map, x.shape))
     if fill.active:
@@ -39,7 +39,7 @@ def _pad(g: Value, y: Value, x: Node, fill: Node, map: IndexMap) -> None:
         fill.add(unbroadcast(scalar.select(outside, g, 0), map.shape, ()))
 
 
-def updated_support(base: Node, map: IndexMap) -> list[tuple[Size, Size]] | None:
+def updated_support(base: TapeValue, map: IndexMap) -> list[tuple[Size, Size]] | None:
     """A box around the active elements of `base` and those that `map` writes."""
     written = box(map)
     if not base.active or written is None:
@@ -50,7 +50,7 @@ def updated_support(base: Node, map: IndexMap) -> list[tuple[Size, Size]] | None
     ]
 
 
-def _misses_support(base: Node, map: IndexMap) -> bool:
+def _misses_support(base: TapeValue, map: IndexMap) -> bool:
     return any(
         expr.nonnegative(a[0] - b[1] - 1) or expr.nonnegative(b[0] - a[1] - 1)
         for a, b in zip(base.support or (), box(map) or (), strict=False)
@@ -58,7 +58,7 @@ def _misses_support(base: Node, map: IndexMap) -> bool:
 
 
 @backward("update")
-def _update(g: Value, y: Value, base: Node, value: Node, map: IndexMap) -> None:
+def _update(g: Value, y: Value, base: TapeValue, value: TapeValue, map: IndexMap) -> None:
     whole = broadcast(g, y.shape)
     if value.active:
         value.add(primitives.view(whole, map) if g.shape else g)
@@ -69,7 +69,7 @@ def _update(g: Value, y: Value, base: Node, value: Node, map: IndexMap) -> None:
 
 
 @backward("gather")
-def _gather(g: Value, y: Value, x: Node, *indices: Node) -> None:
+def _gather(g: Value, y: Value, x: TapeValue, *indices: TapeValue) -> None:
     at = [index.value for index in indices]
     total, g = x.take(), broadcast(g, y.shape)
     if at[0].size != 1:  # a single pick cannot repeat, and is added in place
@@ -88,7 +88,7 @@ def _last_writes(value: Value, base: Value, at: Sequence[Value]) -> Value:
 
 @backward("put")
 def _scatter(
-    g: Value, y: Value, base: Node, value: Node, *indices: Node, combine: str | None
+    g: Value, y: Value, base: TapeValue, value: TapeValue, *indices: TapeValue, combine: str | None
 ) -> None:
     at, g = [index.value for index in indices], broadcast(g, y.shape)
     if combine == "add":
@@ -110,7 +110,7 @@ def _scatter(
         value.add(scalar.select(won, primitives.gather(share, at), 0))
 
 
-def _scatter_product(g: Value, base: Node, value: Node, at: Sequence[Value]) -> None:
+def _scatter_product(g: Value, base: TapeValue, value: TapeValue, at: Sequence[Value]) -> None:
     """The product of the other factors, with the zeros among them counted apart."""
     ones, zero = primitives.full(base.shape, 1, g.dtype), value.value == 0
     base.add(g * primitives.scatter(ones, value.value, at, "multiply"))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.node import RULES, Node, backward
+from saturate.autodiff.node import RULES, TapeValue, backward
 from saturate.ir import primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
@@ -23,19 +23,19 @@ def _positions(x: Value, axis: int) -> list[Value]:
 
 
 @backward("sort")
-def _sort(g: Value, y: Value, x: Node, axis: int, kind: Any) -> None:
+def _sort(g: Value, y: Value, x: TapeValue, axis: int, kind: Any) -> None:
     x.add(primitives.scatter(x.take(), broadcast(g, y.shape), _positions(x.value, axis), "add"))
 
 
 @backward("partition")
-def _partition(g: Value, y: Value, x: Node, axis: int, kind: Any, kth: Any) -> None:
+def _partition(g: Value, y: Value, x: TapeValue, axis: int, kind: Any, kth: Any) -> None:
     _sort(primitives.gather(broadcast(g, y.shape), _positions(y, axis)), y, x, axis, kind)
 
 
 _DUAL_NORM = {None: "forward", "backward": "forward", "forward": "backward", "ortho": "ortho"}
 
 
-def _fourier(name: str, g: Value, y: Value, x: Node, n: Size, axis: int, norm: Any) -> None:
+def _fourier(name: str, g: Value, y: Value, x: TapeValue, n: Size, axis: int, norm: Any) -> None:
     """The adjoint of a transform is its inverse, scaled on the other side."""
     g, dual = broadcast(g, y.shape), _DUAL_NORM[norm]
     if name in ("irfft", "hfft"):  # all but the ends of a half spectrum count twice

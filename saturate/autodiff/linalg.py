@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.node import Node, backward, restored, widened
+from saturate.autodiff.node import TapeValue, backward, restored, widened
 from saturate.autodiff.pointwise import conjugate, times
 from saturate.autodiff.tape import filled
 from saturate.ir import expr, scalar
@@ -45,7 +45,7 @@ def _inverse_gaps(w: Value) -> Value:
 
 
 @backward("norm")
-def _norm(g: Value, y: Value, x: Node, /, **attrs: Any) -> None:
+def _norm(g: Value, y: Value, x: TapeValue, /, **attrs: Any) -> None:
     """At the origin the gradient is taken to be 0."""
     over = sorted(as_axes(attrs["axis"], len(x.shape)))
     g, y, wide = widened(g), widened(y), widened(x.value)
@@ -54,12 +54,12 @@ def _norm(g: Value, y: Value, x: Node, /, **attrs: Any) -> None:
 
 
 @backward("linalg_inv")
-def _inv(g: Value, y: Value, a: Node) -> None:
+def _inv(g: Value, y: Value, a: TapeValue) -> None:
     a.add(-(_h(y) @ broadcast(g, y.shape) @ _h(y)))
 
 
 @backward("linalg_solve")
-def _solve(g: Value, y: Value, a: Node, b: Node) -> None:
+def _solve(g: Value, y: Value, a: TapeValue, b: TapeValue) -> None:
     g = broadcast(g, y.shape)
     if len(b.shape) == 1:
         g, y = g[..., None], y[..., None]
@@ -68,18 +68,18 @@ def _solve(g: Value, y: Value, a: Node, b: Node) -> None:
     b.add(found if len(b.shape) > 1 else found[..., 0].sum(tuple(range(found.ndim - 2))))
 
 
-def _through_inverse(scale: Value, a: Node) -> None:
+def _through_inverse(scale: Value, a: TapeValue) -> None:
     rank = len(a.shape)
     a.add(restored(scale, (rank - 2, rank - 1)) * _h(call_numpy(np.linalg.inv, a.value)))
 
 
 @backward("linalg_det")
-def _det(g: Value, y: Value, a: Node) -> None:
+def _det(g: Value, y: Value, a: TapeValue) -> None:
     _through_inverse(g * conjugate(y), a)
 
 
 @backward("linalg_slogdet")
-def _slogdet(g: list[Value | None], y: list[Value], a: Node) -> None:
+def _slogdet(g: list[Value | None], y: list[Value], a: TapeValue) -> None:
     of_sign, of_log = filled(g, y)
     if of_sign.dtype.kind == "c":
         of_log = scalar.make_complex(of_log, scalar.imag(of_sign * conjugate(y[0])))
@@ -87,7 +87,7 @@ def _slogdet(g: list[Value | None], y: list[Value], a: Node) -> None:
 
 
 @backward("linalg_cholesky")
-def _cholesky(g: Value, y: Value, a: Node, upper: bool) -> None:
+def _cholesky(g: Value, y: Value, a: TapeValue, upper: bool) -> None:
     g = broadcast(g, y.shape)
     g, factor = (_h(g), _h(y)) if upper else (g, y)
     inner = _h(factor) @ _lower(g)
@@ -96,7 +96,7 @@ def _cholesky(g: Value, y: Value, a: Node, upper: bool) -> None:
 
 
 @backward("linalg_eigh")
-def _eigh(g: list[Value | None], y: list[Value], a: Node, UPLO: str) -> None:
+def _eigh(g: list[Value | None], y: list[Value], a: TapeValue, UPLO: str) -> None:
     (w, v), (of_w, of_v) = y, filled(g, y)
     left = v * of_w[..., None, :]
     if g[1] is not None:
@@ -105,12 +105,14 @@ def _eigh(g: list[Value | None], y: list[Value], a: Node, UPLO: str) -> None:
 
 
 @backward("linalg_eigvalsh")
-def _eigvalsh(g: Value, y: Value, a: Node, UPLO: str) -> None:
+def _eigvalsh(g: Value, y: Value, a: TapeValue, UPLO: str) -> None:
     _eigh([g, None], list(call_numpy(np.linalg.eigh, a.value, UPLO)), a, UPLO)
 
 
 @backward("linalg_svd")
-def _svd(g: Any, y: Any, a: Node, full_matrices: bool, compute_uv: bool, hermitian: bool) -> None:
+def _svd(
+    g: Any, y: Any, a: TapeValue, full_matrices: bool, compute_uv: bool, hermitian: bool
+) -> None:
     g = g if compute_uv else [None, g, None]
     only_values, (m, n) = g[0] is None and g[2] is None, a.shape[-2:]
     if hermitian or (not only_values and full_matrices and m != n):
@@ -134,7 +136,7 @@ def _svd(g: Any, y: Any, a: Node, full_matrices: bool, compute_uv: bool, hermiti
 
 
 @backward("linalg_qr")
-def _qr(g: Any, y: Any, a: Node, mode: str) -> None:
+def _qr(g: Any, y: Any, a: TapeValue, mode: str) -> None:
     m, n = a.shape[-2:]
     if expr.decide(n - m - 1) or (mode == "complete" and m != n):
         raise UnsupportedError("qr has a gradient only if R is square")
@@ -153,14 +155,14 @@ def _of_pseudoinverse(g: Value, y: Value, a: Value) -> Value:
 
 
 @backward("linalg_pinv")
-def _pinv(g: Value, y: Value, a: Node, hermitian: bool, **tolerances: Any) -> None:
+def _pinv(g: Value, y: Value, a: TapeValue, hermitian: bool, **tolerances: Any) -> None:
     if hermitian:
         raise UnsupportedError("pinv has no gradient with hermitian=True")
     a.add(_of_pseudoinverse(broadcast(g, y.shape), y, a.value))
 
 
 @backward("linalg_lstsq")
-def _lstsq(g: list[Value | None], y: list[Value], a: Node, b: Node, rcond: Any) -> None:
+def _lstsq(g: list[Value | None], y: list[Value], a: TapeValue, b: TapeValue, rcond: Any) -> None:
     if g[1] is not None or g[3] is not None:
         raise UnsupportedError("only the solution of lstsq has a gradient")
     # The cutoff must be the forward pass's. NumPy solves in double precision whatever the dtype,

@@ -40,7 +40,7 @@ def widened(x: Value) -> Value:
     return scalar.cast(x, F32) if x.dtype == np.float16 else x
 
 
-class Node:
+class TapeValue:
     """A value of the forward pass. It is `active` if it depends on what is differentiated.
 
     Cotangents are kept compact: a scalar, or of the value's rank with one element along the axes

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.autodiff.node import Node, backward, unbroadcast, widened
+from saturate.autodiff.node import TapeValue, backward, unbroadcast, widened
 from saturate.ir import scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.program import Program, Var
@@ -86,7 +86,12 @@ def _partials(derivative: Callable[[], Sequence[Any]], dtype: np.dtype) -> list[
 
 
 def pointwise(
-    name: str, derivative: Callable[..., Any], g: Value, y: Value, *operands: Node, **attrs: Any
+    name: str,
+    derivative: Callable[..., Any],
+    g: Value,
+    y: Value,
+    *operands: TapeValue,
+    **attrs: Any,
 ) -> None:
     g, y, values = widened(g), widened(y), [widened(x.compact.value) for x in operands]
     if name == "multiply" and operands[0] is operands[1]:
@@ -98,12 +103,12 @@ def pointwise(
             _spread(x, y, chain(d, g) if name in PICKING else times(g, d, finite))
 
 
-def _spread(x: Node, y: Value, cotangent: Value) -> None:
+def _spread(x: TapeValue, y: Value, cotangent: Value) -> None:
     x.compact.add(unbroadcast(cotangent, y.shape, x.compact.shape))
 
 
 @backward("divide")
-def _divide(g: Value, y: Value, a: Node, b: Node) -> None:
+def _divide(g: Value, y: Value, a: TapeValue, b: TapeValue) -> None:
     """A divisor that was broadcast is inverted once, and applied after the sum."""
     g, y, divisor = widened(g), widened(y), b.compact
     ((inverse, finite),) = _partials(lambda: [1 / widened(divisor.value)], y.dtype)
@@ -115,24 +120,24 @@ def _divide(g: Value, y: Value, a: Node, b: Node) -> None:
 
 
 @backward("select")
-def _select(g: Value, y: Value, condition: Node, a: Node, b: Node) -> None:
+def _select(g: Value, y: Value, condition: TapeValue, a: TapeValue, b: TapeValue) -> None:
     for x, picked in (a, (g, 0)), (b, (0, g)):
         if x.active:
             _spread(x, y, scalar.select(condition.compact.value, *picked))
 
 
 @backward("cast", "real")
-def _convert(g: Value, y: Value, x: Node, dtype: Any = None) -> None:
+def _convert(g: Value, y: Value, x: TapeValue, dtype: Any = None) -> None:
     x.add(g)
 
 
 @backward("imag")
-def _imag(g: Value, y: Value, z: Node) -> None:
+def _imag(g: Value, y: Value, z: TapeValue) -> None:
     z.add(scalar.make_complex(0, g))
 
 
 @backward("complex")
-def _complex(g: Value, y: Value, real: Node, imag: Node) -> None:
+def _complex(g: Value, y: Value, real: TapeValue, imag: TapeValue) -> None:
     _spread(real, y, scalar.real(g))
     _spread(imag, y, scalar.imag(g))
 
@@ -142,11 +147,11 @@ def _scaled(g: Value, z: Value) -> Value:
     return scalar.make_complex(times(g, scalar.real(z)), times(g, scalar.imag(z)))
 
 
-def _magnitude(g: Value, y: Value, z: Node) -> None:
+def _magnitude(g: Value, y: Value, z: TapeValue) -> None:
     z.add(_scaled(g, z.value / scalar.select(y == 0, 1, y)))
 
 
-def _direction(g: Value, y: Value, z: Node) -> None:
+def _direction(g: Value, y: Value, z: TapeValue) -> None:
     size = abs(z.value)
     turn = scalar.select(size == 0, 0, scalar.imag(g * conjugate(y)) / size)
     z.add(_scaled(turn, y * 1j))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from saturate.autodiff import library, linalg, regions  # noqa: F401 (register their rules)
-from saturate.autodiff.node import Node, is_inexact
+from saturate.autodiff.node import TapeValue, is_inexact
 from saturate.autodiff.tape import Tape
 from saturate.ir.builder import Builder, current, emit
 from saturate.ir.elementwise import may_match
@@ -49,9 +49,10 @@ class Linearized:
     ) -> None:
         plain, states, names = simplify(program)
         self.tape = Tape()
-        inputs = [Node(x, i in wanted) for i, x in enumerate(args)]
+        inputs = [TapeValue(x, i in wanted) for i, x in enumerate(args)]
         hidden = {
-            id(s): Node(emit("parameter", state=s), any(s is w for w in wanted)) for s in states
+            id(s): TapeValue(emit("parameter", state=s), any(s is w for w in wanted))
+            for s in states
         }
         state_of = dict(zip(plain.inputs[len(args) :], states, strict=True))
         stores = [op for op in plain.ops if op.name == "write_back" and op.operands[0] in state_of]
@@ -69,7 +70,7 @@ class Linearized:
         self._leaves = [
             inputs[w]
             if isinstance(w, int)
-            else hidden.get(id(w)) or Node(emit("parameter", state=w))
+            else hidden.get(id(w)) or TapeValue(emit("parameter", state=w))
             for w in wanted
         ]
 

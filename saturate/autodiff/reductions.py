@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from saturate.autodiff.node import Node, backward, reshaped, restored, widened
+from saturate.autodiff.node import TapeValue, backward, reshaped, restored, widened
 from saturate.autodiff.pointwise import times
 from saturate.ir import control, expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
@@ -31,7 +31,7 @@ def _product_of_others(x: Value, over: tuple[int, ...]) -> Value:
 
 
 @backward("reduce")
-def _reduce(g: Value, y: Value, x: Node, combine: str, axes: tuple[int, ...]) -> None:
+def _reduce(g: Value, y: Value, x: TapeValue, combine: str, axes: tuple[int, ...]) -> None:
     if combine == "add" or not axes:
         x.add(restored(g, axes))
     elif combine == "multiply":
@@ -56,7 +56,7 @@ def _cumprod_weights(g: Value, x: Value, axis: int) -> Value:
 
 
 @backward("scan")
-def _scan(g: Value, y: Value, x: Node, combine: str, axis: int) -> None:
+def _scan(g: Value, y: Value, x: TapeValue, combine: str, axis: int) -> None:
     g = broadcast(g, y.shape)
     if combine == "add":
         x.add(_flipped(primitives.scan(_flipped(g, axis), "add", axis), axis))
@@ -69,7 +69,7 @@ def _scan(g: Value, y: Value, x: Node, combine: str, axis: int) -> None:
 
 
 @backward("contract")
-def _contract(g: Value, y: Value, a: Node, b: Node, spec: str) -> None:
+def _contract(g: Value, y: Value, a: TapeValue, b: TapeValue, spec: str) -> None:
     left, right, result = primitives.contraction_labels(spec)
     g = broadcast(g, y.shape)
     if a.active:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from saturate.autodiff.node import Node, is_inexact
+from saturate.autodiff.node import TapeValue, is_inexact
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape
 from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
@@ -22,16 +22,16 @@ from saturate.ir.value import Value, as_value
 _SHRINKING = ("view", "gather", "reduce", "contract")
 
 
-def _record_branch(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
+def _record_branch(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     condition, *outer = operands
     flags = [_activity(region, [node.active for node in outer]) for region in op.regions]
     values = current().copy(op, [node.value for node in operands])
-    results = [Node(value, any(arms)) for value, *arms in zip(values, *flags, strict=True)]
+    results = [TapeValue(value, any(arms)) for value, *arms in zip(values, *flags, strict=True)]
     wanted = list(dict.fromkeys(node for node in outer if node.active))
 
     def step(cotangents: Cotangents) -> None:
         def arm(region: Program) -> list[Value]:
-            inner, nodes = Tape(), {node: Node(node.value, node.active) for node in outer}
+            inner, nodes = Tape(), {node: TapeValue(node.value, node.active) for node in outer}
             for node, copy in nodes.items():
                 copy.cotangent = node.cotangent
             inner.pull(inner.run(renamed(region), [nodes[node] for node in outer]), cotangents)
@@ -95,7 +95,8 @@ class _Trip:
         builder, tape = Builder(current()), Tape()
         with builder.active():
             nodes = [
-                Node(builder.input(v.type), a) for v, a in zip(body.inputs, active, strict=True)
+                TapeValue(builder.input(v.type), a)
+                for v, a in zip(body.inputs, active, strict=True)
             ]
             outputs = tape.run(body, nodes)[1:]
             self.forward = builder.finish([node.value for node in outputs])
@@ -189,7 +190,7 @@ def _replaying(trip: _Trip, counter: Symbol, records: dict[Var, Var]) -> Program
     return Program(inputs, tuple(ops), trip.backward.outputs).pruned()
 
 
-def _record_loop(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
+def _record_loop(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     go, *nodes = operands
     values, carried, count = [node.value for node in nodes], len(op.results), op.attrs["count"]
     if not _is_counted(op, go.value):
@@ -216,7 +217,9 @@ def _record_loop(tape: Tape, op: Op, operands: Sequence[Node]) -> list[Node]:
     blank = [primitives.empty(var.type.shape, var.type.dtype) for var in records.values()]
     ends = repeat(_recording(trip, counter, records), [*blank, *values[:carried]], True)
     filled_records = ends[: len(records)]
-    results = [Node(end, flag) for end, flag in zip(ends[len(records) :], active, strict=False)]
+    results = [
+        TapeValue(end, flag) for end, flag in zip(ends[len(records) :], active, strict=False)
+    ]
 
     def step(cotangents: Cotangents) -> None:
         for node, cotangent in zip(results, cotangents, strict=True):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from saturate.autodiff import indexing, pointwise, reductions  # noqa: F401 (register their rules)
-from saturate.autodiff.node import RULES, Node, is_inexact
+from saturate.autodiff.node import RULES, TapeValue, is_inexact
 from saturate.ir import primitives
 from saturate.ir.builder import Builder, as_list, current
 from saturate.ir.distributed.distribution import adjoint_layouts, inherited
@@ -19,7 +19,7 @@ from saturate.ir.program import Op, Program, Var
 from saturate.ir.value import Value, as_value
 
 # recorder(tape, op, operands) stands in for the forward op, and pushes its own backward step.
-RECORDERS: dict[str, Callable[[Tape, Op, Sequence[Node]], list[Node]]] = {}
+RECORDERS: dict[str, Callable[[Tape, Op, Sequence[TapeValue]], list[TapeValue]]] = {}
 
 Cotangents = list["Value | None"]
 
@@ -37,10 +37,10 @@ def _standing_for(op: Op) -> Iterator[None]:
 
 class Tape:
     def __init__(self) -> None:
-        self._steps: list[tuple[Op, Sequence[Node], Callable[[Cotangents], None]]] = []
+        self._steps: list[tuple[Op, Sequence[TapeValue], Callable[[Cotangents], None]]] = []
         self.gradients: list[tuple[Value, Value]] = []  # cotangents, with their forward values
 
-    def run(self, program: Program, args: Sequence[Node]) -> list[Node]:
+    def run(self, program: Program, args: Sequence[TapeValue]) -> list[TapeValue]:
         nodes = dict(zip(program.inputs, args, strict=True))
         for op in program.ops:
             with _standing_for(op):
@@ -48,10 +48,12 @@ class Tape:
             nodes.update(zip(op.results, results, strict=True))
         return [nodes[var] for var in program.outputs]
 
-    def push(self, op: Op, results: Sequence[Node], step: Callable[[Cotangents], None]) -> None:
+    def push(
+        self, op: Op, results: Sequence[TapeValue], step: Callable[[Cotangents], None]
+    ) -> None:
         self._steps.append((op, results, step))
 
-    def pull(self, outputs: Sequence[Node], cotangents: Sequence[Value | None]) -> None:
+    def pull(self, outputs: Sequence[TapeValue], cotangents: Sequence[Value | None]) -> None:
         """Emit the backward pass. It leaves cotangents on the arguments' nodes alone."""
         for node, cotangent in zip(outputs, cotangents, strict=True):
             if cotangent is not None:
@@ -66,7 +68,7 @@ class Tape:
                 with _standing_for(op):
                     step(found)
 
-    def _record(self, op: Op, operands: Sequence[Node]) -> list[Node]:
+    def _record(self, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
         values = [node.value for node in operands]
         active = (
             op.name != "stop_gradient"
@@ -78,7 +80,7 @@ class Tape:
         rule = _rule(op)
         if active and rule is None and op.definition.decompose:
             return self.run(_decomposed(op), operands)
-        results = [Node(value, active) for value in current().copy(op, values)]
+        results = [TapeValue(value, active) for value in current().copy(op, values)]
         if op.name == "view":
             results[0].compact = self._compact(op, operands[0]) or results[0]
         elif op.name == "update" and active:
@@ -87,7 +89,7 @@ class Tape:
             self.push(op, results, functools.partial(_step, op, rule, results, operands))
         return results
 
-    def _compact(self, op: Op, source: Node) -> Node | None:
+    def _compact(self, op: Op, source: TapeValue) -> TapeValue | None:
         """The view without the axes that it only repeats, if it has any."""
         map: IndexMap = op.attrs["map"]
         if not source.shape:
@@ -102,7 +104,7 @@ class Tape:
         narrow = IndexMap(shape, map.index)
         if narrow.is_identity(source.shape):
             return source
-        node = Node(primitives.view(source.value, narrow), source.active)
+        node = TapeValue(primitives.view(source.value, narrow), source.active)
         self.push(op, [node], lambda g: RULES["view"](g[0], node.value, source, narrow))
         return node
 
@@ -130,7 +132,11 @@ def _rule(op: Op) -> Callable[..., None] | None:
 
 
 def _step(
-    op: Op, rule: Any, results: Sequence[Node], operands: Sequence[Node], cotangents: Cotangents
+    op: Op,
+    rule: Any,
+    results: Sequence[TapeValue],
+    operands: Sequence[TapeValue],
+    cotangents: Cotangents,
 ) -> None:
     if rule is None:
         raise UnsupportedError(f"{op.name} has no gradient", op.source)
@@ -145,7 +151,7 @@ def _step(
         emitted[start:] = inherited(emitted[start:], adjoint_layouts(op), [*ends], [*starts])
 
 
-def _full_size(node: Node, cotangent: Value | None) -> Var | None:
+def _full_size(node: TapeValue, cotangent: Value | None) -> Var | None:
     return cotangent.var if cotangent is not None and cotangent.shape == node.shape else None
 
 
@@ -157,7 +163,7 @@ def filled(cotangents: Sequence[Value | None], results: Sequence[Value]) -> list
     ]
 
 
-def _declared(op: Op, g: Any, y: Any, /, *operands: Node, **attrs: Any) -> None:
+def _declared(op: Op, g: Any, y: Any, /, *operands: TapeValue, **attrs: Any) -> None:
     """Apply the backward rule that an op was declared with."""
     assert op.definition.gradient
     values = [node.value for node in operands]

@@ -121,7 +121,7 @@ def _evaluate(op: Op, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
-class Folder:
+class KnownValues:
     """What is known of one program's values. `fixed` holds the inputs that it specialized on.
 
     To specialize on an input whose array is given only as a type is an error.
@@ -195,7 +195,7 @@ class Folder:
         return self._data[value.var]
 
 
-_FOLDER: ContextVar[Folder] = ContextVar("folder")
+_FOLDER: ContextVar[KnownValues] = ContextVar("folder")
 
 
 def known(value: Value, specialize: bool = False) -> np.ndarray | None:

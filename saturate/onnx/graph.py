@@ -99,7 +99,7 @@ def _standard_body(
 
 
 @dataclass(frozen=True)
-class Scope:
+class Namespace:
     """The names that a node can see. `attributes` are those of the function call it is in."""
 
     values: ChainMap[str, Any]
@@ -197,7 +197,7 @@ class Scope:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         attributes = {**{a.name: a for a in function.attribute_proto}, **attributes}
         opsets = {**self.opsets, **opsets_of(function)}
-        scope = Scope(ChainMap(values), opsets, self.functions, attributes, caller)
+        scope = Namespace(ChainMap(values), opsets, self.functions, attributes, caller)
         defined = {*values, *(name for node in function.node for name in node.output)}
         return scope._results(function.node, [name * (name in defined) for name in function.output])
 

@@ -16,8 +16,8 @@ from saturate.ir.errors import Source, UnsupportedError
 from saturate.ir.program import Program
 from saturate.ir.types import Type
 from saturate.ir.value import Value
-from saturate.onnx.folding import Folder
-from saturate.onnx.graph import Scope, domain_of, opsets_of
+from saturate.onnx.folding import KnownValues
+from saturate.onnx.graph import Namespace, domain_of, opsets_of
 from saturate.onnx.survey import survey
 from saturate.onnx.tensors import ModelError, dtype_of, initializers
 from saturate.onnx.weights import Weights
@@ -170,8 +170,8 @@ class Model:
         self._check_inputs(types)
         builder = Builder()
         inputs = [builder.input(type, name) for type, name in zip(types, self.names, strict=True)]
-        folder = Folder(inputs, arrays)
-        scope = Scope(ChainMap(), opsets_of(self._proto), self._functions)
+        folder = KnownValues(inputs, arrays)
+        scope = Namespace(ChainMap(), opsets_of(self._proto), self._functions)
         with builder.active(), folder.active():
             outputs = scope.run(self._proto.graph, *inputs, *self.weights.arrays.values())
         for value, output, code in zip(

@@ -8,7 +8,7 @@ from saturate.ir.expr import Axis, Size, nonnegative, substitute, variables
 from saturate.ir.program import Op, Var
 from saturate.plan.nests.demand import push_demand
 from saturate.plan.nests.nest import Access, Nest
-from saturate.plan.tracker import Pattern
+from saturate.plan.tracker import FusionGroup
 
 _UNUSED_POSITIONS = 5000  # no nest has an axis from here on
 
@@ -59,7 +59,7 @@ def reads_own_writes(
     return False
 
 
-def reads_only_ahead(kernel: Pattern, writer: Nest, base: Container[Var]) -> bool:
+def reads_only_ahead(kernel: FusionGroup, writer: Nest, base: Container[Var]) -> bool:
     """Whether each element of `base` is last read just before `writer` stores the same element."""
     target, nests = writer.stores[0].target, kernel.nests
     boxes = push_demand(nests, kernel.roots, kernel.space).domains

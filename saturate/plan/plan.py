@@ -10,7 +10,7 @@ from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var
 from saturate.plan.scheduling.cost import Cost
-from saturate.plan.tracker import Log, Pattern, log_of
+from saturate.plan.tracker import FusionGroup, Log, log_of
 
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
@@ -22,7 +22,7 @@ class Kernel:
     cost: Cost
 
     @functools.cached_property
-    def pattern(self) -> Pattern:
+    def pattern(self) -> FusionGroup:
         (pattern,) = self.log.replay()
         return pattern
 

@@ -26,7 +26,7 @@ class Form(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Pattern:
+class FusionGroup:
     """A kernel, whole or part-built. Its outer loops walk `space`, its anchor's domain."""
 
     ops: tuple[Op, ...]  # producers first
@@ -170,7 +170,7 @@ class Log:
     def __add__(self, other: Log) -> Log:
         return Log(self.instructions + other.instructions)
 
-    def replay(self) -> list[Pattern]:
+    def replay(self) -> list[FusionGroup]:
         """The patterns that stand after these instructions, producers first."""
         ops: dict[Var, Op] = {}
         drafts: dict[Var, _Draft] = {}
@@ -228,12 +228,12 @@ def own_alignment(space: Shape) -> Alignment:
     return tuple(range(len(space)))
 
 
-def _finish(draft: _Draft, ops: Mapping[Var, Op]) -> Pattern:
+def _finish(draft: _Draft, ops: Mapping[Var, Op]) -> FusionGroup:
     members = tuple(op for var, op in ops.items() if var in draft.forms)
-    return Pattern(members, draft.forms, draft.roots, draft.space, draft.blocks)
+    return FusionGroup(members, draft.forms, draft.roots, draft.space, draft.blocks)
 
 
-def log_of(kernel: Pattern) -> Log:
+def log_of(kernel: FusionGroup) -> Log:
     """The log that builds a kernel: producers fuse from the roots back, and then roots combine."""
     steps: list[Instruction] = [InitPattern(op) for op in kernel.ops]
     needed_by: dict[Var, dict[Var, None]] = {}

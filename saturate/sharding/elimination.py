@@ -18,14 +18,14 @@ import numpy as np
 MOST_ENTRIES = 1 << 18
 
 
-class Table(NamedTuple):
+class CostTable(NamedTuple):
     """`costs` has one axis for each of `choices`."""
 
     choices: tuple[int, ...]
     costs: np.ndarray
 
 
-def _total(tables: Sequence[Table], choices: Sequence[int]) -> np.ndarray:
+def _total(tables: Sequence[CostTable], choices: Sequence[int]) -> np.ndarray:
     """The tables' sum, with its axes in the order of `choices`."""
     total = np.zeros((1,) * len(choices))
     for own, costs in tables:
@@ -35,21 +35,21 @@ def _total(tables: Sequence[Table], choices: Sequence[int]) -> np.ndarray:
     return total
 
 
-def _scope(tables: Sequence[Table]) -> set[int]:
+def _scope(tables: Sequence[CostTable]) -> set[int]:
     return {choice for table in tables for choice in table.choices}
 
 
-def minimize(sizes: Sequence[int], tables: Sequence[Table]) -> list[int]:
+def minimize(sizes: Sequence[int], tables: Sequence[CostTable]) -> list[int]:
     """For each choice, which of its `sizes` options to take."""
-    buckets: dict[int, dict[int, Table]] = collections.defaultdict(dict)
+    buckets: dict[int, dict[int, CostTable]] = collections.defaultdict(dict)
     keys = itertools.count()
 
-    def add(table: Table) -> None:
+    def add(table: CostTable) -> None:
         key = next(keys)
         for choice in table.choices:
             buckets[choice][key] = table
 
-    def entries(group: Sequence[Table]) -> int:
+    def entries(group: Sequence[CostTable]) -> int:
         return math.prod(sizes[choice] for choice in _scope(group))
 
     def width(choice: int) -> int:
@@ -57,7 +57,7 @@ def minimize(sizes: Sequence[int], tables: Sequence[Table]) -> list[int]:
 
     for own, costs in tables:
         free = tuple(choice for choice in own if sizes[choice] > 1)
-        add(Table(free, costs.reshape([sizes[choice] for choice in free])))
+        add(CostTable(free, costs.reshape([sizes[choice] for choice in free])))
     heap, eliminated = sorted((width(choice), choice) for choice in buckets), []
     while heap:
         known, choice = heapq.heappop(heap)
@@ -68,7 +68,7 @@ def minimize(sizes: Sequence[int], tables: Sequence[Table]) -> list[int]:
             continue
         bucket = buckets.pop(choice)
         eliminated.append((choice, list(bucket.values())))
-        groups: list[list[Table]] = []
+        groups: list[list[CostTable]] = []
         for key, table in bucket.items():
             for other in set(table.choices) - {choice}:
                 del buckets[other][key]
@@ -76,7 +76,7 @@ def minimize(sizes: Sequence[int], tables: Sequence[Table]) -> list[int]:
             groups.append([table]) if group is None else group.append(table)
         for group in groups:
             others = sorted(_scope(group) - {choice})
-            add(Table(tuple(others), _total(group, [choice, *others]).min(axis=0)))
+            add(CostTable(tuple(others), _total(group, [choice, *others]).min(axis=0)))
             for other in others:
                 if len(buckets[other]) <= 8:  # a hub's width is looked at when it comes up
                     heapq.heappush(heap, (width(other), other))

@@ -27,7 +27,7 @@ from saturate.ir.program import Op, Program, Var
 from saturate.options import Options
 from saturate.rewrites.placement_reshards import GROWTH
 from saturate.sharding import halos
-from saturate.sharding.elimination import Table, minimize
+from saturate.sharding.elimination import CostTable, minimize
 from saturate.sharding.placement_graph import Junction, Junctions
 from saturate.sharding.routes import (
     MESSAGE_SECONDS,
@@ -180,20 +180,20 @@ class Extraction:
         tables, outputs = [], set(self.junctions.outputs)
         for at, (junction, strategies) in enumerate(offers.items()):
             price = self._leaving if junction in outputs else self._running
-            tables.append(Table((at,), np.array([price(junction, s) for s in strategies])))
+            tables.append(CostTable((at,), np.array([price(junction, s) for s in strategies])))
             for slot, (var, repeats) in enumerate(
                 zip(junction.needs, junction.repeats, strict=True)
             ):
                 routes = self.routes[var]
                 targets = [routes.number[s.needs[slot]] for s in strategies]
-                tables.append(Table((home[var], at), repeats * routes.seconds[:, targets]))
+                tables.append(CostTable((home[var], at), repeats * routes.seconds[:, targets]))
             for slot, var in enumerate(junction.gives):
                 routes = self.routes[var]
                 seconds = routes.seconds[[routes.number[s.gives[slot]] for s in strategies]]
                 seconds = seconds * self.junctions.repeats[var]
                 if junction.op and (stated := self.stated(junction.op, "results", slot)):
                     seconds = seconds + [DISOBEYED * (state != stated) for state in routes.states]
-                tables.append(Table((at, home[var]), seconds))
+                tables.append(CostTable((at, home[var]), seconds))
         sizes = [*map(len, offers.values()), *(len(r.states) for r in self.routes.values())]
         taken = minimize(sizes, tables)
         self.seconds = sum(costs[tuple(taken[c] for c in own)] for own, costs in tables)

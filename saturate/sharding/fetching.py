@@ -17,13 +17,13 @@ from saturate.sharding import halos
 from saturate.sharding.rank import Seat, window
 
 
-class Piece(NamedTuple):
+class HeldBox(NamedTuple):
     """A box of a value, by its start and stop along each axis, and a process that holds it."""
 
     owner: Coordinates
     spans: tuple[tuple[Any, Any], ...]
 
-    def covers(self, other: Piece) -> bool:
+    def covers(self, other: HeldBox) -> bool:
         return self.owner == other.owner and all(
             a == b or (a[0] <= b[0] and b[1] <= a[1])
             for a, b in zip(self.spans, other.spans, strict=True)
@@ -44,7 +44,7 @@ class Fetched:
         self._seat, self._type = seat, var.type
         self._placements = placements_of(readers[0])[0][halos.READ_OPERAND[readers[0].name]]
         self._split = {d: p.axis for d, p in enumerate(self._placements) if isinstance(p, Shard)}
-        own = Piece(seat.at, tuple(seat.spans(var.type, self._placements)))
+        own = HeldBox(seat.at, tuple(seat.spans(var.type, self._placements)))
         self._held, self._runs = {own: local}, functools.cache(self._owned_runs)
         if not any(map(self._crosses, readers)):
             return
@@ -79,14 +79,14 @@ class Fetched:
             for owner, _ in self._runs(op, dim, index)
         )
 
-    def _pieces(self, op: Op, at: Coordinates) -> Iterator[Piece]:
+    def _pieces(self, op: Op, at: Coordinates) -> Iterator[HeldBox]:
         for runs in itertools.product(*(self._runs(op, dim, at[dim]) for dim in self._split)):
             owner, spans = list(at), [(0, n) for n in self._type.shape]
             for (dim, axis), (index, run) in zip(self._split.items(), runs, strict=True):
                 owner[dim], spans[axis] = index, run
-            yield Piece(tuple(owner), tuple(spans))
+            yield HeldBox(tuple(owner), tuple(spans))
 
-    def _foreign(self, readers: Sequence[Op], at: Coordinates) -> list[Piece]:
+    def _foreign(self, readers: Sequence[Op], at: Coordinates) -> list[HeldBox]:
         pieces = dict.fromkeys(p for op in readers for p in self._pieces(op, at) if p.owner != at)
         return [p for p in pieces if not any(q != p and q.covers(p) for q in pieces)]
 
@@ -112,6 +112,6 @@ class Fetched:
         return result
 
 
-def _relative(piece: Piece, whole: Piece) -> list[tuple[Any, Any]]:
+def _relative(piece: HeldBox, whole: HeldBox) -> list[tuple[Any, Any]]:
     pairs = zip(piece.spans, whole.spans, strict=True)
     return [(low - start, high - start) for (low, high), (start, _) in pairs]

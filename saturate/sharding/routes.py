@@ -20,7 +20,7 @@ from saturate.ir.distributed.mesh import (
     extents,
 )
 from saturate.ir.types import Type
-from saturate.sharding.saturation import Step
+from saturate.sharding.saturation import AxisMove
 
 # Costs are seconds on a nominal cluster, not on this machine, so that all ranks choose alike.
 # Latency only breaks ties: a plan that was tried on small arrays is the plan for large ones.
@@ -42,7 +42,7 @@ def block_bytes(type: Type, mesh: Mesh, placements: Placements) -> int:
     return math.prod(largest_block(type, mesh, placements)) * type.dtype.itemsize
 
 
-def _commutes(step: Step, later: Placements) -> bool:
+def _commutes(step: AxisMove, later: Placements) -> bool:
     """Different reductions apply from the last dimension of the mesh to the first."""
     kinds = {p for p in (step.source, step.target) if isinstance(p, Partial)}
     return not kinds or kinds.issuperset(p for p in later if isinstance(p, Partial))
@@ -51,7 +51,7 @@ def _commutes(step: Step, later: Placements) -> bool:
 class Routes:
     """`seconds[i, j]` is the cost from `states[i]` to `states[j]`."""
 
-    def __init__(self, type: Type, mesh: Mesh, steps: frozenset[Step]) -> None:
+    def __init__(self, type: Type, mesh: Mesh, steps: frozenset[AxisMove]) -> None:
         ordered = sorted(steps, key=lambda step: (step.rule.name, repr(step[1:])))
         choices: list[Placement] = [Replicate(), *(p for step in ordered for p in step[1:])]
         every = itertools.product(dict.fromkeys(choices), repeat=mesh.ndim)

@@ -31,7 +31,7 @@ _SCHEMA = (
 )
 
 
-class Step(NamedTuple):
+class AxisMove(NamedTuple):
     """A reshard along one dimension of the mesh."""
 
     rule: ReshardRule
@@ -54,7 +54,7 @@ def saturate_placements(
     given: Sequence[tuple[Var, Placement]],
     pending: Iterable[tuple[Var, Partial]],
     disabled: Collection[str] = (),
-) -> dict[Var, frozenset[Step]]:
+) -> dict[Var, frozenset[AxisMove]]:
     """Each value's reshard e-nodes, given where ops can leave it and which partials they take."""
     values = list(dict.fromkeys(var for var, _ in given))
     number = {var: i for i, var in enumerate(values)}
@@ -75,12 +75,12 @@ def saturate_placements(
     steps = collections.defaultdict(set)
     for rule, source, target, _ in tables["Reshard"]:
         var, placement = held[source]
-        steps[var].add(Step(RESHARD_RULES[rule], placement, placements[target]))
+        steps[var].add(AxisMove(RESHARD_RULES[rule], placement, placements[target]))
     return {var: frozenset(steps[var]) for var in values}
 
 
 @functools.cache
-def every_step(ndim: int, partials: frozenset[Partial]) -> frozenset[Step]:
+def every_step(ndim: int, partials: frozenset[Partial]) -> frozenset[AxisMove]:
     """The reshards of any array of this rank."""
     var = Var(Type(F32, (1,) * ndim))
     return saturate_placements([(var, Replicate())], [(var, p) for p in partials])[var]

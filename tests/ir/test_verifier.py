@@ -79,7 +79,7 @@ linear = st.builds(lambda a, b, c: a * N.expr + b * M.expr + c, small, small, sm
 @given(st.lists(linear | st.just(-(N.expr % 2)), max_size=3), st.booleans(), linear)
 def test_what_is_proved_is_true(assumed, equation, claim):
     assumed += [-fact for fact in assumed[:equation]]
-    if proof.Facts(assumed).prove(claim):
+    if proof.KnownBounds(assumed).prove(claim):
         for n, m in itertools.product(range(9), repeat=2):
             *facts, value = (expr.substitute(e, {N: n, M: m}) for e in (*assumed, claim))
             assert value >= 0 or min(facts, default=0) < 0
@@ -91,7 +91,7 @@ def test_maps_shown_one_to_one_are(rows):
     shape = (N.expr, 3)
     i, j = axes(shape)
     map = IndexMap(shape, tuple((a * i + b * j + c * N.expr * j) // k for a, b, c, k in rows))
-    if proof.one_to_one(map, (100,) * len(rows), proof.Facts(())):
+    if proof.one_to_one(map, (100,) * len(rows), proof.KnownBounds(())):
         for n in range(1, 5):
             fixed = concrete(map, {N: n})
             assert len({fixed.at(point) for point in np.ndindex(n, 3)}) == 3 * n

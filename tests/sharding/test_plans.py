@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import saturate
 from saturate import Mesh, Partial, Replicate, Shard, ops
 from saturate.options import Options
-from saturate.sharding.elimination import Table, minimize
+from saturate.sharding.elimination import CostTable, minimize
 from saturate.sharding.forecast import forecast
 
 ROWS, COLUMNS, WHOLE = [Shard(0)], [Shard(1)], [Replicate()]
@@ -140,7 +140,7 @@ def test_planning_does_not_load_mpi():
 def test_elimination_finds_the_least_total(sizes, seed):
     rng = np.random.default_rng(seed)
     pairs = [tuple(rng.choice(len(sizes), 2, replace=False).tolist()) for _ in range(9)]
-    tables = [Table(pair, rng.random([sizes[i] for i in pair])) for pair in pairs]
+    tables = [CostTable(pair, rng.random([sizes[i] for i in pair])) for pair in pairs]
 
     def total(taken):
         return sum(costs[taken[i], taken[j]] for (i, j), costs in tables)

@@ -71,7 +71,7 @@ class GuardedScalar(NamedTuple):
         )
 
 
-class Surroundings(Protocol):
+class EnvironmentView(Protocol):
     """What the earlier parts of the front end ask of `python/environment.py`."""
 
     names: dict[int, str]
@@ -85,7 +85,7 @@ class Surroundings(Protocol):
     def library_attribute(self, owner: Any, name: str) -> Any: ...
 
 
-class Arguments(Protocol):
+class InputsView(Protocol):
     """What they ask of `inputs.py`."""
 
     def is_given(self, array: Any) -> bool: ...
@@ -99,8 +99,8 @@ class Recording:
     Without `guarded` there is no later call to check, so captured arrays become constants.
     """
 
-    environment: Surroundings
-    inputs: Arguments
+    environment: EnvironmentView
+    inputs: InputsView
 
     def __init__(
         self, builder: Builder, choices: TraceChoices, history: ObservedSizes | None, guarded: bool

@@ -44,7 +44,7 @@ def _rewritten(e: Any, values: Mapping[Symbol, Size]) -> Any:
     return expr.substitute(e, {v: variable(v) for v in e.variables})
 
 
-class Facts:
+class KnownBounds:
     """Expressions known not to be negative.
 
     An equation or a divisor eliminates a symbol, and a constant bound narrows one's range. The
@@ -105,7 +105,7 @@ class Facts:
         )
         return any(map(expr.nonnegative, attempts))
 
-    def in_domain(self, shape: Shape) -> Facts:
+    def in_domain(self, shape: Shape) -> KnownBounds:
         """What also holds at any element of an array of this shape: it is not empty."""
         more: list[Size] = []
         for n in filter(lambda n: isinstance(n, Expr), shape):
@@ -115,10 +115,10 @@ class Facts:
         return facts_of((*self.given, *more))
 
 
-facts_of = functools.lru_cache(maxsize=1 << 10)(Facts)
+facts_of = functools.lru_cache(maxsize=1 << 10)(KnownBounds)
 
 
-def divisors_positive(e: Size | None, facts: Facts) -> bool:
+def divisors_positive(e: Size | None, facts: KnownBounds) -> bool:
     """Every proof about a floor rests on this."""
     return all(facts.prove(a.divisor - 1) for a in atoms_in(e) if isinstance(a, Floor))
 
@@ -135,7 +135,7 @@ def _enumerated(e: Size, shape: Shape) -> np.ndarray | None:
     return np.asarray(expr.evaluate(e, lambda axis: grid[axis.position]))
 
 
-def inside(map: IndexMap, source: Shape, facts: Facts) -> bool:
+def inside(map: IndexMap, source: Shape, facts: KnownBounds) -> bool:
     """Whether every index is shown to lie inside an array of the shape `source`."""
     if map.within(source):
         return True
@@ -150,7 +150,7 @@ def inside(map: IndexMap, source: Shape, facts: Facts) -> bool:
     return all(itertools.starmap(holds, zip(map.index, source, strict=True)))
 
 
-def _determined(e: Size, unknown: set[Axis], facts: Facts) -> set[Axis]:
+def _determined(e: Size, unknown: set[Axis], facts: KnownBounds) -> set[Axis]:
     """The unknown axes that the value of `e` gives away, as digits of a mixed-radix number."""
     digits = []
     for axis in unknown & expr.variables(e):
@@ -168,7 +168,7 @@ def _determined(e: Size, unknown: set[Axis], facts: Facts) -> set[Axis]:
     return {axis for _, axis in digits}
 
 
-def one_to_one(map: IndexMap, target: Shape, facts: Facts) -> bool:
+def one_to_one(map: IndexMap, target: Shape, facts: KnownBounds) -> bool:
     """Whether no two elements of the domain are shown to share an index inside `target`."""
     if 0 in map.shape:
         return True

@@ -20,7 +20,7 @@ from saturate.ir.errors import Error
 from saturate.ir.expr import Axis, Expr, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.passes import proof
-from saturate.ir.passes.proof import Facts
+from saturate.ir.passes.proof import KnownBounds
 from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in
 from saturate.ir.types import DTYPE_NAMES, Tensor, TupleType, Type
 
@@ -122,7 +122,7 @@ def _check_distribution(op: Op) -> None:
 class _Scope:
     """The symbols that have values at some point of a program, and what is known of them."""
 
-    def __init__(self, symbols: Iterable[Symbol], facts: Facts) -> None:
+    def __init__(self, symbols: Iterable[Symbol], facts: KnownBounds) -> None:
         self.symbols, self.facts = set(symbols), facts
         self._checked: set[Any] = set()  # types and composite ops, which tend to repeat
 

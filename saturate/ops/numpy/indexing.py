@@ -29,7 +29,7 @@ from saturate.ops.numpy.slicing import (
 )
 
 
-class Selection(NamedTuple):
+class AdvancedKey(NamedTuple):
     """An advanced key. `window` is the view that its basic entries take, with the axes that
     `arrays` index moved to the front. What the arrays select goes to axis `at` of the result.
     """
@@ -45,7 +45,7 @@ class Selection(NamedTuple):
         return first if len(self.arrays) == 1 and is_mask(first) else None
 
 
-def _selection(shape: Shape, items: list[Any]) -> Selection:
+def _selection(shape: Shape, items: list[Any]) -> AdvancedKey:
     basic: list[Any] = []
     found: list[tuple[Value, int, int]] = []
     # Beside an array, an integer counts as advanced when the result's axes are ordered.
@@ -81,7 +81,9 @@ def _selection(shape: Shape, items: list[Any]) -> Selection:
                 index = primitives.full(sizes, False, index.dtype)
         arrays.append((index, axis))
     order = [*front, *(i for i in range(kept) if i not in front)]
-    return Selection(IndexMap.transpose(view.shape, order).through(view), arrays, at * (runs == 1))
+    return AdvancedKey(
+        IndexMap.transpose(view.shape, order).through(view), arrays, at * (runs == 1)
+    )
 
 
 def checked(index: Value, n: Size, axis: int = 0) -> Value:
@@ -126,7 +128,7 @@ def _stretched(parts: list[tuple[Value, int | None]]) -> list[tuple[Value, int |
     return [(primitives.gather(i, places) if axis is None else i, axis) for i, axis in parts]
 
 
-def _indices(selection: Selection) -> list[Value]:
+def _indices(selection: AdvancedKey) -> list[Value]:
     """One array of positions for each of the window's leading axes, all of one shape."""
     parts: list[tuple[Value, int | None]] = []
     for index, axis in selection.arrays:
@@ -197,7 +199,7 @@ def as_mask(where: Any, shape: Shape) -> Value:
     return broadcast(mask, shape)
 
 
-def _masked_store(a: Value, selection: Selection, value: Value) -> Value | None:
+def _masked_store(a: Value, selection: AdvancedKey, value: Value) -> Value | None:
     """The store as a select, if the value does not have to be read in packed order."""
     mask, window = selection.mask, selection.window
     if mask is None or value.ndim > (rank := len(window.shape) - mask.ndim + 1):
@@ -214,7 +216,7 @@ def _masked_store(a: Value, selection: Selection, value: Value) -> Value | None:
     return primitives.update(a, chosen, window)
 
 
-def _scattered(a: Value, selection: Selection, value: Value, combine: str | None) -> Value:
+def _scattered(a: Value, selection: AdvancedKey, value: Value, combine: str | None) -> Value:
     """One scatter into `a` itself, so that it costs the selection and not the whole array."""
     indices, window = _indices(selection), selection.window
     lead, rest = indices[0].shape, window.shape[len(indices) :]

@@ -12,7 +12,7 @@ from saturate.ir.composite import composite
 from saturate.ir.expr import Expr
 from saturate.ir.types import F32, F64, as_dtype
 from saturate.ir.value import Value
-from saturate.ops.numpy.reductions import Span, span
+from saturate.ops.numpy.reductions import Reduced, span
 from saturate.ops.numpy.registry import array, as_axes, provides
 from saturate.ops.numpy.shapes import expand_dims
 from saturate.ops.numpy.sizes import LARGEST, TOO_LARGE, ensure
@@ -21,7 +21,7 @@ from saturate.ops.numpy.warning import warns_unless_positive
 EMPTY, NO_FREEDOM = "Mean of empty slice", "Degrees of freedom <= 0 for slice"
 
 
-def _sum(part: Span, dtype: np.dtype) -> Value:
+def _sum(part: Reduced, dtype: np.dtype) -> Value:
     return primitives.reduce(part.filled(0).astype(dtype), "add", part.over)
 
 
@@ -35,7 +35,7 @@ def _working_dtype(x: Value, dtype: Any) -> np.dtype:
     return as_dtype(dtype) if dtype is not None else x.dtype if x.dtype.kind in "fc" else F64
 
 
-def mean_of(part: Span, dtype: Any) -> Value:
+def mean_of(part: Reduced, dtype: Any) -> Value:
     result = _working_dtype(part.x, dtype)
     summed = F32 if dtype is None and result == np.float16 else result
     return expand_dims(_divided(_sum(part, summed), part.population()).astype(result), part.kept)
@@ -47,7 +47,7 @@ def squared_magnitude(x: Value) -> Value:
     return squared_magnitude(scalar.real(x)) + squared_magnitude(scalar.imag(x))
 
 
-def variance_of(part: Span, dtype: Any, ddof: Any, centre: Value | None = None) -> Value:
+def variance_of(part: Reduced, dtype: Any, ddof: Any, centre: Value | None = None) -> Value:
     count: Any = part.population()
     if centre is None:
         centre = expand_dims(_divided(_sum(part, _working_dtype(part.x, dtype)), count), part.over)
@@ -62,9 +62,9 @@ def root(variance: Value) -> Value:
     return scalar.sqrt(variance).astype(variance.dtype)
 
 
-def _whole(a: Value, axis: Any, keepdims: bool) -> Span:
+def _whole(a: Value, axis: Any, keepdims: bool) -> Reduced:
     over = tuple(sorted(as_axes(axis, a.ndim)))
-    return Span(a, over, None, over if keepdims else ())
+    return Reduced(a, over, None, over if keepdims else ())
 
 
 @composite
@@ -103,7 +103,7 @@ def masked_mean(
 
 
 def spread_function(
-    compute: Callable[[Span, Any, Any, Value | None], Value],
+    compute: Callable[[Reduced, Any, Any, Value | None], Value],
 ) -> Callable[..., Value]:
     """The signature that `var`, `std` and their nan- forms share."""
 
@@ -134,14 +134,14 @@ def spread_function(
     return spread
 
 
-def _variance(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
+def _variance(part: Reduced, dtype: Any, ddof: Any, centre: Value | None) -> Value:
     warns_unless_positive(part.population() - ddof, NO_FREEDOM)
     if part.mask is None and centre is None:
         return var(part.x, part.over, dtype, ddof, bool(part.kept))
     return variance_of(part, dtype, ddof, centre)
 
 
-def _deviation(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
+def _deviation(part: Reduced, dtype: Any, ddof: Any, centre: Value | None) -> Value:
     warns_unless_positive(part.population() - ddof, NO_FREEDOM)
     if part.mask is None and centre is None:
         return std(part.x, part.over, dtype, ddof, bool(part.kept))

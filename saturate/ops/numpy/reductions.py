@@ -43,7 +43,7 @@ def loop_dtype(method: Callable[..., Any], x: Value, **arguments: Any) -> np.dty
     return as_dtype(method(sample(x), **arguments).dtype)
 
 
-class Span(NamedTuple):
+class Reduced(NamedTuple):
     """What a reduction reads: the axes `over` of `x`, where `mask` holds."""
 
     x: Value
@@ -73,32 +73,32 @@ def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return () if not ndim and axis in (0, -1) else tuple(sorted(as_axes(axis, ndim)))
 
 
-def span(a: Value, axis: Any, keepdims: Any = False, where: Any = True) -> Span:
+def span(a: Value, axis: Any, keepdims: Any = False, where: Any = True) -> Reduced:
     """Read a reduction's arguments. Reducing `x[mask]` becomes a reduction of `x` under `mask`."""
     over = reduced_axes(axis, a.ndim)
     kept = over if keepdims and keepdims is not NO_VALUE else ()
     if where is not True and where is not NO_VALUE:
-        return Span(a, over, as_mask(where, a.shape), kept)
+        return Reduced(a, over, as_mask(where, a.shape), kept)
     if 0 in over and (found := masking.unpacked(a)):
         whole, mask = found
         over = (*range(mask.ndim), *(i + mask.ndim - 1 for i in over[1:]))
-        return Span(whole, over, masking.spread(mask, whole.shape), kept)
-    return Span(a, over, None, kept)
+        return Reduced(whole, over, masking.spread(mask, whole.shape), kept)
+    return Reduced(a, over, None, kept)
 
 
-def _rows(x: Value, part: Span) -> Value:
+def _rows(x: Value, part: Reduced) -> Value:
     """`x` with the reduced axes as its first."""
     x = moveaxis(x, part.over, range(len(part.over)))
     return reshape(x, (part.length, *x.shape[len(part.over) :]))
 
 
-def _product(part: Span) -> Value:
+def _product(part: Reduced) -> Value:
     """Floats, in order. Partial products in vector lanes can overflow where NumPy's do not."""
     running = primitives.scan(_rows(part.filled(1), part), "multiply", 0)
     return shifted(running, 0, 1 - part.length, fill=1, length=1)[0]
 
 
-def _fold(ufunc: np.ufunc, part: Span, initial: Value | None) -> Value:
+def _fold(ufunc: np.ufunc, part: Reduced, initial: Value | None) -> Value:
     """Any ufunc, applied row after row in a loop."""
     x, mask = _rows(part.x, part), None if part.mask is None else _rows(part.mask, part)
     skipped = int(initial is None)
@@ -112,7 +112,7 @@ def _fold(ufunc: np.ufunc, part: Span, initial: Value | None) -> Value:
     return first if trips == 0 else control.loop(body, [first], trips)[0]
 
 
-def _combined(ufunc: np.ufunc, part: Span) -> Value | None:
+def _combined(ufunc: np.ufunc, part: Reduced) -> Value | None:
     """The reduction in closed form, if it has one. No elements give what changes no result."""
     name, dtype = ufunc.__name__, part.x.dtype
     if name == "multiply" and dtype.kind == "f" and not expr.nonnegative(2 - part.length):
@@ -122,7 +122,7 @@ def _combined(ufunc: np.ufunc, part: Span) -> Value | None:
         return primitives.reduce(part.filled(neutral), combine, part.over)
     if dtype.kind == "f" and (combine := _SKIPPING_NAN.get(name)):
         x = part.filled(np.nan)
-        numbers = Span(x, part.over, x == x, ())
+        numbers = Reduced(x, part.over, x == x, ())
         best = primitives.reduce(
             numbers.filled(primitives.identity(combine, dtype)), combine, part.over
         )
@@ -164,7 +164,7 @@ def reduce(
     result = _combined(ufunc, part)
     if result is None:
         if unseeded:
-            part = Span(array.astype(dtype), over, None, part.kept)
+            part = Reduced(array.astype(dtype), over, None, part.kept)
         elif start is None:
             start = _scalar(ufunc.identity, dtype)
         result = _fold(ufunc, part, start)
@@ -299,7 +299,7 @@ def _first_extreme(combine: str, a: Value, axis: int | None) -> Value:
         parts[0] = scalar.select(parts[1] == parts[1], parts[0], np.nan)
     hit = None
     for x in parts:
-        candidates = Span(x, over, hit, ()).filled(primitives.identity(combine, x.dtype))
+        candidates = Reduced(x, over, hit, ()).filled(primitives.identity(combine, x.dtype))
         best = x == expand_dims(primitives.reduce(candidates, combine, over), over)
         hit = best if hit is None else hit & best
     assert hit is not None
@@ -311,7 +311,7 @@ def _first_extreme(combine: str, a: Value, axis: int | None) -> Value:
     if a.dtype.itemsize <= 4 and expr.nonnegative(np.iinfo(np.int32).max - expr.product(sizes)):
         places = places.astype(np.int32)
     missed = primitives.identity("minimum", places.dtype)
-    return primitives.reduce(Span(places, over, hit, ()).filled(missed), "minimum", over).astype(
+    return primitives.reduce(Reduced(places, over, hit, ()).filled(missed), "minimum", over).astype(
         I64
     )
 

@@ -17,7 +17,7 @@ from saturate.ops.numpy import moments
 from saturate.ops.numpy.diagonals import diagonal
 from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.products import conjugate
-from saturate.ops.numpy.reductions import Span, span
+from saturate.ops.numpy.reductions import Reduced, span
 from saturate.ops.numpy.registry import PROVIDED, array, as_axes, provides, register
 from saturate.ops.numpy.shapes import expand_dims, squeeze, transpose, with_rank
 from saturate.ops.numpy.sizes import conform, ensure
@@ -55,7 +55,7 @@ register(_replacing_nan(np.argmax, -np.inf, _some_number), np.nanargmax)
 register(_replacing_nan(np.argmin, np.inf, _some_number), np.nanargmin)
 
 
-def _numbers(part: Span, dtype: Any) -> Span:
+def _numbers(part: Reduced, dtype: Any) -> Reduced:
     """The part of a reduction that is not NaN."""
     if part.x.dtype.kind not in "fc":
         return part
@@ -80,7 +80,7 @@ def nanmean(
     return moments.mean_of(part, dtype)
 
 
-def _nanvar(part: Span, dtype: Any, ddof: Any, centre: Value | None) -> Value:
+def _nanvar(part: Reduced, dtype: Any, ddof: Any, centre: Value | None) -> Value:
     part = _numbers(part, dtype)
     warns_unless_positive(part.population() - ddof, moments.NO_FREEDOM)
     variance = moments.variance_of(part, dtype, ddof, centre)

@@ -35,17 +35,19 @@ Index = tuple[Size, ...]
 NO_ATTRS = Attrs()
 
 
-class Node:
+class NestValue:
     """A scalar. `free` are the axes that it varies along."""
 
     __slots__ = ("args", "dtype", "free")
 
-    def __init__(self, dtype: np.dtype, args: tuple[Node, ...], free: Iterable[Axis] = ()) -> None:
+    def __init__(
+        self, dtype: np.dtype, args: tuple[NestValue, ...], free: Iterable[Axis] = ()
+    ) -> None:
         self.dtype, self.args = dtype, args
         self.free: frozenset[Axis] = frozenset(free).union(*[arg.free for arg in args])
 
 
-class Constant(Node):
+class Constant(NestValue):
     __slots__ = ("value",)
 
     def __init__(self, value: Tensor) -> None:
@@ -53,21 +55,23 @@ class Constant(Node):
         self.value = value
 
 
-class Apply(Node):
+class Apply(NestValue):
     __slots__ = ("attrs", "name")
 
-    def __init__(self, name: str, dtype: np.dtype, args: tuple[Node, ...], attrs: Attrs) -> None:
+    def __init__(
+        self, name: str, dtype: np.dtype, args: tuple[NestValue, ...], attrs: Attrs
+    ) -> None:
         super().__init__(dtype, args)
         self.name, self.attrs = name, attrs
 
 
-class Indexed(Node):
+class Indexed(NestValue):
     """A node made of index expressions. Its `args` give the values of their `indirect` symbols."""
 
     __slots__ = ("guards", "index", "indirect")
 
     def __init__(
-        self, dtype: np.dtype, index: Index, guards: Index, indirect: dict[Symbol, Node]
+        self, dtype: np.dtype, index: Index, guards: Index, indirect: dict[Symbol, NestValue]
     ) -> None:
         used = sorted(frozenset().union(*map(variables, index + guards)))
         self.index, self.guards = index, guards
@@ -93,24 +97,26 @@ class Access(Indexed):
 
     __slots__ = ("var",)
 
-    def __init__(self, var: Var, index: Index, guards: Index, indirect: dict[Symbol, Node]) -> None:
+    def __init__(
+        self, var: Var, index: Index, guards: Index, indirect: dict[Symbol, NestValue]
+    ) -> None:
         super().__init__(var.type.dtype, index, guards, indirect)
         self.var = var
 
 
-class Reduce(Node):
+class Reduce(NestValue):
     """Combines its argument over `axes`; with two arguments, sums their product."""
 
     __slots__ = ("axes", "combine")
 
-    def __init__(self, combine: str, over: Index, args: tuple[Node, ...]) -> None:
+    def __init__(self, combine: str, over: Index, args: tuple[NestValue, ...]) -> None:
         super().__init__(args[0].dtype, args)
         self.combine, self.axes = combine, axis_atoms(over)
         self.free -= set(self.axes)
 
 
-def reachable(roots: Sequence[Node]) -> list[Node]:
-    found: dict[Node, None] = {}
+def reachable(roots: Sequence[NestValue]) -> list[NestValue]:
+    found: dict[NestValue, None] = {}
     pending = list(roots)
     while pending:
         node = pending.pop()
@@ -127,7 +133,7 @@ def axis_atoms(index: Iterable[Size]) -> tuple[Axis, ...]:
 @dataclass(frozen=True)
 class Store:
     target: Access
-    value: Node
+    value: NestValue
     combine: str | None = None  # with what is there already
 
 
@@ -143,7 +149,7 @@ class Nest:
     domain: Shape
     rank: int
     stores: list[Store]
-    nodes: list[Node]
+    nodes: list[NestValue]
     inlined: dict[Var, list[Index]]  # where each inlined producer is evaluated
     memo: dict[Any, Any] = field(default_factory=dict)  # for what is derived from the nest
 
@@ -183,7 +189,7 @@ class Nest:
         return range(len(self.op.operands[2].type.shape) if self.kind == "put" else 0)
 
 
-def instructions(node: Node) -> int:
+def instructions(node: NestValue) -> int:
     if isinstance(node, Apply):
         return work(node.name, tuple(arg.dtype for arg in node.args), node.attrs).instructions
     return int(not isinstance(node, Constant))
@@ -253,7 +259,7 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
     return nest
 
 
-def _index_of(node: Node) -> Size | None:
+def _index_of(node: NestValue) -> Size | None:
     """The node as an index expression, if it is one and too small for a difference to wrap."""
     if node.dtype != I64 or not isinstance(node, Position | Constant):
         return None
@@ -265,12 +271,12 @@ def _index_of(node: Node) -> Size | None:
 class _NestBuilder:
     def __init__(self, domain: Shape, inlined: Callable[[Var], Op | None]) -> None:
         self.domain, self.inlined = domain, inlined
-        self.nodes: list[Node] = []
-        self.known: dict[tuple[Var, Index, Index], Node] = {}
-        self.indirect: dict[Symbol, Node] = {}
+        self.nodes: list[NestValue] = []
+        self.known: dict[tuple[Var, Index, Index], NestValue] = {}
+        self.indirect: dict[Symbol, NestValue] = {}
         self.evaluated: dict[Var, list[Index]] = {}
 
-    def add(self, node: Node) -> Node:
+    def add(self, node: NestValue) -> NestValue:
         self.nodes.append(node)
         return node
 
@@ -291,7 +297,7 @@ class _NestBuilder:
             value = self.known[op.result, at, ()] = self.compute(op, at, ())
         return Store(Access(op.result, at, (), self.indirect), value)
 
-    def element(self, var: Var, index: Index, guards: Index) -> Node:
+    def element(self, var: Var, index: Index, guards: Index) -> NestValue:
         key = var, index, guards if index else ()
         node = self.known.get(key)
         if node is None:
@@ -304,7 +310,7 @@ class _NestBuilder:
             self.known[key] = node
         return node
 
-    def compute(self, op: Op, index: Index, guards: Index) -> Node:
+    def compute(self, op: Op, index: Index, guards: Index) -> NestValue:
         dtype = op.result.type.dtype
         if op.name == "view":
             return self.element(op.operands[0], op.attrs["map"].at(index), guards)
@@ -333,7 +339,7 @@ class _NestBuilder:
         args = [self.element(v, index if v.type.shape else (), guards) for v in op.operands]
         return self.add(self.of_indices(op, args) or Apply(op.name, dtype, tuple(args), op.attrs))
 
-    def of_indices(self, op: Op, args: Sequence[Node]) -> Node | None:
+    def of_indices(self, op: Op, args: Sequence[NestValue]) -> NestValue | None:
         """Indices that are narrowed or compared stay index expressions, in narrow lanes."""
         known = [e for e in map(_index_of, args) if e is not None]
         if len(known) < len(args) or not any(isinstance(arg, Position) for arg in args):
@@ -344,7 +350,9 @@ class _NestBuilder:
         tests = {"less": (gap - 1,), "less_equal": (gap,), "equal": (gap, -gap)}
         return Inside(BOOL, (), tests[op.name], self.indirect) if op.name in tests else None
 
-    def guarded(self, x: Var, index: Index, guards: Index, ends: Index, fill: Node) -> Node:
+    def guarded(
+        self, x: Var, index: Index, guards: Index, ends: Index, fill: NestValue
+    ) -> NestValue:
         """The element of `x` where none of `ends` is negative, and `fill` elsewhere."""
         if any(nonnegative(-e - 1) for e in ends):
             return fill
@@ -368,7 +376,7 @@ class _NestBuilder:
         ends = tuple(n - 1 for n in x.type.shape[: len(indices)] if not nonnegative(n - 1))
         return (*leading, *index[rank:]), ends
 
-    def reduction(self, op: Op, index: Index, over: Index, guards: Index) -> Node:
+    def reduction(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
         if op.name == "reduce":
             kept, reduced = iter(index), iter(over)
             rank = len(index) + len(over)

@@ -37,7 +37,7 @@ from saturate.plan.nests.nest import (
     Indexed,
     Inside,
     Nest,
-    Node,
+    NestValue,
     Reduce,
     Store,
     axis_atoms,
@@ -166,10 +166,10 @@ def _rebuilt(nest: Nest, axis: Axis, extent: Size, starts: Sequence[Size]) -> Ne
     return Nest(nest.op, nest.kind, domain, nest.rank, stores, nodes, nest.inlined)
 
 
-def _in_order(roots: Sequence[Node]) -> list[Node]:
-    found: dict[Node, None] = {}
+def _in_order(roots: Sequence[NestValue]) -> list[NestValue]:
+    found: dict[NestValue, None] = {}
 
-    def visit(node: Node) -> None:
+    def visit(node: NestValue) -> None:
         if node not in found:
             for arg in node.args:
                 visit(arg)
@@ -190,16 +190,16 @@ class _Settling:
 
     axis: Axis
     value: Size
-    done: dict[Node, Node] = dataclasses.field(default_factory=dict)
+    done: dict[NestValue, NestValue] = dataclasses.field(default_factory=dict)
 
-    def node(self, node: Node) -> Node:
+    def node(self, node: NestValue) -> NestValue:
         if self.axis not in node.free:
             return node
         if node not in self.done:
             self.done[node] = self.indexed(node) if isinstance(node, Indexed) else self.other(node)
         return self.done[node]
 
-    def indexed(self, node: Indexed) -> Node:
+    def indexed(self, node: Indexed) -> NestValue:
         index, guards = (
             tuple(substitute(e, {self.axis: self.value}) for e in given)
             for given in (node.index, node.guards)
@@ -214,7 +214,7 @@ class _Settling:
             return Access(node.var, index, guards, indirect)
         return type(node)(node.dtype, index, guards, indirect)
 
-    def other(self, node: Node) -> Node:
+    def other(self, node: NestValue) -> NestValue:
         if isinstance(node, Reduce):
             over = tuple(axis.expr for axis in node.axes)
             return Reduce(node.combine, over, tuple(map(self.node, node.args)))

@@ -10,7 +10,7 @@ from saturate.ir.expr import Axis, hint, variables
 from saturate.ir.index import axes
 from saturate.ir.primitives import contraction_labels
 from saturate.plan.nests.addresses import dense_address, stride
-from saturate.plan.nests.nest import Access, Apply, Nest, Node, axis_atoms, reachable
+from saturate.plan.nests.nest import Access, Apply, Nest, NestValue, axis_atoms, reachable
 from saturate.plan.nests.op_costs import cycles
 from saturate.target.machine import Machine
 
@@ -24,8 +24,8 @@ class Product:
     strips of `a` pass through the first.
     """
 
-    a: Node
-    b: Node
+    a: NestValue
+    b: NestValue
     outer: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     column: Axis
@@ -74,7 +74,7 @@ def product_of(nest: Nest, machine: Machine) -> Product:
     return nest.memo["product"]
 
 
-def contiguous_along(node: Node, axis: Axis, lanes: int) -> bool:
+def contiguous_along(node: NestValue, axis: Axis, lanes: int) -> bool:
     """Whether the arrays that an operand reads along `axis` are all dense along it."""
     reads = [n for n in reachable([node]) if isinstance(n, Access) and axis in n.free]
     return all(stride(dense_address(read), axis, lanes) in (0, 1) for read in reads)
@@ -91,7 +91,7 @@ def in_place(product: Product) -> bool:
     return isinstance(steps[-1], int) and abs(steps[-1]) <= 8
 
 
-def packing_cycles(node: Node, along: Sequence[Axis], lanes: int, machine: Machine) -> float:
+def packing_cycles(node: NestValue, along: Sequence[Axis], lanes: int, machine: Machine) -> float:
     """For one element of an operand. It is fastest along `along[0]`, and transposed otherwise."""
     nodes = reachable([node])
     arithmetic = sum(

@@ -16,7 +16,7 @@ from saturate.plan.nests.nest import (
     Constant,
     Indexed,
     Nest,
-    Node,
+    NestValue,
     Position,
     Reduce,
     axis_atoms,
@@ -56,7 +56,7 @@ class Schedule:
     cycles: float
 
 
-def lanes_for(nodes: Sequence[Node], machine: Machine) -> int:
+def lanes_for(nodes: Sequence[NestValue], machine: Machine) -> int:
     """As many as fit a register at the widest type; a complex number is two reals."""
     sizes = [
         n.dtype.itemsize // (1 + (n.dtype.kind == "c"))
@@ -92,7 +92,7 @@ class _Context(NamedTuple):
     rows: tuple[Axis, int] | None = None
     copies: tuple[int, ...] = ()  # the trips of each loop that run at once
 
-    def around(self, node: Node) -> _Context:
+    def around(self, node: NestValue) -> _Context:
         """The loops that `node` cannot be hoisted out of."""
         depth = len(self.loops)
         while depth and node.free.isdisjoint(self.loops[depth - 1][0]):
@@ -173,7 +173,7 @@ class _Scheduler:
     def levels(
         self,
         over: Sequence[Axis],
-        body: Sequence[Node],
+        body: Sequence[NestValue],
         serial: Sequence[Axis],
         top: bool,
         jammed: int = 1,
@@ -272,9 +272,9 @@ class _Scheduler:
 
     def price(
         self,
-        roots: Sequence[Node],
+        roots: Sequence[NestValue],
         context: _Context,
-        seen: set[Node],
+        seen: set[NestValue],
         levels: dict[Reduce, Level],
     ) -> float:
         total, pending = 0.0, list(roots)
@@ -299,7 +299,7 @@ class _Scheduler:
         self,
         node: Reduce,
         around: _Context,
-        seen: set[Node],
+        seen: set[NestValue],
         levels: dict[Reduce, Level],
     ) -> float:
         stores = self.nest.inner_stores if node is self.nest.stores[-1].value else []
@@ -331,7 +331,7 @@ class _Scheduler:
             return False
         return group[-1].position >= self.nest.rank and self.size(group) > ALIASING
 
-    def cycles(self, node: Node, around: _Context) -> float:
+    def cycles(self, node: NestValue, around: _Context) -> float:
         """For one evaluation, which is of a vector if the node varies along the vector axis."""
         lanes = self.lanes if around.vector else 1
         if isinstance(node, Apply):
@@ -378,7 +378,7 @@ class _Scheduler:
         return cycles
 
 
-def _code_size(body: Sequence[Node]) -> int:
+def _code_size(body: Sequence[NestValue]) -> int:
     """Instructions, counting the bodies of short reductions as unrolled."""
     size = sum(map(instructions, body))
     for node in body:

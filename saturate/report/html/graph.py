@@ -9,7 +9,7 @@ from saturate.ir.program import Op, Var
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.tracker import Form
 from saturate.report import units
-from saturate.report.html.layout import Box, Layout, arrange
+from saturate.report.html.layout import Box, Drawing, arrange
 from saturate.report.html.markup import Markup, colour, joined, tag
 from saturate.report.kernels import is_library_call, op_label, source_entry, working_ops
 
@@ -62,13 +62,13 @@ def _edges(edges: Iterable[tuple[tuple[float, float], tuple[float, float]]]) -> 
     return tag("path", class_="edge", d="".join(curves))
 
 
-def _together(parts: Sequence[_Drawn], leaving: Sequence[Var] = ()) -> tuple[Layout, Markup]:
+def _together(parts: Sequence[_Drawn], leaving: Sequence[Var] = ()) -> tuple[Drawing, Markup]:
     layout = arrange([part.box for part in parts], leaving)
     placed = (_moved(part.markup, part.box.x, part.box.y) for part in parts)
     return layout, joined([_edges(layout.edges), *placed])
 
 
-def _cluster(title: str, layout: Layout, inside: Markup, **attributes: object) -> _Drawn:
+def _cluster(title: str, layout: Drawing, inside: Markup, **attributes: object) -> _Drawn:
     """A frame around a graph. Its title stands to the left of the edges that enter."""
     label = len(title) * CHARACTER + 2 * PADDING
     left = max(PADDING, label - min(layout.reads.values(), default=label))
@@ -144,7 +144,7 @@ class _Drawing:
         )
         return [_Drawn(Box(box.width, box.height, *ports), markup)]  # type: ignore[arg-type]
 
-    def plan(self, plan: Plan) -> tuple[Layout, Markup]:
+    def plan(self, plan: Plan) -> tuple[Drawing, Markup]:
         program = plan.program
         parts = [
             _node([var.name or f"input {at}", str(var.type)], "input", (), [var])

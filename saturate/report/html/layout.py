@@ -32,7 +32,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Drawing:
     """Each edge leaves one point downwards and enters the other from above."""
 
     width: float
@@ -88,7 +88,7 @@ def _straighten(rows: Sequence[list[Box]]) -> None:
             _spread(row, wanted)
 
 
-def arrange(boxes: Sequence[Box], leaving: Sequence[Hashable] = ()) -> Layout:
+def arrange(boxes: Sequence[Box], leaving: Sequence[Hashable] = ()) -> Drawing:
     """Sets `x` and `y` of the boxes, which are given producers first."""
     latest: dict[Hashable, Box] = {}  # a value may be given again, for the boxes that follow
     makers = {}
@@ -132,7 +132,7 @@ def arrange(boxes: Sequence[Box], leaving: Sequence[Hashable] = ()) -> Layout:
         x, bottom = source.x + source.gives[value], bottoms[source.row + 1]
         edges[(x, source.y + source.height), (x, bottom)] = None
         edges[(x, bottom), (target.x + target.reads[value], target.y)] = None
-    return Layout(
+    return Drawing(
         max((box.x + box.width for box in placed), default=0),
         bottoms[-1],
         [edge for edge in edges if edge[0] != edge[1]],

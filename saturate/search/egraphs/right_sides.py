@@ -16,7 +16,7 @@ RANKS = {"Matrix": 2, "Vector": 1}
 Steps = list[tuple[Head, tuple[int, ...]]]
 
 
-class Form(NamedTuple):
+class RulePattern(NamedTuple):
     """One pattern of a rule."""
 
     rule: Rule
@@ -35,7 +35,9 @@ class Answer(NamedTuple):
     result: int
 
 
-def _arguments(form: Form, heads: Sequence[Head], leaves: Sequence[Facts]) -> dict[str, Any] | None:
+def _arguments(
+    form: RulePattern, heads: Sequence[Head], leaves: Sequence[Facts]
+) -> dict[str, Any] | None:
     """The rule's arguments, arrays first, if those that it repeats agree and have its ranks."""
     kinds = form.rule.kinds
     arguments: dict[str, Any] = dict(zip(form.pattern.leaves, leaves, strict=True))
@@ -60,7 +62,7 @@ def _arguments(form: Form, heads: Sequence[Head], leaves: Sequence[Facts]) -> di
     return arguments
 
 
-def _is_instance(form: Form, arguments: dict[str, Any], heads: Sequence[Head]) -> bool:
+def _is_instance(form: RulePattern, arguments: dict[str, Any], heads: Sequence[Head]) -> bool:
     """Whether the left side, traced on these arguments, is the very term that was matched."""
     try:
         program = form.rule.left_side(form.left, arguments)
@@ -74,7 +76,7 @@ def _is_instance(form: Form, arguments: dict[str, Any], heads: Sequence[Head]) -
 
 
 def _answer(
-    form: Form, heads: Sequence[Head], leaves: Sequence[Facts], terms: Terms
+    form: RulePattern, heads: Sequence[Head], leaves: Sequence[Facts], terms: Terms
 ) -> Answer | None:
     """None if the rule does not apply. No rule applies to arrays without elements."""
     if any(0 in type.shape for head in heads for type in (*head.operands, *head.results)):
@@ -110,7 +112,9 @@ class Answers:
         self._known: dict[tuple[object, ...], Answer | None] = {}
         self._heads: dict[tuple[Head, object], Head] = {}
 
-    def to(self, form: Form, heads: Sequence[Head], leaves: Sequence[Facts]) -> Answer | None:
+    def to(
+        self, form: RulePattern, heads: Sequence[Head], leaves: Sequence[Facts]
+    ) -> Answer | None:
         if form.rule.ignores_sizes and not any(0 in leaf.type.shape for leaf in leaves):
             outline = (id(form), *[head.attrs for head in heads], leaves[0].type.dtype)
             if outline not in self._known:

@@ -18,7 +18,7 @@ from saturate.rewrites.patterns import ANY, Pattern, Term
 from saturate.rewrites.rule import Rule
 from saturate.search.egraphs.budget import Budget
 from saturate.search.egraphs.loading import Loaded
-from saturate.search.egraphs.right_sides import Answers, Form
+from saturate.search.egraphs.right_sides import Answers, RulePattern
 from saturate.search.egraphs.session import EGraph
 from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
 
@@ -88,7 +88,7 @@ class Saturation:
     def __init__(self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph) -> None:
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
         self.dormant = [
-            (Form(rule, left, pattern), set(_labels(pattern)))
+            (RulePattern(rule, left, pattern), set(_labels(pattern)))
             for rule in rules
             for left, pattern in rule.forms
         ]
@@ -98,9 +98,11 @@ class Saturation:
         self.tabled: set[int] = set()
         self.widths: set[int] = set()
         self.queries: dict[str, int] = {}
-        self.forms: list[list[Form]] = []  # of each query
+        self.forms: list[list[RulePattern]] = []  # of each query
         self.seen: set[tuple[int, ...]] = set()
-        self.pending: dict[Rule, list[tuple[Form, tuple[int, ...]]]] = {rule: [] for rule in rules}
+        self.pending: dict[Rule, list[tuple[RulePattern, tuple[int, ...]]]] = {
+            rule: [] for rule in rules
+        }
         self.subsumed: set[int] = set()  # both ways of seeing each such term
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
@@ -238,7 +240,7 @@ class Saturation:
                 self.pending[form.rule].append((form, row[1:]))
         self.seen |= rows
 
-    def _apply(self, form: Form, match: tuple[int, ...]) -> None:
+    def _apply(self, form: RulePattern, match: tuple[int, ...]) -> None:
         terms, rule = self.terms, form.rule
         root = match[0] >> 1
         if not self.subsumed.isdisjoint(match):

@@ -83,7 +83,7 @@ class Origin(NamedTuple):
     rules: tuple[str, ...] = ()
 
 
-class Node(NamedTuple):
+class ENode(NamedTuple):
     head: Head
     operands: tuple[int, ...]
     origin: Origin
@@ -133,7 +133,7 @@ class Terms:
 
     def __init__(self, fold: bool) -> None:
         self.fold = fold
-        self.nodes: list[Node] = []
+        self.nodes: list[ENode] = []
         self.derivations: list[Derivation] = []
         self.equal = Partition()
         self._heads: dict[object, Head] = {}
@@ -191,7 +191,7 @@ class Terms:
         facts = self._facts(head, operands, data is not None)
         type = facts.type
         number = self._numbers[signature] = len(nodes)
-        nodes.append(Node(head, operands, origin, facts, data, spread))
+        nodes.append(ENode(head, operands, origin, facts, data, spread))
         self.equal.parents.append(number)
         if data is None or type.shape or head.name == "constant" or head.composite:
             return number

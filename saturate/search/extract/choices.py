@@ -13,7 +13,7 @@ from typing import NamedTuple
 from saturate.ir.passes import folding
 from saturate.ir.program import Op
 from saturate.search.egraphs.loading import Loaded
-from saturate.search.egraphs.terms import INPUT, Head, Node, key
+from saturate.search.egraphs.terms import INPUT, ENode, Head, key
 from saturate.search.extract.prices import STEP, check_price, price, scale_price, traffic
 from saturate.target.machine import Machine
 
@@ -67,14 +67,14 @@ class Prices:
         return scale_price(self._nodes[term].head, self.machine) / self._trips.get(term, 1)
 
     @staticmethod
-    def _layer(nodes: Sequence[Node], term: int) -> object:
+    def _layer(nodes: Sequence[ENode], term: int) -> object:
         """The types of a product with constant weights. Other weights leave its cost as it is."""
         head, operands = nodes[term].head, nodes[term].operands
         if head.name != "contract" or all(nodes[x].data is None for x in operands):
             return None
         return frozenset(head.operands), head.results
 
-    def _plain(self, node: Node) -> float:
+    def _plain(self, node: ENode) -> float:
         head = node.head
         if head not in self._heads:
             self._heads[head] = 0.0 if head.composite else price(head, self.machine)

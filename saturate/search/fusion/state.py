@@ -15,7 +15,7 @@ from saturate.plan.plan import is_reshape
 from saturate.plan.scheduling.bandwidth import Surroundings, copy_seconds
 from saturate.plan.scheduling.cost import DISPATCH, Cost, kernel_cost
 from saturate.plan.scheduling.summary import Summary, summarize
-from saturate.plan.tracker import Form, Pattern, own_alignment
+from saturate.plan.tracker import Form, FusionGroup, own_alignment
 from saturate.rewrites.fusion import Kind, kind_of
 from saturate.search.extract.emission import CHECK
 from saturate.search.fusion.legality import Forms
@@ -116,7 +116,7 @@ class FusionState:
         small = all(hint(var.type.nbytes) <= self.machine.l1 * 2 for var in values)
         return min(0.04 * seconds, 4 * DISPATCH / self.machine.hertz + 0.01 * seconds) * small
 
-    def pattern(self, roots: Mapping[Var, Alignment], space: Shape) -> Pattern:
+    def pattern(self, roots: Mapping[Var, Alignment], space: Shape) -> FusionGroup:
         forms, pending = dict.fromkeys(roots, Form.STORED), list(roots)
         while pending:
             op = self.producer[pending.pop()]
@@ -126,7 +126,7 @@ class FusionState:
                     forms[var] = form
                     pending.append(var)
         ops = tuple(self.producer[var] for var in sorted(forms, key=self.position.__getitem__))
-        return Pattern(ops, forms, roots, space)
+        return FusionGroup(ops, forms, roots, space)
 
 
 def _too_large(nest: Nest) -> bool:
