@@ -12,7 +12,7 @@ MARK = "<!-- The rest is written by `python tools/list_rules.py`. -->\n"
 def page() -> str:
     lines = []
     for topic, entries in itertools.groupby(catalogue().values(), lambda entry: entry.topic):
-        lines += ["", f"### rewrites/{topic}.py", "", "| Rule | Class | Equation |"]
+        lines += ["", f"### rewrites/algebra/{topic}.py", "", "| Rule | Class | Equation |"]
         lines.append("| --- | --- | --- |")
         for name, _, numerics, equation in entries:
             cell = equation.replace("|", "\\|")

@@ -326,7 +326,7 @@ def call_on_values(
         return results
 
     outer, builder = RECORDING.get(), current()
-    if outer and outer.builder.root is builder.root:
+    if isinstance(outer, Trace) and outer.builder.root is builder.root:
         return finish(outer)
     try:
         return _attempts(lambda choices: _start(builder, choices, None, None), finish)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import saturate
 from saturate.compiler import search
-from saturate.ir.simplify import walk
-from saturate.plan.machine import Machine
+from saturate.ir.passes.flatten import walk
 from saturate.report.stages import PlanPrinter
+from saturate.target.machine import Machine
 
 PROGRAMS = sorted(Path(__file__).with_name("programs").glob("*.sat"))
 PLANS = Path(__file__).with_name("plans")

@@ -221,13 +221,13 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
             pairs = zip(known.items, found.items, strict=True)
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
-        if (new := varying(x)) and _holds(known.buffer, new):
+        if (part := varying(x)) and _holds(known.buffer, part):
             return replace(
-                known, buffer=replace(known.buffer, dense=known.buffer.dense and new.dense)
+                known, buffer=replace(known.buffer, dense=known.buffer.dense and part.dense)
             )
     else:
         old = (number(known.value) or varying(known.value)) if type(known) is Kept else known
-        new = number(x) or varying(x)
+        new: Any = number(x) or varying(x)
         if _is_number(old) and _is_number(new):
             return _either(old, new)  # type: ignore[arg-type]
         arrays = isinstance(old, Varying) and isinstance(new, Varying)
@@ -385,7 +385,9 @@ def _held_as(x: Any, dtype: np.dtype) -> Value:
         with np.errstate(all="ignore"):
             return as_value(np.asarray(x, dtype if dtype.kind in "fc" else None).astype(dtype))
     # NumPy makes a Python integer a Python float first.
-    value = x.read().astype(F64) if x.__class__ is int and dtype.kind in "fc" else x.read()
+    value = x.read()
+    if value.weak and value.dtype == I64 and dtype.kind in "fc":
+        value = value.astype(F64)
     return scalar.cast(value.weakened(False), dtype)
 
 

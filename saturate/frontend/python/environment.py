@@ -47,8 +47,9 @@ _NAMED_TUPLE = {*vars(collections.namedtuple("Empty", ())), "__annotations__", "
 _NAMED_TUPLE |= {"__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 _NAMED_TUPLE |= {"__firstlineno__", "__static_attributes__", "__slotnames__"}
 # These only wrap a function, so they are applied again to our copy of it. By their wrappers' code.
-_DECORATORS = {wrap(len).__code__: wrap for wrap in (contextlib.contextmanager, group)}
-_SINGLE_DISPATCH = functools.singledispatch(int).__code__
+_WRAPPING: tuple[Any, ...] = contextlib.contextmanager, group
+_DECORATORS = {wrap(len).__code__: wrap for wrap in _WRAPPING}
+_SINGLE_DISPATCH = functools.singledispatch(int).__code__  # type: ignore[attr-defined]
 
 # A sequence of more numbers than this is one constant, not that many inputs.
 _MANY = 32

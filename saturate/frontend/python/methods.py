@@ -366,8 +366,8 @@ _SCALARS: dict[str, Any] = {
 for _class, _members in (Traced, _SHARED), (Array, _ARRAYS), (Scalar, _SCALARS):
     for _name, _member in _members.items():
         setattr(_class, _name, cased(_member) if callable(_member) else _member)
-Traced.__getitem__ = _indexing(_getitem)  # type: ignore[attr-defined]
-Array.__setitem__ = _setitem  # type: ignore[attr-defined]
+for _class, _name, _member in (Traced, "get", _indexing(_getitem)), (Array, "set", _setitem):
+    setattr(_class, f"__{_name}item__", _member)
 
 NUMBER_ATTRIBUTES.update(("real", "imag", "conjugate"))
 Mixed.real, Mixed.imag = (  # type: ignore[attr-defined]
