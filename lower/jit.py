@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import itertools
 import weakref
@@ -14,6 +13,7 @@ from llvmlite import binding as llvm
 
 from saturate.ir.errors import Error
 from saturate.process.forking import hold_at_fork
+from saturate.target import posix
 from saturate.target.machine import Machine
 
 # llvmlite holds this lock during each call into LLVM, also in finalizers.
@@ -62,9 +62,7 @@ def _unload(tracker: Any, linker: Any) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    # Generated code may call the C compiler's support routines, as for float16 conversions.
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
+    posix.load_compiler_support()
     target = _target(llvm.get_process_triple(), "", "")
     return llvm.create_lljit_compiler(target, use_jit_link=True, suppress_errors=True)
 

@@ -19,7 +19,7 @@ from saturate.target.machine import Machine
 
 if TYPE_CHECKING:
     from saturate.lower.program.entry import Lowered
-    from saturate.lower.runtime.executable import Executable
+    from saturate.lower.runtime.python.executable import Executable
     from saturate.plan.plan import Plan
     from saturate.search.algebra import Rewritten
 
@@ -75,7 +75,7 @@ def executable(
 ) -> Executable:
     """Constants that equal one of those already `held` are read from there."""
     with COMPILING:
-        from saturate.lower.runtime.executable import Executable
+        from saturate.lower.runtime.python.executable import Executable
 
         if cache:
             from saturate.cache.binaries import cached_binary

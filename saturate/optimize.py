@@ -212,7 +212,7 @@ class Optimized:
         return None
 
     def _remember(self, entry: CompiledCall) -> None:
-        from saturate.lower.runtime.table import dispatcher
+        from saturate.lower.runtime.python.table import dispatcher
 
         others = [other for other in self._entries if other is not entry]
         self._entries = [entry, *others[: MAX_ENTRIES - 1]]
@@ -226,7 +226,7 @@ class Optimized:
 
     def _compiled(self, args: Any, kwargs: Any) -> tuple[CompiledCall, list[Any]]:
         with uncollected():
-            from saturate.native.entry import native_entry
+            from saturate.lower.runtime.python.entry import native_entry
 
         call = with_state(self._traced(args, kwargs, self._history))
         try:

@@ -8,7 +8,7 @@ from saturate.ir.builder import build
 from saturate.ir.types import Type
 from saturate.lower.jit import object_code
 from saturate.lower.program.entry import lower_plan
-from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.python.executable import Executable
 from saturate.search.fusion.planner import best_plan
 from saturate.target.host import host_machine
 

@@ -23,8 +23,9 @@ import numpy as np
 
 from saturate.ir.types import Tensor
 from saturate.lower import jit
-from saturate.lower.runtime.executable import Executable
-from saturate.lower.runtime.native import Object, Word, address_of, c_function, runtime
+from saturate.lower.runtime.python.abi import Object, Word, c_function
+from saturate.lower.runtime.python.executable import Executable
+from saturate.lower.runtime.python.loader import address_of, runtime
 from saturate.target.host import host_machine
 
 PAGE = mmap.PAGESIZE

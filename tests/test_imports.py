@@ -29,7 +29,6 @@ MAY_IMPORT = {
     "compiler": {*BACK_END, "rewrites", "search", "cache"},
     "frontend": {"ir", "calls", "ops", "onnx"},
     "autodiff": {"ir", "calls", "ops", "frontend"},
-    "native": {*BACK_END, "calls"},
     "sharding": {*BASE, "plan", "rewrites", "search", "compiler", "decomposition"},
 }
 for last in "report", "optimize", "__init__", "cli":

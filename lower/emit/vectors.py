@@ -40,8 +40,6 @@ from saturate.plan.nests.nest import axis_atoms
 from saturate.plan.scheduling.schedule import widest_record
 from saturate.target.machine import LINE
 
-SEGMENT = 16  # bytes of a register within which any shuffle is one instruction
-
 
 @dataclass(frozen=True)
 class Lanes:
@@ -262,8 +260,7 @@ def _widened(
     None, with nothing emitted, if they are neighbours or a segment's lanes do not fit a window.
     """
     size, wide = type_bytes(scalar), fn.machine.vector_bytes // lanes.count
-    crosses = fn.machine.vector_bytes == 64 and "+avx512vbmi" in fn.machine.features.split(",")
-    segment = 2 * SEGMENT if crosses else SEGMENT
+    segment = fn.machine.shuffle_bytes
     window, ratio = segment // size, wide // size
     if scalar[0] != "i" or ratio < 2 or wide > 8 or len(offsets) < lanes.count:
         return None
@@ -373,8 +370,8 @@ def store_where(
     written: LlvmValue,
 ) -> None:
     """A store that touches only the lanes where `written` holds."""
-    scalar, features = memory_type(dtype), fn.machine.features.split(",")
-    native = "+avx512bw" in features or ("+avx" in features and type_bytes(scalar) >= 4)
+    scalar = memory_type(dtype)
+    native = fn.machine.has_masked_store(type_bytes(scalar))
     for at, part in zip(_part_addresses(dtype, address), parts(value), strict=True):
         x = fn.convert("zext", part, scalar)
         if lanes and (lanes.used is None or (native and lane_stride(fn, at, lanes) == 1)):

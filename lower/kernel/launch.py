@@ -130,8 +130,7 @@ class _RoutineEmitter:
     def define(self, attributes: str) -> Routine:
         fn, tree = self.fn, self.tree
         if any(stage.streamed for stage in tree.stages):
-            x86 = fn.machine.triple.startswith("x86")
-            fn.emit(fn.declared("void", "llvm.x86.sse.sfence", []) if x86 else "fence seq_cst")
+            fn.emit(fn.machine.architecture.store_fence)
         fn.emit("ret void")
         # Nothing before it is known to dominate, so the tiles' address gets a prologue of its own.
         body, fn.top.lines, fn.top.known = fn.top.lines, [], {}

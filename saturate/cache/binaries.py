@@ -18,9 +18,9 @@ from saturate.ir.errors import Source
 from saturate.ir.program import Program
 from saturate.ir.types import Tensor
 from saturate.lower.binary import Binary
-from saturate.lower.runtime.native import baseline, runtime
+from saturate.lower.runtime.python.loader import runtime
 from saturate.options import Options
-from saturate.target.host import host_machine
+from saturate.target.host import baseline_machine, host_machine
 
 _ALIGNMENT = 64
 
@@ -46,7 +46,7 @@ def cached_binary(
 
 @functools.lru_cache(maxsize=1)
 def _share_runtime(folder: Path) -> None:
-    name = Key("runtime", baseline().triple).name
+    name = Key("runtime", baseline_machine().triple).name
     if parts := store.read(name):
         runtime(bytes(parts[0]))
     else:

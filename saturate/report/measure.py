@@ -15,7 +15,7 @@ from saturate.compiler import Search
 from saturate.ir.interpreter import Sizes, bind_sizes, concrete, run_op
 from saturate.ir.program import Op, Program, Var
 from saturate.ir.types import BOOL, Type
-from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.python.executable import Executable
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.report.calls import Call
 from saturate.report.timing import median_seconds

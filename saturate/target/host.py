@@ -14,25 +14,8 @@ from typing import Any
 
 from saturate.ir.errors import Error
 from saturate.target.calibration import measured
-from saturate.target.machine import Machine
+from saturate.target.machine import MAX_THREADS, Machine, architecture_of
 
-MAX_THREADS = 1024  # the size of the thread pool's table
-
-# LLVM's names of processors, by the features that decide a Machine's vectors. LLVM ends the
-# process on a name that it does not know, so names are checked here.
-_X86_CPUS = {
-    "": "x86-64 x86-64-v2 core2 penryn nehalem westmere silvermont goldmont tremont",
-    "+avx": "sandybridge ivybridge btver2",
-    "+avx,+avx2,+fma": "x86-64-v3 haswell broadwell skylake alderlake raptorlake meteorlake"
-    " arrowlake lunarlake sierraforest znver1 znver2 znver3",
-    "+avx,+avx2,+fma,+avx512f": "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client"
-    " icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-}
-_ARM_CPUS = {
-    "": "generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78 cortex-x1"
-    " neoverse-n1 neoverse-n2 neoverse-n3 neoverse-v1 neoverse-v2 neoverse-v3 ampere1 a64fx grace"
-    " apple-m1 apple-m2 apple-m3 apple-m4"
-}
 _USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}  # where the system does not tell
 
 
@@ -44,11 +27,19 @@ def host_machine(threads: int | None = None) -> Machine:
 
 def named_machine(cpu: str, triple: str = "x86_64-unknown-linux-gnu", threads: int = 1) -> Machine:
     """A processor that need not be this one, to plan and to generate code for."""
-    table = _X86_CPUS if _is_x86(triple) else _ARM_CPUS
+    table = architecture_of(triple).cpus
     known = {name: features for features, names in table.items() for name in names.split()}
     if cpu not in known:
         raise Error(f"SATURATE_CPU must be one of {', '.join(known)}; not {cpu!r}")
     return _machine(triple, cpu, known[cpu], threads)
+
+
+def baseline_machine() -> Machine:
+    """Any processor of this one's architecture."""
+    from llvmlite import binding as llvm
+
+    triple = llvm.get_process_triple()
+    return named_machine(architecture_of(triple).baseline_cpu, triple)
 
 
 def thread_count(threads: int | None = None) -> int:
@@ -120,17 +111,7 @@ def _host(cpu: str) -> Machine:
     return dataclasses.replace(_machine(triple, name, ",".join(features), 1), **rates)
 
 
-def _is_x86(triple: str) -> bool:
-    if not triple.startswith(("x86_64", "aarch64", "arm64")) or "windows" in triple:
-        raise Error(f"saturate generates code for x86-64 and AArch64 Unix systems, not {triple}")
-    return triple.startswith("x86_64")
-
-
 def _machine(triple: str, cpu: str, features: str, threads: int) -> Machine:
-    width, registers, fma = 16, 32, True  # NEON
-    if _is_x86(triple):
-        has = features.split(",")
-        width = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
-        registers, fma = 32 if width == 64 else 16, "+fma" in has
+    vectors = architecture_of(triple).vector_unit(features.split(","))
     l1, l2, l3 = map(cache_sizes().__getitem__, (1, 2, 3))
-    return Machine(triple, cpu, features, width, registers, fma, threads, l1, l2, l3)
+    return Machine(triple, cpu, features, *vectors, threads, l1, l2, l3)

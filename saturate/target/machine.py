@@ -1,8 +1,24 @@
 """The description of a machine that costs and schedules are derived from."""
 
+import functools
 from dataclasses import dataclass
 
+from saturate.ir.errors import Error
+from saturate.target.aarch64 import AArch64
+from saturate.target.architecture import Architecture
+from saturate.target.x86 import X86
+
 LINE = 64  # bytes in a cache line
+MAX_THREADS = 1024  # the size of the thread pool's table
+
+_ARCHITECTURES = {"x86_64": X86(), "aarch64": AArch64(), "arm64": AArch64()}
+
+
+def architecture_of(triple: str) -> Architecture:
+    for prefix, architecture in _ARCHITECTURES.items():
+        if triple.startswith(prefix) and "windows" not in triple:
+            return architecture
+    raise Error(f"saturate generates code for x86-64 and AArch64 Unix systems, not {triple}")
 
 
 @dataclass(frozen=True)
@@ -23,3 +39,18 @@ class Machine:
     l2_bandwidth: float = 32.0
     l3_bandwidth: float = 14.0
     memory_bandwidth: float = 4.5
+
+    @property
+    def architecture(self) -> Architecture:
+        return architecture_of(self.triple)
+
+    @functools.cached_property
+    def divider_pace(self) -> float:
+        return self.architecture.divider_pace(self.cpu, self.vector_bytes)
+
+    @property
+    def shuffle_bytes(self) -> int:
+        return self.architecture.shuffle_bytes(self.features.split(","), self.vector_bytes)
+
+    def has_masked_store(self, item_bytes: int) -> bool:
+        return self.architecture.has_masked_store(self.features.split(","), item_bytes)

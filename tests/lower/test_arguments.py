@@ -21,7 +21,7 @@ from saturate.ir.interpreter import write_backs
 from saturate.ir.program import Var
 from saturate.ir.types import F64, I64, Type
 from saturate.lower.kernel import undo
-from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.python.executable import Executable
 from tests.compiling import MACHINES, binary_of, program_of
 from tests.guarded import PAGE, _in_child, run_guarded
 from tests.programs import random_program

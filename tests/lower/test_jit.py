@@ -6,7 +6,7 @@ import pytest
 
 import saturate
 from saturate.lower import jit
-from saturate.lower.runtime.native import runtime_code
+from saturate.lower.runtime.python.loader import runtime_code
 from saturate.target.host import host_machine, named_machine
 
 MULTIPLY_ADD = """define void @f(ptr %p) {

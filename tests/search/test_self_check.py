@@ -7,8 +7,8 @@ import pytest
 
 import saturate
 from saturate.compiler import compile_program, executable
-from saturate.lower.runtime.executable import Executable
-from saturate.lower.runtime.failures import RETRY, STREAK, Failures
+from saturate.lower.runtime.python.executable import Executable
+from saturate.lower.runtime.python.failures import RETRY, STREAK, Failures
 from saturate.options import Options
 from tests.search.searching import normal
 

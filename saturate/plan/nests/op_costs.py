@@ -28,10 +28,7 @@ class Work(NamedTuple):
     divider_cycles: float = 0.0  # paid once a vector, at the pace of the machine's divider
 
     def per_vector(self, machine: Machine) -> float:
-        """Intel's divider takes longer the wider the vector is. The others keep their pace."""
-        steady = machine.cpu.startswith("znver") or not machine.triple.startswith("x86")
-        pace = 1 if steady else machine.vector_bytes / 20
-        return self.vector_cycles + self.divider_cycles * pace
+        return self.vector_cycles + self.divider_cycles * machine.divider_pace
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -12,7 +12,7 @@ from saturate.ir.builder import build, emit
 from saturate.ir.expr import Symbol
 from saturate.ir.program import DEFINITIONS, Attrs, Definition, Op, Var
 from saturate.ir.types import BOOL, F64, I64, Tensor, Type
-from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.python.executable import Executable
 from tests.lower.runtime.handwritten import VECTOR, N, addition, binary
 
 X = np.arange(7.0)

@@ -2,8 +2,8 @@ import numpy as np
 from numpy._core.multiarray import get_handler_name
 
 from saturate.ir.types import F64, I64, Type
-from saturate.lower.runtime.executable import Executable
-from saturate.lower.runtime.native import runtime
+from saturate.lower.runtime.python.executable import Executable
+from saturate.lower.runtime.python.loader import runtime
 from tests.lower.runtime.handwritten import addition, binary
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from saturate.lower.runtime.executable import Executable
+from saturate.lower.runtime.python.executable import Executable
 from tests.lower.runtime.handwritten import census, take_census
 
 

@@ -15,19 +15,12 @@ from saturate.ir.program import Program, Var
 from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
-from saturate.lower.runtime.callbacks import Callbacks, RegionCompiler
-from saturate.lower.runtime.failures import Failures
-from saturate.lower.runtime.native import runtime
-from saturate.lower.runtime.table import (
-    ALIGNED,
-    C_CONTIGUOUS,
-    DATA,
-    WRITEABLE,
-    Operand,
-    Step,
-    Table,
-    dispatcher,
-)
+from saturate.lower.runtime.python.abi import ALIGNED, C_CONTIGUOUS, DATA, WRITEABLE
+from saturate.lower.runtime.python.callbacks import Callbacks, RegionCompiler
+from saturate.lower.runtime.python.failures import Failures
+from saturate.lower.runtime.python.loader import address_of, runtime
+from saturate.lower.runtime.python.opcodes import Opcode
+from saturate.lower.runtime.python.table import Operand, Table, dispatcher
 
 # Releasing the GIL costs about 50 ns, and 5 ms if another thread takes it. Shorter calls keep it.
 _BRIEF_SECONDS = 5e-6
@@ -94,19 +87,19 @@ class Executable:
             elif k in binary.late_outputs:
                 outputs.append(0)
             else:
-                outputs.append(table.step(Step.LOAD, table.new_array(type, objects[k]), DATA))
+                outputs.append(table.step(Opcode.LOAD, table.new_array(type, objects[k]), DATA))
         constants = [tensor.array.ctypes.data for tensor in binary.constants]
         sizes = [table.size(s.expr) if s in table.symbols else 0 for s in binary.symbols]
         table.pin(self._library)
         launch = self._library["run"], table.pin(self._callbacks), binary.slots, self._long(table)
-        finished = table.call(
-            "launch",
-            table.words(launch),
+        table.step(
+            Opcode.CALL_OR_RAISE,
+            address_of("launch"),
+            table.read_only_words(launch),
             table.words([*inputs, *constants, *outputs]),
             table.words([*sizes, 0]),
-            table.step(Step.ADDRESS, objects[0]) if binary.late_outputs else 0,
+            table.step(Opcode.ADDRESS, objects[0]) if binary.late_outputs else 0,
         )
-        table.step(Step.NEED, finished)
         for k in scalars:
             dtype = table.pin(binary.outputs[k].dtype)
             table.make("PyArray_Scalar", outputs[k], dtype, 0, into=objects[k])
@@ -118,7 +111,9 @@ class Executable:
             return 1
         slack: Operand = 0
         for symbol in table.symbols:
-            slack = table.step(Step.MINIMUM, slack, table.size(2 * hint(symbol.expr) - symbol.expr))
+            slack = table.step(
+                Opcode.MINIMUM, slack, table.size(2 * hint(symbol.expr) - symbol.expr)
+            )
         return slack
 
     @functools.cached_property

@@ -9,31 +9,19 @@
 ; Ranges are empty between dispatches, so whoever claims a chunk may then read @job.
 
 ; range, asleep, padding, mutex, condition variable; whole cache lines
-%Worker = type { i64, i64, [6 x i64], [12 x i64], [12 x i64] }
+%Worker = type { i64, i64, [6 x i64], %Mutex, %Condition }
 ; task, args, tasks, tasks in a chunk
 %Job = type { ptr, ptr, i64, i64 }
 
-@workers = internal global [1024 x %Worker] zeroinitializer, align 128
+@workers = internal global [$MAX_THREADS x %Worker] zeroinitializer, align 128
 @job = internal global %Job zeroinitializer, align 128
 @chunks_left = internal global [16 x i64] zeroinitializer, align 128
 @pool_busy = internal global i64 0, align 128
 @workers_started = internal global i64 0
 
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_destroy(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
-declare i32 @sched_yield()
-
 define void @saturate_parallel(ptr %task, ptr %args, i64 %tasks, i64 %wanted) {
 entry:
-  %possible = call i64 @llvm.smin.i64(i64 %wanted, i64 1024)
+  %possible = call i64 @llvm.smin.i64(i64 %wanted, i64 $MAX_THREADS)
   %threads = call i64 @llvm.smin.i64(i64 %possible, i64 %tasks)
   %several = icmp sgt i64 %threads, 1
   br i1 %several, label %acquire, label %alone
@@ -103,7 +91,8 @@ release:
 define void @forget_workers() {
   %started = load i64, ptr @workers_started
   %used = add i64 %started, 1
-  %bytes = mul i64 %used, 256
+  %end = getelementptr %Worker, ptr null, i64 %used
+  %bytes = ptrtoint ptr %end to i64
   call void @llvm.memset.p0.i64(ptr @workers, i8 0, i64 %bytes, i1 false)
   store i64 0, ptr @workers_started
   store i64 0, ptr @pool_busy
@@ -203,13 +192,13 @@ done:
 ; One step of a busy wait. Every 1024th, 10 to 50 us apart, offers the core to whoever is awaited.
 define internal i64 @back_off(i64 %spins) {
 entry:
-  call void @relax()
+  $PAUSE
   %next = add i64 %spins, 1
   %phase = and i64 %next, 1023
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %yield, label %done
 yield:
-  call i32 @sched_yield()
+  call void @os.yield()
   br label %done
 done:
   ret i64 %next
@@ -222,7 +211,7 @@ entry:
   %worker = getelementptr %Worker, ptr @workers, i64 %thread
   br label %idle
 idle:
-  %since = call i64 @nanoseconds()
+  %since = call i64 @os.nanoseconds()
   br label %look
 look:
   %spins = phi i64 [ 0, %idle ], [ %spins.next, %pause ], [ %spins.next, %clock ]
@@ -239,7 +228,7 @@ pause:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %clock, label %look
 clock:
-  %now = call i64 @nanoseconds()
+  %now = call i64 @os.nanoseconds()
   %waited = sub i64 %now, %since
   %tired = icmp ugt i64 %waited, 500000
   br i1 %tired, label %sleep, label %look
@@ -255,17 +244,17 @@ entry:
   %asleep = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %mutex = getelementptr %Worker, ptr %worker, i64 0, i32 3
   %condition = getelementptr %Worker, ptr %worker, i64 0, i32 4
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @os.lock(ptr %mutex)
   store atomic i64 1, ptr %asleep seq_cst, align 8
   %range = load atomic i64, ptr %worker seq_cst, align 8
   %some = call i1 @has_chunks(i64 %range)
   br i1 %some, label %done, label %wait
 wait:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @os.wait(ptr %condition, ptr %mutex)
   br label %done
 done:
   store atomic i64 0, ptr %asleep monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @os.unlock(ptr %mutex)
   ret void
 }
 
@@ -278,10 +267,10 @@ entry:
 signal:
   %mutex = getelementptr %Worker, ptr @workers, i64 %thread, i32 3
   %condition = getelementptr %Worker, ptr @workers, i64 %thread, i32 4
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @os.lock(ptr %mutex)
   store atomic i64 0, ptr %asleep monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_signal(ptr %condition)
+  call void @os.unlock(ptr %mutex)
+  call void @os.signal(ptr %condition)
   br label %done
 done:
   ret void
@@ -290,8 +279,6 @@ done:
 ; If the system refuses a thread, the others take its range.
 define internal void @start_workers(i64 %threads) {
 entry:
-  %handle = alloca i64
-  %attributes = alloca [16 x i64]
   br label %test
 test:
   %started = load i64, ptr @workers_started
@@ -302,13 +289,9 @@ start:
   store i64 %thread, ptr @workers_started
   %mutex = getelementptr %Worker, ptr @workers, i64 %thread, i32 3
   %condition = getelementptr %Worker, ptr @workers, i64 %thread, i32 4
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
-  call i32 @pthread_attr_init(ptr %attributes)
-  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
+  call void @os.prepare_waiting(ptr %mutex, ptr %condition)
   %number = inttoptr i64 %thread to ptr
-  call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @serve, ptr %number)
-  call i32 @pthread_attr_destroy(ptr %attributes)
+  call void @os.start_thread(ptr @serve, ptr %number, i64 8388608)
   br label %test
 done:
   ret void

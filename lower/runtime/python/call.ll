@@ -2,7 +2,7 @@
 ;
 ; An exception stays in the calling thread's Python state while the code unwinds.
 
-; 0 callbacks, 1 the outputs' objects, 2 scratch slots, 3 the Python state while the GIL is
+; 0 scratch slots, 1 the outputs' objects, 2 callbacks, 3 the Python state while the GIL is
 ; released, 4 the calling thread, 5 when signals were last handled, 6 whether a handler raised
 %Call = type { ptr, ptr, ptr, ptr, i64, i64, i64 }
 ; What `executable.py` lays out: entry point, callbacks, slots, whether to release the GIL
@@ -20,20 +20,6 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)
 declare i32 @PyErr_CheckSignals()
-declare i64 @pthread_self()
-declare i32 @clock_gettime(i32, ptr)
-
-define internal i64 @nanoseconds() {
-  %time = alloca { i64, i64 }
-  %clock = call i32 @monotonic_clock()
-  call i32 @clock_gettime(i32 %clock, ptr %time)
-  %both = load { i64, i64 }, ptr %time
-  %seconds = extractvalue { i64, i64 } %both, 0
-  %fraction = extractvalue { i64, i64 } %both, 1
-  %whole = mul i64 %seconds, 1000000000
-  %total = add i64 %whole, %fraction
-  ret i64 %total
-}
 
 define internal void @leave_python(ptr %call) alwaysinline {
   %field = getelementptr %Call, ptr %call, i64 0, i32 3
@@ -65,10 +51,10 @@ entry:
   %slot_count = extractvalue %Launch %launch, 2
   %long = extractvalue %Launch %launch, 3
   %slots = alloca ptr, i64 %slot_count
-  %thread = call i64 @pthread_self()
-  %call.0 = insertvalue %Call zeroinitializer, ptr %callbacks, 0
+  %thread = call i64 @os.thread()
+  %call.0 = insertvalue %Call zeroinitializer, ptr %slots, 0
   %call.1 = insertvalue %Call %call.0, ptr %outputs, 1
-  %call.2 = insertvalue %Call %call.1, ptr %slots, 2
+  %call.2 = insertvalue %Call %call.1, ptr %callbacks, 2
   %call.3 = insertvalue %Call %call.2, i64 %thread, 4
   store %Call %call.3, ptr %call
   %slot_bytes = mul i64 %slot_count, 8
@@ -80,21 +66,9 @@ release:
   br label %go
 go:
   %status = call i32 %run(ptr %arrays, ptr %sizes, ptr %call)
-  br label %clean
-clean:
-  ; Last slot first, so that the next call finds each slot's block again.
-  %above = phi i64 [ %slot_count, %go ], [ %i, %give ]
-  %clear = icmp eq i64 %above, 0
-  br i1 %clear, label %finish, label %give
-give:
-  %i = sub i64 %above, 1
-  %slot = getelementptr ptr, ptr %slots, i64 %i
-  %block = load ptr, ptr %slot
-  call void @give_block(ptr %block)
-  br label %clean
-finish:
+  call void @release_scratch(ptr %slots, i64 %slot_count)
   call void @enter_python(ptr %call)
-  switch i32 %status, label %raise [ i32 0, label %succeeded  i32 -1, label %raised ]
+  switch i32 %status, label %raise [ i32 0, label %succeeded  i32 $HOST_ERROR, label %raised ]
 succeeded:
   ret i64 1
 raise:
@@ -106,30 +80,10 @@ raised:
   ret i64 0
 }
 
-define ptr @saturate_scratch(ptr %call, i64 %index, i64 %bytes) {
-entry:
-  %field = getelementptr %Call, ptr %call, i64 0, i32 2
-  %slots = load ptr, ptr %field
-  %slot = getelementptr ptr, ptr %slots, i64 %index
-  %old = load ptr, ptr %slot
-  %first = icmp eq ptr %old, null
-  br i1 %first, label %replace, label %measure
-measure:
-  %capacity = call i64 @capacity(ptr %old)
-  %fits = icmp ule i64 %bytes, %capacity
-  br i1 %fits, label %reuse, label %replace
-reuse:
-  ret ptr %old
-replace:
-  call void @give_block(ptr %old)
-  %new = call ptr @take_block(i64 %bytes)
-  store ptr %new, ptr %slot
-  ret ptr %new
-}
-
 define i32 @saturate_host(ptr %call, i64 %k, ptr %arrays, ptr %sizes) {
   call void @enter_python(ptr %call)
-  %callbacks = load ptr, ptr %call
+  %callbacks.field = getelementptr %Call, ptr %call, i64 0, i32 2
+  %callbacks = load ptr, ptr %callbacks.field
   %result = call ptr (ptr, ptr, ptr, ...) @PyObject_CallMethod(
     ptr %callbacks, ptr @host_method, ptr @three_words, i64 %k, ptr %arrays, ptr %sizes)
   call void @Py_DecRef(ptr %result)
@@ -142,7 +96,8 @@ define i32 @saturate_host(ptr %call, i64 %k, ptr %arrays, ptr %sizes) {
 define ptr @saturate_output(ptr %call, i64 %k, ptr %sizes) {
 entry:
   call void @enter_python(ptr %call)
-  %callbacks = load ptr, ptr %call
+  %callbacks.field = getelementptr %Call, ptr %call, i64 0, i32 2
+  %callbacks = load ptr, ptr %callbacks.field
   %array = call ptr (ptr, ptr, ptr, ...) @PyObject_CallMethod(
     ptr %callbacks, ptr @output_method, ptr @two_words, i64 %k, ptr %sizes)
   %raised = icmp eq ptr %array, null
@@ -154,7 +109,7 @@ record:
   %earlier = load ptr, ptr %place
   store ptr %array, ptr %place
   call void @Py_DecRef(ptr %earlier)
-  %data.field = getelementptr %Array, ptr %array, i64 0, i32 2
+  %data.field = getelementptr i8, ptr %array, i64 $DATA
   %data = load ptr, ptr %data.field
   br label %done
 done:
@@ -173,13 +128,13 @@ entry:
   %raised.field = getelementptr %Call, ptr %call, i64 0, i32 6
   %raised = load atomic i32, ptr %raised.field monotonic, align 8
   %caller = load i64, ptr %thread.field
-  %thread = call i64 @pthread_self()
+  %thread = call i64 @os.thread()
   %worker = icmp ne i64 %thread, %caller
   %already = icmp ne i32 %raised, 0
   %settled = or i1 %worker, %already
   br i1 %settled, label %unchanged, label %clock
 clock:
-  %now = call i64 @nanoseconds()
+  %now = call i64 @os.nanoseconds()
   %last = load i64, ptr %time.field
   %first = icmp eq i64 %last, 0
   br i1 %first, label %start, label %compare

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,32 +10,10 @@ from typing import Any, NamedTuple
 from saturate.ir.errors import Error, GaveWay
 from saturate.ir.expr import Atom, Expr, Min, Size, Symbol, Variable, terms_of
 from saturate.ir.types import Type
-from saturate.lower.runtime.native import Object, Word, address_of, c_function
-
-# Offsets of fields in CPython's and NumPy's objects, and NumPy's flags.
-TYPE, LENGTH, NUMBER, DATA, SHAPE, STRIDES, FLAGS = 8, 16, 16, 16, 32, 40, 64
-C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
-
-
-class Step(enum.IntEnum):
-    """In the order of the interpreter's `switch`. A guard that fails makes the table miss."""
-
-    RETURN = 0
-    SAME = enum.auto()  # guard: x == y
-    DIFFER = enum.auto()  # guard: x != y
-    AT_LEAST = enum.auto()  # guard: x >= y
-    HOLDS = enum.auto()  # guard: the word at x + y is z
-    ARRAY = enum.auto()  # guard: x is an array of dtype y, with z's rank and flags
-    NEED = enum.auto()  # raise the pending exception if x is 0
-    LOAD = enum.auto()  # the word at x + y
-    COPY = enum.auto()
-    ADDRESS = enum.auto()  # of the register x itself
-    ADD = enum.auto()  # like MULTIPLY, it makes the table miss if it overflows
-    MULTIPLY = enum.auto()
-    FLOOR = enum.auto()
-    MINIMUM = enum.auto()
-    MASK = enum.auto()
-    CALL = enum.auto()  # the C function x, on up to four words
+from saturate.lower.runtime.python import abi
+from saturate.lower.runtime.python.abi import Object, Word, c_function
+from saturate.lower.runtime.python.loader import address_of
+from saturate.lower.runtime.python.opcodes import OPERANDS, Opcode
 
 
 class Computed(NamedTuple):
@@ -72,11 +49,11 @@ class Table:
         if keywords:
             self.equal(Computed(0), keywords)
 
-    def step(self, step: Step, *operands: Operand, into: Computed | None = None) -> Computed:
+    def step(self, opcode: Opcode, *operands: Operand, into: Computed | None = None) -> Computed:
         if into is None:
-            into = Computed(self._fresh(0) if step >= Step.LOAD else 0)
+            into = Computed(self._fresh(0) if opcode >= Opcode.LOAD else 0)
         registers = [self._register(operand) for operand in operands]
-        self._steps += [step, into.register, *registers, *[0] * (5 - len(registers))]
+        self._steps += [opcode, into.register, *registers, *[0] * (OPERANDS - len(registers))]
         return into
 
     def _fresh(self, value: int) -> int:
@@ -86,10 +63,8 @@ class Table:
     def _register(self, operand: Operand) -> int:
         if isinstance(operand, Computed):
             return operand.register
-        if not -(1 << 63) <= operand < 1 << 63:
-            raise MemoryError(f"a size of {operand} does not fit in 64 bits")
         if operand not in self._constants:
-            self._constants[operand] = self._fresh(operand)
+            self._constants[operand] = self._fresh(_fitting(operand))
         return self._constants[operand]
 
     def pin(self, value: Any) -> int:
@@ -108,48 +83,67 @@ class Table:
         self._image += [0 if isinstance(value, Computed) else value for value in values] or [0]
         for i, value in enumerate(values):
             if isinstance(value, Computed):
-                self.step(Step.COPY, value, into=Computed(first + i))
-        return self.step(Step.ADDRESS, Computed(first))
+                self.step(Opcode.COPY, value, into=Computed(first + i))
+        return self.step(Opcode.ADDRESS, Computed(first))
+
+    def shared_words(self, values: Sequence[int]) -> int:
+        """The address of words that last as long as the table, and that all its calls share."""
+        words = array.array("q", map(_fitting, values or [0]))
+        self.pin(words)
+        return words.buffer_info()[0]
+
+    def read_only_words(self, values: Sequence[Operand]) -> Operand:
+        """Like `words`, for those that nothing writes. It takes no step if they are constants."""
+        constants = [value for value in values if not isinstance(value, Computed)]
+        return self.shared_words(constants) if len(constants) == len(values) else self.words(values)
 
     def call(self, name: str, *operands: Operand, into: Computed | None = None) -> Computed:
-        return self.step(Step.CALL, address_of(name), *operands, into=into)
+        return self.step(Opcode.CALL, address_of(name), *operands, into=into)
 
     def make(self, name: str, *operands: Operand, into: Computed | None = None) -> Computed:
         """The new object that a C function returns. If it raises, so does the call."""
-        made = self.call(name, *operands, into=into or self.owners(1)[0])
-        self.step(Step.NEED, made)
-        return made
+        owner = into or self.owners(1)[0]
+        return self.step(Opcode.CALL_OR_RAISE, address_of(name), *operands, into=owner)
 
     def fetch(self, name: str, *operands: Operand) -> Computed:
         """The new object that a C function returns. If it raises, the table misses."""
-        found = self.call(name, *operands, into=self.owners(1)[0])
-        self.step(Step.DIFFER, found, 0)
-        return found
+        return self.step(Opcode.CALL_OR_MISS, address_of(name), *operands, into=self.owners(1)[0])
+
+    def require(self, name: str, *operands: Operand) -> None:
+        """Guard that a C function returns a word other than 0."""
+        self.step(Opcode.CALL_OR_MISS, address_of(name), *operands)
+
+    def entry(self, namespace: dict[str, object], key: str, address: int) -> None:
+        """Guard that a dict has the object at this address under a key; nothing, if that is 0."""
+        version = self.shared_words([-1]) if abi.dicts_have_versions() else 0
+        self.step(Opcode.ENTRY, self.pin(namespace), self.pin(key), address, version)
 
     def invocation(self, function: Any, *arguments: Operand) -> tuple[Any, ...]:
         """What to `make` or `fetch` to call a Python callable on objects."""
         return "PyObject_Vectorcall", self.pin(function), self.words(arguments), len(arguments), 0
 
     def new_array(self, type: Type, into: Computed | None = None) -> Computed:
-        shape = self.words([self.size(size) for size in type.shape])
+        shape = self.read_only_words([self.size(size) for size in type.shape])
         layout = self.pin(type.dtype), len(type.shape), shape, self.size(type.nbytes)
         return self.make("new_array", *layout, into=into)
 
     def equal(self, value: Operand, expected: Any) -> None:
         """Guard that an object `==` this one."""
         answer = self.call("PyObject_RichCompareBool", value, self.pin(expected), 2)
-        self.step(Step.SAME, self.step(Step.MASK, answer, 0xFFFFFFFF), 1)
+        self.step(Opcode.SAME, self.step(Opcode.MASK, answer, 0xFFFFFFFF), 1)
 
-    def array(self, value: Operand, type: Type, flags: int = C_CONTIGUOUS | ALIGNED) -> Computed:
+    def array(
+        self, value: Operand, type: Type, flags: int = abi.C_CONTIGUOUS | abi.ALIGNED
+    ) -> Computed:
         """The data of an array, guarded to be of this type once `settle` has run."""
-        self.step(Step.ARRAY, value, self.pin(type.dtype), len(type.shape) | flags << 32)
-        shape = self.step(Step.LOAD, value, SHAPE) if type.shape else 0
-        for axis, size in enumerate(type.shape):
-            if isinstance(size, Expr):
-                self.bind(size, self.step(Step.LOAD, shape, 8 * axis))
-            else:
-                self.step(Step.HOLDS, shape, 8 * axis, size)
-        return self.step(Step.LOAD, value, DATA)
+        symbolic = {axis: size for axis, size in enumerate(type.shape) if isinstance(size, Expr)}
+        sizes = self.shared_words([-1 if isinstance(n, Expr) else n for n in type.shape])
+        form = len(type.shape) | flags << 32
+        data = self.step(Opcode.ARRAY, value, self.pin(type.dtype), form, sizes)
+        shape = self.step(Opcode.LOAD, value, abi.SHAPE) if symbolic else 0
+        for axis, size in symbolic.items():
+            self.bind(size, self.step(Opcode.LOAD, shape, 8 * axis))
+        return data
 
     def bind(self, size: Size, value: Operand) -> None:
         """Give a new symbol its value. Any other size is compared with the value by `settle`."""
@@ -164,13 +158,13 @@ class Table:
         """Guard the symbols' ranges, the sizes that depend on them, and `assumption >= 0`."""
         for symbol in self.symbols:
             if symbol.low is not None:
-                self.step(Step.AT_LEAST, self._known[symbol], self.size(symbol.low))
+                self.step(Opcode.AT_LEAST, self._known[symbol], self.size(symbol.low))
             if symbol.high is not None:
-                self.step(Step.AT_LEAST, self.size(symbol.high), self._known[symbol])
+                self.step(Opcode.AT_LEAST, self.size(symbol.high), self._known[symbol])
         for value, size in self._unchecked:
-            self.step(Step.SAME, value, self.size(size))
+            self.step(Opcode.SAME, value, self.size(size))
         for assumption in assumptions:
-            self.step(Step.AT_LEAST, self.size(assumption), 0)
+            self.step(Opcode.AT_LEAST, self.size(assumption), 0)
 
     def size(self, size: Size) -> Operand:
         if not isinstance(size, Expr):
@@ -179,8 +173,10 @@ class Table:
             terms = []
             for monomial, c in terms_of(size):
                 factors = [*map(self._atom, monomial), *([c] if c != 1 or not monomial else [])]
-                terms.append(functools.reduce(functools.partial(self.step, Step.MULTIPLY), factors))
-            self._known[size] = functools.reduce(functools.partial(self.step, Step.ADD), terms)
+                terms.append(
+                    functools.reduce(functools.partial(self.step, Opcode.MULTIPLY), factors)
+                )
+            self._known[size] = functools.reduce(functools.partial(self.step, Opcode.ADD), terms)
         return self._known[size]
 
     def _atom(self, atom: Atom) -> Operand:
@@ -189,7 +185,7 @@ class Table:
                 raise Error(f"no argument gives the size {atom}")
             parts = (self.size(part) for part in atom.parts if part is not None)
             self._known[atom] = self.step(
-                Step.MINIMUM if isinstance(atom, Min) else Step.FLOOR, *parts
+                Opcode.MINIMUM if isinstance(atom, Min) else Opcode.FLOOR, *parts
             )
         return self._known[atom]
 
@@ -200,7 +196,7 @@ class Table:
         spans = [*written, *read]
         if written and len(spans) > 1:
             words = self.words([w for data, size in spans for w in (data, self.size(size))])
-            self.step(Step.SAME, self.call("spans_apart", words, len(written), len(spans)), 1)
+            self.require("spans_apart", words, len(written), len(spans))
 
     def sequence(self, kind: type, items: Sequence[Operand]) -> Computed:
         """A new tuple or list."""
@@ -212,11 +208,17 @@ class Table:
         return made
 
     def finish(self, result: Operand) -> Entry:
-        self.step(Step.RETURN, result)
+        self.step(Opcode.RETURN, result)
         image = [0] * self._owning + self._image
         steps = array.array("i", self._steps + [0] * (len(self._steps) % 2)).tobytes()
         header = [8 * (5 + len(image)) + len(steps), *self._counts, self._owning, len(image)]
         return Entry(array.array("q", header + image).tobytes() + steps, tuple(self._pinned))
+
+
+def _fitting(word: int) -> int:
+    if not -(1 << 63) <= word < 1 << 63:
+        raise MemoryError(f"a size of {word} does not fit in 64 bits")
+    return word
 
 
 def dispatcher(

@@ -8,10 +8,11 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from saturate.lower.runtime.table import Step, Table
+from saturate.lower.runtime.python.opcodes import Opcode
+from saturate.lower.runtime.python.table import Table
 
 if TYPE_CHECKING:
-    from saturate.lower.runtime.executable import Executable
+    from saturate.lower.runtime.python.executable import Executable
 
 STREAK = 3  # calls in a row, which random data fails far too rarely to reach
 RETRY = 64  # the data may change, so the reordered plan is tried again after this many calls
@@ -34,7 +35,7 @@ class Failures:
     def guard(self, table: Table) -> None:
         """Make a table miss while calls go to the written order."""
         table.pin(self)
-        table.step(Step.HOLDS, ctypes.addressof(self._diverted), 0, 0)
+        table.step(Opcode.HOLDS, ctypes.addressof(self._diverted), 0, 0)
 
     def count(self, table: Table) -> None:
         table.make(*table.invocation(self._clock.__next__))

@@ -20,10 +20,11 @@ from saturate.calls.traced_call import (
 )
 from saturate.ir.expr import hint
 from saturate.ir.types import Type
-from saturate.lower.runtime import table as layout
-from saturate.lower.runtime.executable import Executable
-from saturate.lower.runtime.table import Entry, Operand, Step
-from saturate.native.reads import PythonOnly, Reads, sizes
+from saturate.lower.runtime.python import abi
+from saturate.lower.runtime.python.executable import Executable
+from saturate.lower.runtime.python.opcodes import Opcode
+from saturate.lower.runtime.python.reads import PythonOnly, Reads, sizes
+from saturate.lower.runtime.python.table import Entry, Operand
 
 
 def native_entry(call: TracedCall, executable: Executable) -> Entry | None:
@@ -60,7 +61,7 @@ class _Translation:
         )
         if input.form == "scalar" and isinstance(guard, Equal):
             data = np.array(guard.value, type.dtype)
-            return table.step(Step.LOAD, table.pin(data), layout.DATA)
+            return table.step(Opcode.LOAD, table.pin(data), abi.DATA)
         if (
             input.form == "scalar"
             and isinstance(guard, OfType)
@@ -70,7 +71,7 @@ class _Translation:
                 return table.words([self.reads.data[input.read]])
             if guard.type is bool:
                 return table.words([table.call("PyObject_IsTrue", x)])
-            return table.step(Step.ADD, x, layout.NUMBER)
+            return table.step(Opcode.ADD, x, abi.NUMBER)
         if not isinstance(guard, Shaped):
             raise PythonOnly
         if input.form in ("size", "stride"):
@@ -79,8 +80,8 @@ class _Translation:
         if input.form == "copy" and shape == type.shape:
             copy = table.new_array(type)
             status = table.call("PyObject_SetItem", copy, id(...), x)
-            table.step(Step.SAME, table.step(Step.MASK, status, 0xFFFFFFFF), 0)
-            return table.step(Step.LOAD, copy, layout.DATA)
+            table.step(Opcode.SAME, table.step(Opcode.MASK, status, 0xFFFFFFFF), 0)
+            return table.step(Opcode.LOAD, copy, abi.DATA)
         if (
             guard.dtype != type.dtype
             or not guard.aligned
@@ -88,11 +89,11 @@ class _Translation:
         ):
             raise PythonOnly
         if input.form == "flat" and type.shape == (input.length,):
-            return table.step(Step.ADD, self.reads.data[input.read], input.offset)
+            return table.step(Opcode.ADD, self.reads.data[input.read], input.offset)
         if input.form == "span" and guard.strides:
             steps = zip(shape, guard.strides, strict=True)
             lowest = sum((n - 1) * stride for n, stride in steps if hint(stride) < 0)
-            return table.step(Step.ADD, self.reads.data[input.read], table.size(lowest))
+            return table.step(Opcode.ADD, self.reads.data[input.read], table.size(lowest))
         if (
             input.form == "dense"
             and guard.order == input.order

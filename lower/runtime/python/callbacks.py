@@ -18,11 +18,11 @@ from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
 from saturate.lower.binary import NO_MEMORY, Binary
-from saturate.lower.runtime.failures import Failures
-from saturate.lower.runtime.native import runtime
+from saturate.lower.runtime.python.failures import Failures
+from saturate.lower.runtime.python.loader import runtime
 
 if TYPE_CHECKING:
-    from saturate.lower.runtime.executable import Executable
+    from saturate.lower.runtime.python.executable import Executable
 
 RegionCompiler = Callable[[Program], "Executable"]
 
