@@ -23,7 +23,7 @@ The code may call these functions of the runtime:
         Memory aligned to 64 bytes, or null. It lasts until the call ends or the slot, one of
         `Binary.slots`, is asked for again.
     i32 @saturate_host(ptr %call, i64 %k, ptr %arrays, ptr %sizes)
-        Runs `Binary.host_ops[k]` in Python; `arrays` points to its operands, then its results.
+        Runs `Compiled.host_ops[k]` in Python; `arrays` points to its operands, then its results.
         Not 0 if it raised.
     ptr @saturate_output(ptr %call, i64 %k, ptr %sizes)
         Allocates output `k`, one of `Binary.late_outputs`, or gives null if that raised.
@@ -33,8 +33,8 @@ The code may call these functions of the runtime:
 
 from dataclasses import dataclass
 
+from saturate.ir.errors import RangeCheck
 from saturate.ir.expr import Symbol
-from saturate.ir.program import Op
 from saturate.ir.types import Tensor, Type
 
 HOST_ERROR, NO_MEMORY = -1, -2
@@ -42,6 +42,8 @@ HOST_ERROR, NO_MEMORY = -1, -2
 
 @dataclass(frozen=True)
 class Binary:
+    """Plain data: bytes, numbers, text and types. It holds no op and no Python code."""
+
     code: bytes  # an object file
     inputs: tuple[Type, ...]
     constants: tuple[Tensor, ...]
@@ -49,7 +51,6 @@ class Binary:
     late_outputs: frozenset[int]  # their shapes depend on data, so the caller passes null
     written: frozenset[int]  # the inputs that are written
     symbols: tuple[Symbol, ...]
-    checks: tuple[Op, ...]  # `bind` ops
-    host_ops: tuple[Op, ...]
+    checks: tuple[RangeCheck, ...]
     slots: int
     seconds: float  # the predicted time of a call

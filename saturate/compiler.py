@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Program
 from saturate.ir.types import Tensor
-from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.options import Options
 from saturate.process.forking import COMPILING
 from saturate.target.host import host_machine
@@ -42,13 +42,13 @@ class Search:
 
             return lower_plan(self.plan, self.machine, self.options.numerics != "strict")
 
-    def binary(self) -> Binary:
+    def compiled(self) -> Compiled:
         with COMPILING:
             from saturate.lower.jit import object_code
 
             lowered = self.lowered()
             code = object_code(lowered.text, self.machine, lowered.has_loops)
-        return dataclasses.replace(lowered.binary, code=code)
+        return lowered.compiled.with_code(code)
 
 
 def search(program: Program, options: Options = DEFAULTS, machine: Machine | None = None) -> Search:
@@ -62,8 +62,8 @@ def search(program: Program, options: Options = DEFAULTS, machine: Machine | Non
     return Search(rewritten, plan, machine, options, time.perf_counter() - start)
 
 
-def compile_program(program: Program, options: Options = DEFAULTS) -> Binary:
-    return search(program, options).binary()
+def compile_program(program: Program, options: Options = DEFAULTS) -> Compiled:
+    return search(program, options).compiled()
 
 
 def executable(
@@ -80,12 +80,12 @@ def executable(
         if cache:
             from saturate.cache.binaries import cached_binary
 
-            binary = cached_binary(program, options, compile_program)
+            compiled = cached_binary(program, options, compile_program)
         else:
-            binary = compile_program(program, options)
+            compiled = compile_program(program, options)
     shared = {tensor: tensor for tensor in held}
-    constants = tuple(shared.get(tensor, tensor) for tensor in binary.constants)
-    binary = dataclasses.replace(binary, constants=constants)
+    constants = tuple(shared.get(tensor, tensor) for tensor in compiled.binary.constants)
+    compiled = compiled.with_constants(constants)
 
     def as_written(region: Program) -> Any:
         return executable(region, dataclasses.replace(options, numerics="strict"), cache)
@@ -99,6 +99,6 @@ def executable(
         return executable(program, plain, cache, constants, gives_way)
 
     # A program that comes with checks of its own, as a rank's share does, cannot be rid of them.
-    avoidable = binary.host_ops and not any(op.name == "redo" for op in walk(program))
+    avoidable = compiled.host_ops and not any(op.name == "redo" for op in walk(program))
     written = without_reordering if avoidable else None
-    return Executable(binary, as_written, program.assumptions, written, gives_way)
+    return Executable(compiled, as_written, program.assumptions, written, gives_way)

@@ -37,7 +37,7 @@ def program_of(fn, *arrays):
 def binary_of(program, machine=HOST, disabled=()):
     lowered = lower_plan(best_plan([program], machine, disabled), machine)
     code = object_code(lowered.text, machine, lowered.has_loops)
-    return dataclasses.replace(lowered.binary, code=code)
+    return lowered.compiled.with_code(code)
 
 
 def assert_runs_as_interpreted(program, args, machine=HOST, disabled=()):

@@ -1,6 +1,6 @@
 """Runs a Binary with an unreadable page against each array, so that a stray access is a crash.
 
-    outputs = run_guarded(binary, *arrays)      # in a child process
+    outputs = run_guarded(compiled, *arrays)      # in a child process
     with guard_pages(at_end): ...               # in this one
 
 Inputs, constants, outputs and scratch slots are guarded: once at their ends, once at their starts.
@@ -10,7 +10,6 @@ Outputs and scratch start as 0xFF bytes, which are NaN, so a read of unwritten m
 
 import contextlib
 import ctypes
-import dataclasses
 import faulthandler
 import functools
 import mmap
@@ -140,27 +139,26 @@ def guard_pages(at_end):
     _slots.clear()
 
 
-def run_guarded(binary, *arrays):
+def run_guarded(compiled, *arrays):
     """The outputs, as `Executable` gives them. Raises AssertionError after a stray access."""
     runtime(), _handler(ALLOCATOR)
     for at_end in False, True:
-        outputs, after = _in_child(functools.partial(_run, binary, arrays, at_end), at_end)
-    for i in binary.written:
+        outputs, after = _in_child(functools.partial(_run, compiled, arrays, at_end), at_end)
+    for i in compiled.binary.written:
         arrays[i][...] = after[i]
     return outputs
 
 
-def with_copied_constants(binary):
+def with_copied_constants(compiled):
     """Inside `guard_pages`, this gives its constants guards."""
-    constants = tuple(Tensor(tensor.array.copy()) for tensor in binary.constants)
-    return dataclasses.replace(binary, constants=constants)
+    return compiled.with_constants(Tensor(x.array.copy()) for x in compiled.binary.constants)
 
 
-def _run(binary, arrays, at_end):
+def _run(compiled, arrays, at_end):
     with guard_pages(at_end):
         copies = [np.array(array, order="C") for array in arrays]
-        outputs = Executable(with_copied_constants(binary))(*copies)
-    for i in set(range(len(arrays))) - binary.written:
+        outputs = Executable(with_copied_constants(compiled))(*copies)
+    for i in set(range(len(arrays))) - compiled.binary.written:
         assert copies[i].tobytes() == np.asarray(arrays[i]).tobytes(), f"input {i} was written"
     return outputs, copies
 

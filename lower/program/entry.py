@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from saturate.ir.interpreter import range_check
 from saturate.ir.program import symbols_in
 from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.lower.emit.builder import LlvmModule
 from saturate.lower.program.buffers import Storage
 from saturate.lower.program.frame import Frame
@@ -19,7 +21,7 @@ class Lowered:
     text: str
     has_loops: bool  # then scalar code is worth LLVM's own optimizer
     arena_bytes: int
-    binary: Binary  # without its code
+    compiled: Compiled  # without its code
 
 
 def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
@@ -68,10 +70,10 @@ def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
         late,
         frozenset(map(program.inputs.index, written)),
         tuple(frame.symbols),
-        tuple(frame.checks),
-        tuple(frame.host_ops),
+        tuple(map(range_check, frame.checks)),
         frame.slots,
         plan.seconds,
     )
     has_loops = any(isinstance(step, Step) and step.regions for step in plan.steps)
-    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, binary)
+    compiled = Compiled(binary, tuple(frame.host_ops))
+    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, compiled)

@@ -17,7 +17,7 @@ from saturate.cache.key import Key, Uncacheable
 from saturate.ir.errors import Source
 from saturate.ir.program import Program
 from saturate.ir.types import Tensor
-from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.lower.runtime.python.loader import runtime
 from saturate.options import Options
 from saturate.target.host import baseline_machine, host_machine
@@ -26,8 +26,8 @@ _ALIGNMENT = 64
 
 
 def cached_binary(
-    program: Program, options: Options, compile: Callable[[Program, Options], Binary]
-) -> Binary:
+    program: Program, options: Options, compile: Callable[[Program, Options], Compiled]
+) -> Compiled:
     """What `compile` gives, or gave in an earlier process."""
     _share_runtime(store.folder())
     try:
@@ -38,10 +38,10 @@ def cached_binary(
         return compile(program, options)
     if parts := store.read(key.name):
         return _Reader(key, parts).load()
-    binary = compile(program, options)
+    compiled = compile(program, options)
     with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):  # not picklable
-        store.write(key.name, _Writer(key).parts(binary))
-    return binary
+        store.write(key.name, _Writer(key).parts(compiled))
+    return compiled
 
 
 @functools.lru_cache(maxsize=1)
@@ -63,8 +63,8 @@ class _Writer(pickle.Pickler):
         self._data: list[memoryview] = []
         self._written: dict[int, tuple[Any, ...]] = {}
 
-    def parts(self, binary: Binary) -> list[bytes | memoryview]:
-        self.dump(binary)
+    def parts(self, compiled: Compiled) -> list[bytes | memoryview]:
+        self.dump(compiled)
         return [self._file.getvalue(), *self._data]
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:

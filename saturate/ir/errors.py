@@ -54,6 +54,20 @@ class GaveWay(Error):
     """Compiled code stopped and left its arguments as they were, so Python can make the call."""
 
 
+class RangeCheck(NamedTuple):
+    """What a `bind` raises when its operand is outside the symbol's range."""
+
+    error: str  # a key of ERRORS
+    message: str  # "{}" stands for the operand
+    source: Source | None
+
+    def failure(self, value: int) -> Exception:
+        kind, message = ERRORS[self.error], self.message.replace("{}", str(value))
+        if kind is UnsupportedError:
+            return UnsupportedError(message, self.source)
+        return kind(": ".join(str(part) for part in (self.source, message) if part))
+
+
 def from_signal(error: BaseException) -> bool:
     """Whether a signal handler raised this. Such an error says nothing about the code it stopped.
 

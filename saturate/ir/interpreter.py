@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.errors import ERRORS, UnsupportedError
+from saturate.ir.errors import RangeCheck
 from saturate.ir.expr import Axis, Expr, Symbol, evaluate, substitute
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
@@ -100,7 +100,7 @@ def run_op(op: Op, sizes: Sizes, operands: Sequence[np.ndarray]) -> list[np.ndar
     """One op's results. A `bind` adds its symbol to `sizes`."""
     if op.binds is not None:
         if not in_range(op.binds, int(operands[0]), sizes):
-            raise failure(op, int(operands[0]))
+            raise range_check(op).failure(int(operands[0]))
         sizes[op.binds] = int(operands[0])
         return []
     attrs = {name: concrete(value, sizes) for name, value in op.attrs.items()}
@@ -118,10 +118,5 @@ def _call(region: Program, sizes: Sizes, args: Any, more: Sizes | None = None) -
     return run_region(region, sizes | (more or {}), args)
 
 
-def failure(op: Op, value: int) -> Exception:
-    """What a `bind` raises when its operand is outside the symbol's range."""
-    message = op.attrs["message"].replace("{}", str(value))
-    kind = ERRORS[op.attrs["error"] or "ValueError"]
-    if kind is UnsupportedError:
-        return UnsupportedError(message, op.source)
-    return kind(": ".join(str(part) for part in (op.source, message) if part))
+def range_check(op: Op) -> RangeCheck:
+    return RangeCheck(op.attrs["error"] or "ValueError", op.attrs["message"], op.source)

@@ -27,7 +27,7 @@ Progress = Callable[[str], object]
 def loaded(search: Search) -> Executable:
     strict = dataclasses.replace(search.options, numerics="strict")
     return Executable(
-        search.binary(),
+        search.compiled(),
         functools.partial(compiler.executable, options=strict),
         search.plan.program.assumptions,
     )

@@ -4,13 +4,13 @@ import contextlib
 import ctypes
 import mmap
 import time
-from importlib import resources
+from pathlib import Path
 from string import Template
 
 
 def system_functions() -> str:
     """LLVM text that defines the `os.*` functions, which are all that the runtime's core calls."""
-    text = resources.files(__package__).joinpath("posix.ll").read_text("utf-8")
+    text = Path(__file__).with_suffix(".ll").read_text("utf-8")
     return Template(text).substitute(
         CLOCK_MONOTONIC=time.CLOCK_MONOTONIC,
         MADV_HUGEPAGE=getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL),  # only Linux has it

@@ -12,8 +12,10 @@ from saturate.ir.builder import build, decomposition_for
 from saturate.ir.composite import composite
 from saturate.ir.errors import Source
 from saturate.ir.expr import Symbol
+from saturate.ir.interpreter import range_check
 from saturate.ir.types import F32, F64, I64, Tensor, Type
 from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.options import Options
 
 VECTOR = Type(F64, (4,))
@@ -29,12 +31,13 @@ class Compiler:
         self.count += 1
         given = [op.attrs["value"] for op in program.ops if op.name == "constant"]
         constants = (*given, *(Tensor(-tensor.array) for tensor in given))
-        checks = tuple(op for op in program.ops if op.binds)
+        checks = tuple(range_check(op) for op in program.ops if op.binds)
         none = frozenset()
-        return Binary(b"code %d" % self.count, (), constants, (), none, none, (), checks, (), 0, 1)
+        code = b"code %d" % self.count
+        return Compiled(Binary(code, (), constants, (), none, none, (), checks, 0, 1))
 
     def __call__(self, program, **options):
-        return binaries.cached_binary(program, Options(**options), self.compile)
+        return binaries.cached_binary(program, Options(**options), self.compile).binary
 
 
 @pytest.fixture
@@ -94,7 +97,7 @@ def test_a_hit_names_the_current_lines(cached):
     cached(program)
     hit = cached(program.replace(ops=tuple(ops)))
     assert cached.count == 1
-    assert [op.source for op in hit.checks] == [op.source for op in ops if op.binds]
+    assert [check.source for check in hit.checks] == [op.source for op in ops if op.binds]
 
 
 @pytest.mark.parametrize("rows", [0, 1, 100_000])

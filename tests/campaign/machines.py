@@ -14,8 +14,8 @@ MACHINES = {"host": HOST, "cramped": CRAMPED, "wide": WIDE, "narrow": NARROW}
 
 def _compile_program(*args, **kwargs):
     """Only the constants that are kept get guards: a search makes more than Linux can map."""
-    binary = contextvars.Context().run(compile_program, *args, **kwargs)  # NumPy's own allocator
-    return with_copied_constants(binary)
+    context = contextvars.Context()  # with NumPy's own allocator
+    return with_copied_constants(context.run(compile_program, *args, **kwargs))
 
 
 @contextlib.contextmanager

@@ -63,8 +63,9 @@ define i32 @saturate_interrupted(ptr %call) {{ ret i32 0 }}
 """
 
 
-def run_emulated(binary, machine, folder, *arrays):
+def run_emulated(compiled, machine, folder, *arrays):
     """The outputs, and then the inputs as the call left them."""
+    binary = compiled.binary
     known = bind_sizes(Program(tuple(map(Var, binary.inputs)), (), (), "the program"), arrays)
     sizes = np.array([*(known.get(symbol, 0) for symbol in binary.symbols), 0], np.int64)
     outputs = [np.ones(concrete(type, known).shape, type.dtype) for type in binary.outputs]

@@ -34,8 +34,8 @@ each_machine = pytest.mark.parametrize("machine", [SERVER, PHONE], ids=lambda ma
 def emulate(tmp_path):
     def run(fn, *arrays, machine=SERVER, types=None, numerics="safe"):
         program = saturate.trace(fn, *(types or (Type(x.dtype, x.shape) for x in arrays)))
-        binary = search(program, Options(numerics), machine).binary()
-        return run_emulated(binary, machine, tmp_path, *arrays)[0]
+        compiled = search(program, Options(numerics), machine).compiled()
+        return run_emulated(compiled, machine, tmp_path, *arrays)[0]
 
     return run
 

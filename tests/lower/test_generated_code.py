@@ -197,7 +197,7 @@ PIECEWISE = {
 def test_borders_joins_and_shuffles_give_numpys_values_and_stay_in_bounds(name, machine):
     x = np.random.default_rng(0).integers(0, 99, (23, 105)).astype(np.int16)
     program = saturate.trace(PIECEWISE[name], x)
-    (got,) = run_guarded(compiler.search(program, machine=machine).binary(), x)
+    (got,) = run_guarded(compiler.search(program, machine=machine).compiled(), x)
     np.testing.assert_array_equal(got, PIECEWISE[name](x), strict=True)
 
 

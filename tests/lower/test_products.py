@@ -79,7 +79,7 @@ def test_a_convolution_is_a_product_over_a_window(machine, channels, step):
 
 def test_a_constant_operand_is_packed_ahead_and_held_once():
     a, b = integers((40, 64), "f4"), integers((64, 128), "f4")
-    (packed,) = binary_of(program_of(lambda a: a @ as_value(b), a), HOST).constants
+    (packed,) = binary_of(program_of(lambda a: a @ as_value(b), a), HOST).binary.constants
     assert packed.array.size == b.size and packed.array.shape != b.shape
 
 

@@ -13,11 +13,12 @@ import numpy as np
 
 from saturate.ir.builder import Builder
 from saturate.ir.errors import GaveWay, from_signal
-from saturate.ir.interpreter import Sizes, concrete, failure, run_op
+from saturate.ir.interpreter import Sizes, concrete, run_op
 from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
-from saturate.lower.binary import NO_MEMORY, Binary
+from saturate.lower.binary import NO_MEMORY
+from saturate.lower.compiled import Compiled
 from saturate.lower.runtime.python.failures import Failures
 from saturate.lower.runtime.python.loader import runtime
 
@@ -35,19 +36,20 @@ class Callbacks:
 
     def __init__(
         self,
-        binary: Binary,
+        compiled: Compiled,
         compile_region: RegionCompiler | None,
         failures: Failures | None,
         gives_way: bool,
     ) -> None:
-        self._binary, self._failures, self._gives_way = binary, failures, gives_way
+        self._binary, self._host_ops = compiled.binary, compiled.host_ops
+        self._failures, self._gives_way = failures, gives_way
         self._region = compile_region and functools.lru_cache(maxsize=16)(
             lambda op, sizes: compile_region(_specialized(op.regions[0], dict(sizes)))
         )
 
     def host(self, k: int, arrays: int, sizes: int) -> None:
         try:
-            self._run(self._binary.host_ops[k], arrays, self._sizes(sizes))
+            self._run(self._host_ops[k], arrays, self._sizes(sizes))
         except BaseException as error:
             # The frames hold views of scratch memory, which a debugger must not find later.
             urgent = not isinstance(error, Exception) or from_signal(error)
@@ -63,7 +65,7 @@ class Callbacks:
         if status == NO_MEMORY:
             self._raise(MemoryError("out of memory for the arrays inside a compiled program"))
         value = _words(sizes, len(self._binary.symbols) + 1)[-1]
-        self._raise(failure(self._binary.checks[status - 1], value))
+        self._raise(self._binary.checks[status - 1].failure(value))
 
     def _raise(self, error: BaseException) -> NoReturn:
         if self._gives_way:

@@ -14,7 +14,7 @@ from saturate.ir.interpreter import bind_sizes
 from saturate.ir.program import Program, Var
 from saturate.ir.types import Type
 from saturate.lower import jit
-from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.lower.runtime.python.abi import ALIGNED, C_CONTIGUOUS, DATA, WRITEABLE
 from saturate.lower.runtime.python.callbacks import Callbacks, RegionCompiler
 from saturate.lower.runtime.python.failures import Failures
@@ -37,19 +37,20 @@ class Executable:
 
     def __init__(
         self,
-        binary: Binary,
+        compiled: Compiled,
         compile_region: RegionCompiler | None = None,
         assumptions: Sequence[Expr] = (),
         compile_written: Callable[[], Executable] | None = None,
         gives_way: bool = False,
     ) -> None:
+        binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)
         self._library = jit.Library(binary.code, ["run"], runtime().services)
-        checked = any(op.name == "redo" for op in binary.host_ops)
+        checked = any(op.name == "redo" for op in compiled.host_ops)
         self._failures = (
             Failures(binary.seconds, compile_written) if checked and compile_written else None
         )
-        self._callbacks = Callbacks(binary, compile_region, self._failures, gives_way)
+        self._callbacks = Callbacks(compiled, compile_region, self._failures, gives_way)
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         if self._failures and (written := self._failures.instead()):

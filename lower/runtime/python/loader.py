@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from importlib import resources
+from pathlib import Path
 from string import Template
 
 import numpy as np
@@ -71,7 +71,7 @@ def runtime(code: bytes | None = None) -> Runtime:
 
 def runtime_code(machine: Machine) -> bytes:
     """The core and the Python side as one object file, so that calls between them are inlined."""
-    folder = resources.files(__package__)
+    folder = Path(__file__).parent
     files = (folder / f"{name}.ll" for name in ("dispatch", "guards", "call", "arrays"))
     text = Template("\n".join(file.read_text("utf-8") for file in files)).substitute(
         abi.constants(),

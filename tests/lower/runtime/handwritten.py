@@ -6,6 +6,7 @@ from saturate.ir.expr import Symbol
 from saturate.ir.types import F64, I64, Type
 from saturate.lower import jit
 from saturate.lower.binary import Binary
+from saturate.lower.compiled import Compiled
 from saturate.target.host import host_machine
 
 N = Symbol("n")
@@ -25,7 +26,7 @@ define internal ptr @nth(ptr %table, i64 %i) alwaysinline {
 """
 
 
-def binary(body, inputs=(), outputs=(), functions="", **fields):
+def binary(body, inputs=(), outputs=(), functions="", host_ops=(), **fields):
     """`body` sees the first arrays as %a0, %a1, ... and the first size as %n."""
     count = len(inputs) + len(fields.get("constants", ())) + len(outputs)
     loads = "\n".join(f"%a{i} = call ptr @nth(ptr %arrays, i64 {i})" for i in range(count))
@@ -42,12 +43,12 @@ entry:
         "written": frozenset(),
         "symbols": (N,) if VECTOR in inputs else (),
         "checks": (),
-        "host_ops": (),
         "slots": 0,
         "seconds": 1.0,
     }
     code = jit.object_code(text, host_machine())
-    return Binary(code=code, inputs=tuple(inputs), outputs=tuple(outputs), **defaults | fields)
+    made = Binary(code=code, inputs=tuple(inputs), outputs=tuple(outputs), **defaults | fields)
+    return Compiled(made, host_ops)
 
 
 def addition(types=(VECTOR, VECTOR, VECTOR), count="%n", threads=1, **fields):

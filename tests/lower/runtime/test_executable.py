@@ -10,6 +10,7 @@ import pytest
 from saturate.ir import checks, control, expr
 from saturate.ir.builder import build, emit
 from saturate.ir.expr import Symbol
+from saturate.ir.interpreter import range_check
 from saturate.ir.program import DEFINITIONS, Attrs, Definition, Op, Var
 from saturate.ir.types import BOOL, F64, I64, Tensor, Type
 from saturate.lower.runtime.python.executable import Executable
@@ -90,7 +91,7 @@ def test_written_arguments_may_be_strided_or_overlap():
 def test_a_failed_check_raises_its_error_at_its_line():
     program = build(lambda i: [checks.bind(i, 0, 3), i][1], Type(I64, ()))
     (check,) = (op for op in program.ops if op.binds)
-    fn = Executable(binary("store i64 -17, ptr %sizes\nret i32 1", checks=(check,)))
+    fn = Executable(binary("store i64 -17, ptr %sizes\nret i32 1", checks=(range_check(check),)))
     with pytest.raises(IndexError, match=r"test_executable.py:\d+: index -17 is out of bounds"):
         fn()
 
