@@ -5,35 +5,10 @@ it is stored. The rules carry no axes, so they hold at any rank: which loops are
 model's choice. All are exact, since the order of a sum is ours in every mode.
 """
 
-import enum
 from dataclasses import dataclass
 
-from saturate.ir.program import Op
-from saturate.plan.nests.nest import is_matrix_product, is_outer_product
+from saturate.ir.program import Kind
 from saturate.plan.tracker import Form
-
-
-class Kind(enum.IntEnum):
-    OPAQUE = 0  # data, effects, regions and host calls
-    INDEXING = 1  # views, pads and values generated from an index
-    ELEMENTWISE = 2
-    REDUCTION = 3  # with contractions too thin to pack
-    PRODUCT = 4
-    SCAN = 5
-    WRITE = 6
-
-
-def kind_of(op: Op) -> Kind:
-    if op.name == "constant":
-        return Kind.OPAQUE if op.result.type.shape else Kind.INDEXING
-    if op.definition.elementwise or op.name == "gather" or is_outer_product(op):
-        return Kind.ELEMENTWISE
-    if op.name in ("reduce", "contract"):
-        return Kind.PRODUCT if is_matrix_product(op) else Kind.REDUCTION
-    if op.name in ("view", "pad", "iota"):
-        return Kind.INDEXING
-    return {"scan": Kind.SCAN, "update": Kind.WRITE, "put": Kind.WRITE}.get(op.name, Kind.OPAQUE)
-
 
 TRIVIAL = (Kind.INDEXING, Kind.ELEMENTWISE, Kind.WRITE, Kind.SCAN)
 LOOPS = (*TRIVIAL, Kind.REDUCTION, Kind.PRODUCT)

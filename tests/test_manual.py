@@ -9,12 +9,15 @@ ROOT = Path(__file__).parent.parent
 
 USE_THE_ADDITIONS = """
 import saturate
+from saturate.ir.builder import build
 
 x = np.linspace(-3, 3, 40).reshape(4, 10)
 for op, want in (versine, 1 - np.cos(x)), (rms_norm, x / np.sqrt((x * x).mean(1)[:, None] + 1e-6)):
     assert op.name in [found.name for found in saturate.trace(lambda x: op(x), x).ops]
     np.testing.assert_allclose(saturate.optimize(lambda x: op(x), fallback=False)(x), want)
 np.testing.assert_allclose(saturate.grad(lambda x: versine(x).sum())(x), np.sin(x))
+masked = saturate.optimize(build(lambda x: (x * lower_triangle(4)).sum(0), Type(x.dtype, (4, 4))))
+np.testing.assert_allclose(masked(x[:, :4].copy()), np.tril(x[:, :4]).sum(0))
 saturate.check_rule(absolute_square)
 fast = saturate.optimize(lambda x: np.abs(x * x), rules=[absolute_square])
 assert "absolute_square" in fast.explain(x).to_dict()["rules"]

@@ -11,7 +11,6 @@ from saturate.ir.expr import Size, hint, limits
 from saturate.ir.program import Program, Var
 from saturate.lower.emit.builder import LlvmValue
 from saturate.lower.loops.arguments import Argument, HeldArguments
-from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import Kernel, Plan, Step, is_reshape
 from saturate.target.machine import LINE
 
@@ -120,7 +119,7 @@ def origins(region: Program) -> list[int | None]:
     """For each output, the input whose memory it keeps if every update is made in place."""
     origin: dict[Var, int | None] = {var: at for at, var in enumerate(region.inputs)}
     for op in region.ops:
-        sources: Sequence[Var | None] = op.operands if is_reshape(op) else overwritten(op)
+        sources: Sequence[Var | None] = op.operands if is_reshape(op) else op.overwritten
         if op.name == "branch":
             sources = [
                 None if at is None else op.operands[1 + at] for at in branch_origins(op.regions)

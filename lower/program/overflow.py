@@ -27,7 +27,7 @@ def _shapes(program: Program, nested: bool) -> Iterator[tuple[Shape, int]]:
         for var in op.results:
             viewed = op.name == "view" and (op.operands[0].type.shape or var not in read)
             yield var.type.shape, _MOST_VIEWED if viewed else _MOST_COMPUTED
-        for region in op.regions if nested and not op.definition.host else ():
+        for region in op.regions if nested and not op.definition.calls_python else ():
             yield from _shapes(region, nested)
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from saturate.ir.expr import Size, Symbol, hint, nonnegative, product, variables
-from saturate.ir.program import Op, Var
+from saturate.ir.program import Family, Op, OpTable, Var
 from saturate.ir.types import Tensor
 from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import emit_kernel, launch
@@ -17,7 +17,7 @@ from saturate.lower.program.frame import Frame
 from saturate.lower.program.overflow import SizeChecks
 from saturate.lower.program.writes import Writes
 from saturate.plan.nests.nest import Nest
-from saturate.plan.overwrite import fills_a_box, overwritten, reads_only_ahead, reads_own_writes
+from saturate.plan.overwrite import fills_a_box, reads_only_ahead, reads_own_writes
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.scheduling.bandwidth import Surroundings, last_level
 from saturate.plan.tracker import FusionGroup
@@ -29,11 +29,8 @@ LONG_PROGRAM, LEAN_SECONDS = 3000, 2e-4
 
 Memory = Any  # a Storage, or the Tensor of a constant
 
-
-def can_fail(op: Op) -> bool:
-    if op.name == "bind":
-        return op.attrs["error"] is not None
-    return op.definition.host or any(can_fail(o) for r in op.regions for o in r.ops)
+# `(emitter, op, *the plans of its regions)` emits an op that is no kernel.
+STEPS: OpTable[Callable[..., None]] = OpTable("lowering as a step")
 
 
 class RegionEmitter:
@@ -64,7 +61,7 @@ class RegionEmitter:
         self.sizes.learn(*counters)
         steps = self.plan.steps
         failing = [
-            at for at, step in enumerate(steps) if isinstance(step, Step) and can_fail(step.op)
+            at for at, step in enumerate(steps) if isinstance(step, Step) and step.op.may_fail
         ]
         fails_later = self.frame.may_fail
         for self.live.now, step in enumerate(steps):
@@ -74,12 +71,8 @@ class RegionEmitter:
             self.frame.may_fail = fails_later or (bool(failing) and ahead <= failing[-1])
             if isinstance(step, Kernel):
                 self.kernel(step)
-            elif step.op.definition.host and step.op.name != "redo":
-                self.frame.host(
-                    step.op, [*self.memories(step.operands), *map(self.new, step.results)]
-                )
             else:
-                getattr(self, f"_{step.op.name}")(step.op, *step.regions)
+                STEPS[step.op.name](self, step.op, *step.regions)
             self.frame.time += 1
             for memory in self.memories((*step.operands, *step.results)):
                 if isinstance(memory, Storage):
@@ -178,11 +171,11 @@ class RegionEmitter:
 
     def place_root(self, pattern: FusionGroup, nest: Nest) -> None:
         op, live = nest.op, self.live
-        base = overwritten(op)[0] if overwritten(op) else self.written.get(op.result)
+        base = op.overwritten[0] if op.overwritten else self.written.get(op.result)
         storage = live.storage[base] if base else None
         if storage is not None and live.is_free(storage):
             names = live.live_names(storage)
-            if overwritten(op):
+            if op.overwritten:
                 safe = not reads_own_writes(pattern.nests, nest, names, bool(pattern.blocks))
             else:
                 # A whole new array is cheaper to copy at the end than to keep undoable.
@@ -191,25 +184,34 @@ class RegionEmitter:
                 live.assign(op.result, storage)
                 return
         target = self.new(op.result)
-        if storage is None or not overwritten(op):
+        if storage is None or not op.overwritten:
             return
         if box := fills_a_box(op):
             self.frame.copy_around(target, storage, op.result.type, box)
         else:
             self.frame.copy(target, storage)
 
+    @STEPS.register(Family.HOST)
+    def _call_python(self, op: Op) -> None:
+        self.frame.host(op, [*self.memories(op.operands), *map(self.new, op.results)])
+
+    @STEPS.register("constant")
     def _constant(self, op: Op) -> None:
         self.live.assign(op.result, op.attrs["value"])
 
+    @STEPS.register("empty")
     def _empty(self, op: Op) -> None:
         self.new(op.result)
 
+    @STEPS.register("view")
     def _view(self, op: Op) -> None:
         self.live.assign(op.result, self.live.storage[op.operands[0]])
 
+    @STEPS.register("write_back")
     def _write_back(self, op: Op) -> None:
         """Made by the entry function, after the last step."""
 
+    @STEPS.register("bind")
     def _bind(self, op: Op) -> None:
         fn, symbol = self.fn, op.attrs["symbol"]
         value = self.scalar(self.live.storage[op.operands[0]], "i64")
@@ -226,6 +228,7 @@ class RegionEmitter:
         fn.atoms[symbol] = value
         self.sizes.learn(symbol)
 
+    @STEPS.register("redo")
     def _redo(self, op: Op) -> None:
         failed, _, *others = self.memories(op.operands)
         result = self.take(op.result, op.operands[1], op.operands)
@@ -234,6 +237,7 @@ class RegionEmitter:
         with self.fn.when(self.scalar(failed, "i1"), UNLIKELY):
             self.frame.host(op, [failed, result, *others, result])
 
+    @STEPS.register("branch")
     def _branch(self, op: Op, *arms: Plan) -> None:
         condition, *inputs = self.memories(op.operands)
         results: list[Storage] = []
@@ -273,6 +277,7 @@ class RegionEmitter:
         for target, source in copies:
             self.frame.copy(target, source)
 
+    @STEPS.register("loop")
     def _loop(self, op: Op, body: Plan) -> None:
         """Runs of trips, with a look for Ctrl-C after each whole one and none inside it."""
         fn, count = self.fn, op.attrs["count"]

@@ -23,7 +23,6 @@ from saturate.lower.loops.looptree import LoopTree
 from saturate.lower.program.buffers import Liveness, Storage
 from saturate.lower.program.frame import Frame
 from saturate.plan.nests.nest import NestValue, domain_of
-from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import Kernel
 
 
@@ -82,9 +81,7 @@ class Writes:
                 if not isinstance(memory, Storage):
                     staged[var] = stored[var]
                 else:
-                    memory.receive(
-                        found.join(memory.holds).mix() if overwritten(nest.op) else found
-                    )
+                    memory.receive(found.join(memory.holds).mix() if nest.op.overwritten else found)
         for op in dict.fromkeys(stage.nest.op for stage in tree.stages):
             if op.name == "update" and op.result in stored and op.result not in in_place:
                 self._note_change(op.result, op.operands[0], op.attrs["map"], stored[op.result])

@@ -7,7 +7,7 @@ from typing import Any
 from saturate.ir.builder import current
 from saturate.ir.errors import ERRORS, expect
 from saturate.ir.expr import Size, Symbol
-from saturate.ir.program import Definition, define
+from saturate.ir.program import Definition, Kind, Op, define
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 
@@ -18,7 +18,11 @@ def _bind_type(x: Type, *, symbol: Symbol, error: str | None, message: str) -> l
     return []
 
 
-define(Definition("bind", _bind_type, None, effect=True))
+def _has_error(op: Op) -> bool:
+    return op.attrs["error"] is not None
+
+
+define(Definition("bind", _bind_type, None, kind=Kind.OPAQUE, may_fail=_has_error, effect=True))
 
 
 def bind(

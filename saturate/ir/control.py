@@ -12,7 +12,7 @@ from saturate.ir import expr
 from saturate.ir.builder import Builder, as_list, current
 from saturate.ir.errors import expect
 from saturate.ir.expr import Size, Symbol
-from saturate.ir.program import Definition, Program, Var, define
+from saturate.ir.program import Definition, Kind, Op, Program, Var, define
 from saturate.ir.types import BOOL, Type
 from saturate.ir.value import Value, as_value
 
@@ -33,7 +33,11 @@ def _write_back(argument: np.ndarray, value: np.ndarray) -> list[np.ndarray]:
     return []
 
 
-define(Definition("write_back", _write_back_type, _write_back, effect=True))
+define(
+    Definition(
+        "write_back", _write_back_type, _write_back, kind=Kind.OPAQUE, may_fail=False, effect=True
+    )
+)
 
 
 def write_back(argument: Value, value: Value) -> None:
@@ -64,7 +68,11 @@ def _loop(go: Any, *operands: Any, counter: Symbol, count: int | None, regions: 
     return values[:carried]
 
 
-define(Definition("loop", _loop_type, _loop))
+def _carried(op: Op) -> tuple[Var, ...]:
+    return op.operands[1 : 1 + len(op.results)]
+
+
+define(Definition("loop", _loop_type, _loop, kind=Kind.OPAQUE, may_fail=False, overwrites=_carried))
 
 
 def loop(
@@ -88,7 +96,8 @@ def loop(
 def _branch_type(condition: Type, *operands: Type, regions: tuple[Program, Program]) -> list[Type]:
     then, otherwise = regions
     expect(condition == FLAG, "a branch's condition must be a boolean scalar")
-    expect(_types(then.inputs) == _types(otherwise.inputs) == list(operands), "a branch's inputs")
+    fits = _types(then.inputs) == _types(otherwise.inputs) == list(operands)
+    expect(fits, "a branch's operands must match the inputs of both its arms")
     expect(_types(then.outputs) == _types(otherwise.outputs), "a branch's arms must agree in type")
     return _types(then.outputs)
 
@@ -97,7 +106,7 @@ def _branch(condition: np.ndarray, *operands: np.ndarray, regions: Any) -> list[
     return regions[0 if condition else 1](operands)
 
 
-define(Definition("branch", _branch_type, _branch))
+define(Definition("branch", _branch_type, _branch, kind=Kind.OPAQUE, may_fail=False))
 
 
 def branch(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> list[Value]:
@@ -128,7 +137,10 @@ def join_arms(
 def _redo_type(failed: Type, value: Type, *operands: Type, regions: tuple[Program]) -> Type:
     (written,) = regions
     expect(failed == FLAG, "a self-check must be a boolean scalar")
-    expect((_types(written.inputs), _types(written.outputs)) == (list(operands), [value]), "redo")
+    expect(
+        _types(written.inputs) == list(operands), "a redo's operands must match its region's inputs"
+    )
+    expect(_types(written.outputs) == [value], "a redo's region must give the checked value's type")
     return value
 
 
@@ -138,4 +150,14 @@ def _redo(failed: np.ndarray, value: np.ndarray, *operands: np.ndarray, regions:
 
 # redo(failed, value, *operands): `value`, unless its self-check failed; then the result of the
 # region, which holds the computation as it was written and is compiled only when it is needed.
-define(Definition("redo", _redo_type, _redo, host=True))
+define(
+    Definition(
+        "redo",
+        _redo_type,
+        _redo,
+        kind=Kind.OPAQUE,
+        may_fail=False,
+        overwrites=lambda op: op.operands[1:2],
+        deferred=True,
+    )
+)

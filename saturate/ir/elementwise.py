@@ -46,7 +46,7 @@ class Elementwise:
         self.native, self.derivative, self._result = native, derivative, result
         self._like = like or self.ufunc
         self.expansions: dict[str, Callable[..., Any]] = {}
-        define(Definition(self.name, self._infer, reference, elementwise=True))
+        define(Definition(self.name, self._infer, reference, may_fail=False, elementwise=True))
         ELEMENTWISE[self.name] = self
         if self.ufunc:
             implements(self.ufunc)(self)

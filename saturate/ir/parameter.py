@@ -35,8 +35,10 @@ def _set(value: np.ndarray, *, state: State) -> list[np.ndarray]:
     return []
 
 
-define(Definition("parameter", _parameter_type, lambda *, state: state.array.copy()))
-define(Definition("set_parameter", _set_type, _set, effect=True))
+define(
+    Definition("parameter", _parameter_type, lambda *, state: state.array.copy(), structural=True)
+)
+define(Definition("set_parameter", _set_type, _set, effect=True, structural=True))
 
 
 class Parameter(NDArrayOperatorsMixin):

@@ -13,9 +13,9 @@ import numpy as np
 from saturate.ir import scalar
 from saturate.ir.builder import emit
 from saturate.ir.errors import UnsupportedError, expect
-from saturate.ir.expr import Expr, Size, evaluate, nonnegative, variables
+from saturate.ir.expr import Expr, Size, evaluate, hint, nonnegative, product, variables
 from saturate.ir.index import IndexMap, Shape, axes
-from saturate.ir.program import Definition, define
+from saturate.ir.program import Definition, Kind, Op, Var, define
 from saturate.ir.types import F32, I64, Tensor, Type
 from saturate.ir.value import Value, as_value
 
@@ -54,8 +54,21 @@ def _constant_type(*, value: Tensor) -> Type:
     return value.type
 
 
-define(Definition("constant", _constant_type, lambda *, value: value.array))
-define(Definition("empty", lambda *, type: type, lambda *, type: np.zeros(type.shape, type.dtype)))
+def _constant_kind(op: Op) -> Kind:
+    """A scalar is written into the code, and an array stays in memory."""
+    return Kind.OPAQUE if op.result.type.shape else Kind.INDEXING
+
+
+def _constant(*, value: Tensor) -> np.ndarray:
+    return value.array
+
+
+def _empty(*, type: Type) -> np.ndarray:
+    return np.zeros(type.shape, type.dtype)  # type: ignore[arg-type]
+
+
+define(Definition("constant", _constant_type, _constant, kind=_constant_kind, may_fail=False))
+define(Definition("empty", lambda *, type: type, _empty, kind=Kind.OPAQUE, may_fail=False))
 
 
 def empty(shape: Shape, dtype: Any) -> Value:
@@ -72,7 +85,11 @@ def _iota_type(*, map: IndexMap) -> Type:
     return Type(I64, map.shape)
 
 
-define(Definition("iota", _iota_type, lambda *, map: _indices(map)[0]))
+def _iota(*, map: IndexMap) -> np.ndarray:
+    return _indices(map)[0]
+
+
+define(Definition("iota", _iota_type, _iota, kind=Kind.INDEXING, may_fail=False))
 
 
 def iota(shape: Shape, index: Size) -> Value:
@@ -96,7 +113,7 @@ def _view(x: np.ndarray, *, map: IndexMap) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(first, shape, layout[1], writeable=False)
 
 
-define(Definition("view", _view_type, _view))
+define(Definition("view", _view_type, _view, kind=Kind.INDEXING, may_fail=False))
 
 
 def view(x: Value, map: IndexMap) -> Value:
@@ -132,7 +149,7 @@ def _pad(x: np.ndarray, fill: np.ndarray, *, map: IndexMap) -> np.ndarray:
     return result
 
 
-define(Definition("pad", _pad_type, _pad))
+define(Definition("pad", _pad_type, _pad, kind=Kind.INDEXING, may_fail=False))
 
 
 def pad(x: Value, map: IndexMap, fill: Any = 0) -> Value:
@@ -154,7 +171,13 @@ def _update(base: np.ndarray, value: np.ndarray, *, map: IndexMap) -> np.ndarray
     return result
 
 
-define(Definition("update", _update_type, _update))
+def _base(op: Op) -> tuple[Var, ...]:
+    return op.operands[:1]
+
+
+define(
+    Definition("update", _update_type, _update, kind=Kind.WRITE, may_fail=False, overwrites=_base)
+)
 
 
 def update(base: Value, value: Value, map: IndexMap) -> Value:
@@ -178,7 +201,7 @@ def _gather(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     return x[_clamped(x, indices)]
 
 
-define(Definition("gather", _gather_type, _gather))
+define(Definition("gather", _gather_type, _gather, kind=Kind.ELEMENTWISE, may_fail=False))
 
 
 def gather(x: Value, indices: Sequence[Value]) -> Value:
@@ -202,7 +225,9 @@ def _scatter(base: np.ndarray, value: np.ndarray, *indices: np.ndarray, combine:
     return result
 
 
-define(Definition("put", _scatter_type, _scatter))
+define(
+    Definition("put", _scatter_type, _scatter, kind=Kind.WRITE, may_fail=False, overwrites=_base)
+)
 
 
 def scatter(
@@ -222,7 +247,7 @@ def _reduce(x: np.ndarray, *, combine: str, axes: tuple[int, ...]) -> np.ndarray
     return COMBINERS[combine].reduce(x, axes, x.dtype, initial=identity(combine, x.dtype))
 
 
-define(Definition("reduce", _reduce_type, _reduce))
+define(Definition("reduce", _reduce_type, _reduce, kind=Kind.REDUCTION, may_fail=False))
 
 
 def _on_reals(name: str, x: Value, combine: str, **attrs: Any) -> Value:
@@ -255,7 +280,7 @@ def _scan(x: np.ndarray, *, combine: str, axis: int) -> np.ndarray:
     return COMBINERS[combine].accumulate(x, axis, x.dtype)
 
 
-define(Definition("scan", _scan_type, _scan))
+define(Definition("scan", _scan_type, _scan, kind=Kind.SCAN, may_fail=False))
 
 
 def scan(x: Value, combine: str, axis: int) -> Value:
@@ -288,7 +313,30 @@ def _contract(a: np.ndarray, b: np.ndarray, *, spec: str) -> np.ndarray:
     return np.einsum(spec, a, b, optimize=a.size * b.size > 1 << 16)
 
 
-define(Definition("contract", _contract_type, _contract))
+def label_sizes(op: Op) -> dict[str, Size]:
+    left, right, _ = contraction_labels(op.attrs["spec"])
+    a, b = op.operands
+    return dict(zip(left + right, a.type.shape + b.type.shape, strict=True))
+
+
+def _contract_kind(op: Op) -> Kind:
+    """A matrix product if it reuses both operands enough to repay packing them."""
+    left, right, result = contraction_labels(op.attrs["spec"])
+    exact = label_sizes(op)
+    if len(result) == len(exact):  # an outer product sums nothing
+        return Kind.ELEMENTWISE
+    sizes = {label: hint(n) for label, n in exact.items()}
+    result = "".join(label for label in result if exact[label] != 1)
+    if op.result.type.dtype.itemsize < 4 or not result or result[-1] in set(left) & set(right):
+        return Kind.REDUCTION
+    columns = left if result[-1] in left else right
+    m = hint(product(sizes[label] for label in result if label not in columns))
+    k = hint(product(n for label, n in sizes.items() if label not in result))
+    packs = min(m, sizes[result[-1]], k) >= 4 and m * sizes[result[-1]] * k >= 1024
+    return Kind.PRODUCT if packs else Kind.REDUCTION
+
+
+define(Definition("contract", _contract_type, _contract, kind=_contract_kind, may_fail=False))
 
 
 def contract(a: Value, b: Value, spec: str) -> Value:

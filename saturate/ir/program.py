@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from saturate.ir.errors import Source
+from saturate.ir.errors import Source, UnsupportedError
 from saturate.ir.expr import Expr, Symbol, Variable
 from saturate.ir.types import Type
+
+Entry = TypeVar("Entry")
 
 
 class Var:
@@ -60,6 +63,25 @@ class Attrs(Mapping[str, Any]):
         return repr(self._items)
 
 
+class Kind(enum.IntEnum):
+    """How an op's elements depend on those of its operands, which decides what it fuses with."""
+
+    OPAQUE = 0  # no loop nest: data, effects, regions and calls of Python
+    INDEXING = 1  # views, pads and values generated from an index
+    ELEMENTWISE = 2
+    REDUCTION = 3  # with contractions too thin to pack
+    PRODUCT = 4
+    SCAN = 5
+    WRITE = 6
+
+
+class Family(enum.Enum):
+    """Primitives that are all costed and lowered in one way."""
+
+    ELEMENTWISE = enum.auto()
+    HOST = enum.auto()
+
+
 @dataclass(frozen=True)
 class Definition:
     """What an op's name means.
@@ -69,6 +91,9 @@ class Definition:
     An op with regions gets them as `regions=`: programs in `infer`, callables in `evaluate`.
     `decompose(*values, **attrs)` builds a composite op from simpler ones.
     `gradient(cotangents, results, operands, **attrs)` gives one cotangent, or None, per operand.
+
+    A primitive must state its `kind`, unless its family does, and whether it `may_fail` on some
+    data. Either can be a function of the op. Its cost and its lowering are in the `OpTable`s.
     """
 
     name: str
@@ -76,11 +101,66 @@ class Definition:
     evaluate: Callable[..., Any] | None
     decompose: Callable[..., Any] | None = None
     gradient: Callable[..., Any] | None = None
-    elementwise: bool = False
+    _: dataclasses.KW_ONLY
+    kind: Kind | Callable[[Op], Kind] | None = None
+    may_fail: bool | Callable[[Op], bool] | None = None  # if so, it runs even if nothing reads it
     effect: bool = False  # never dropped, and kept in order with other effects
-    raises: bool = False  # may fail on some data: kept like an effect, but equal calls are one
+    overwrites: Callable[[Op], tuple[Var, ...]] | None = None  # see `Op.overwritten`
     body: Callable[[Op], Program] | None = None  # what `decompose` builds for an op
+    elementwise: bool = False
     host: bool = False  # compiled code calls back to `evaluate`
+    deferred: bool = False  # its regions are compiled when they are first needed, and run apart
+    structural: bool = False  # it only organizes a program, and is removed before the search
+
+    def __post_init__(self) -> None:
+        if self.family and self.kind is None:
+            object.__setattr__(self, "kind", Kind.OPAQUE if self.host else Kind.ELEMENTWISE)
+        for name in ("kind", "may_fail") if self.primitive else ():
+            if getattr(self, name) is None:
+                raise TypeError(f"the definition of the primitive {self.name!r} needs {name}=")
+
+    @property
+    def primitive(self) -> bool:
+        """Whether the planner and the back end meet it."""
+        return self.decompose is None and not self.structural
+
+    @property
+    def family(self) -> Family | None:
+        return Family.ELEMENTWISE if self.elementwise else Family.HOST if self.host else None
+
+    @property
+    def calls_python(self) -> bool:
+        return self.host or self.deferred
+
+
+class OpTable(Generic[Entry]):
+    """A part of each primitive's definition that belongs to a later stage, such as its cost.
+
+    The IR cannot import those stages, so each keeps a table. An op's own entry comes before that
+    of its family, and there is no default.
+    """
+
+    def __init__(self, part: str) -> None:
+        self.part = part
+        self.entries: dict[str | Family | None, Entry] = {}
+
+    def register(self, *ops: str | Family) -> Callable[[Entry], Entry]:
+        def add(entry: Entry) -> Entry:
+            for op in ops:
+                if self.entries.setdefault(op, entry) is not entry:
+                    raise ValueError(f"{op} already has a {self.part}")
+            return entry
+
+        return add
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.entries or DEFINITIONS[name].family in self.entries
+
+    def __getitem__(self, name: str) -> Entry:
+        entry = self.entries.get(name) or self.entries.get(DEFINITIONS[name].family)
+        if entry is None:
+            raise UnsupportedError(f"the op {name!r} has no {self.part}")
+        return entry
 
 
 DEFINITIONS: dict[str, Definition] = {}
@@ -139,11 +219,45 @@ class Op:
         return self.attrs["symbol"] if self.name == "bind" else None
 
     @functools.cached_property
+    def kind(self) -> Kind:
+        kind = self.definition.kind
+        if kind is None:
+            raise UnsupportedError(f"{self.name} is no primitive, so it has no plan", self.source)
+        return kind if isinstance(kind, Kind) else kind(self)
+
+    @property
+    def overwritten(self) -> tuple[Var, ...]:
+        """For each result, the operand whose memory it takes over if nothing later needs that."""
+        overwrites = self.definition.overwrites
+        return overwrites(self) if overwrites else ()
+
+    @property
+    def inner(self) -> tuple[Program, ...]:
+        """Its regions, or the body of a composite op that a user has declared."""
+        return (self.body,) if self.name in USER_OPS else self.regions
+
+    @property
+    def _fails_on_data(self) -> bool:
+        fails = self.definition.may_fail
+        return fails(self) if callable(fails) else bool(fails)
+
+    @functools.cached_property
+    def may_fail(self) -> bool:
+        """Whether a run can stop here. Any call of Python can, if only for lack of memory."""
+        own = self._fails_on_data or self.definition.calls_python
+        return own or any(op.may_fail for region in self.inner for op in region.ops)
+
+    @property
+    def only_binds(self) -> bool:
+        """Whether it defines a symbol without checking it, and so matters only to its users."""
+        return self.binds is not None and not self.may_fail
+
+    @functools.cached_property
     def has_effect(self) -> bool:
-        if self.name in USER_OPS:  # its body may raise, but not in a bind without an error
-            inner = self.body.ops
-            return any(op.has_effect and op.attrs.get("error", True) for op in inner)
-        own = self.definition.effect or self.definition.raises
+        """Whether it must run even if nothing reads its results."""
+        if self.name in USER_OPS:
+            return any(op.has_effect and not op.only_binds for op in self.body.ops)
+        own = self.definition.effect or self._fails_on_data
         return own or any(op.has_effect for r in self.regions for op in r.ops)
 
     @functools.cached_property

@@ -1,6 +1,6 @@
 """The structural ops: groups, tuples, named outputs and named constants.
 
-They organize a program and compute nothing. `simplify.py` removes them before the search.
+They organize a program and compute nothing. `passes/flatten.py` removes them before the search.
 """
 
 from __future__ import annotations
@@ -26,7 +26,11 @@ def _group_type(*operands: Type, regions: tuple[Program]) -> list[Type]:
     return [var.type for var in body.outputs]
 
 
-define(Definition("group", _group_type, lambda *operands, regions: regions[0](operands)))
+define(
+    Definition(
+        "group", _group_type, lambda *operands, regions: regions[0](operands), structural=True
+    )
+)
 
 
 def group(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +58,7 @@ def _named_type(x: Type, *, name: str) -> Type:
     return x
 
 
-define(Definition("named_output", _named_type, lambda x, *, name: x, effect=True))
+define(Definition("named_output", _named_type, lambda x, *, name: x, effect=True, structural=True))
 
 
 def named_output(name: str, value: Any) -> Any:
@@ -70,6 +74,7 @@ define(
         "named_constant",
         lambda *, value, name: _named_type(value.type, name=name),
         lambda *, value, name: value.array,
+        structural=True,
     )
 )
 
@@ -94,9 +99,9 @@ def _pack(*members: np.ndarray) -> np.ndarray:
     return np.fromiter(members, object, len(members))
 
 
-define(Definition("tuple_combine", TupleType.of, _pack))
-define(Definition("tuple_slice", _member, lambda packed, *, index: packed[index]))
-define(Definition("tuple_split", _members, lambda packed: list(packed)))
+define(Definition("tuple_combine", TupleType.of, _pack, structural=True))
+define(Definition("tuple_slice", _member, lambda packed, *, index: packed[index], structural=True))
+define(Definition("tuple_split", _members, lambda packed: list(packed), structural=True))
 
 
 def tuple_combine(*members: Value) -> Value:

@@ -13,15 +13,6 @@ from saturate.plan.tracker import FusionGroup
 _UNUSED_POSITIONS = 5000  # no nest has an axis from here on
 
 
-def overwritten(op: Op) -> tuple[Var, ...]:
-    """The operands whose memory an op takes over, if nothing later needs them."""
-    if op.name == "loop":
-        return op.operands[1 : 1 + len(op.results)]
-    if op.name == "redo":
-        return op.operands[1:2]
-    return op.operands[:1] if op.name in ("update", "put") else ()
-
-
 def _elsewhere(e: Size) -> Size:
     """The index as any other iteration of any nest has it."""
     axes = (v for v in variables(e) if isinstance(v, Axis))

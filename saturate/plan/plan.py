@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
-from saturate.ir.program import Op, Program, Var
+from saturate.ir.program import Family, Op, OpTable, Program, Var
 from saturate.plan.scheduling.cost import Cost
 from saturate.plan.tracker import FusionGroup, Log, log_of
 
@@ -67,10 +67,27 @@ class Step:
 
     @property
     def seconds(self) -> float:
-        if self.op.definition.host and self.op.name != "redo":
-            moved = sum(hint(var.type.nbytes) for var in (*self.operands, *self.results))
-            return HOST_SECONDS + HOST_SECONDS_A_BYTE * moved
-        return sum(region.seconds * self.repeats for region in self.regions)
+        return STEP_SECONDS[self.op.name](self)
+
+
+STEP_SECONDS: OpTable[Callable[[Step], float]] = OpTable("predicted time as a step")
+
+
+@STEP_SECONDS.register("constant", "empty", "view", "bind", "write_back", "redo")
+def _no_time(step: Step) -> float:
+    """These name memory or test a scalar. A self-check is expected to pass."""
+    return 0
+
+
+@STEP_SECONDS.register("loop", "branch")
+def _region_seconds(step: Step) -> float:
+    return sum(region.seconds * step.repeats for region in step.regions)
+
+
+@STEP_SECONDS.register(Family.HOST)
+def _call_seconds(step: Step) -> float:
+    moved = sum(hint(var.type.nbytes) for var in (*step.operands, *step.results))
+    return HOST_SECONDS + HOST_SECONDS_A_BYTE * moved
 
 
 @dataclass(frozen=True, eq=False)

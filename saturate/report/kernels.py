@@ -24,7 +24,7 @@ def walk(plan: Plan, runs: float = 1) -> Iterator[tuple[Kernel | Step, Plan, flo
 
 
 def is_library_call(step: Kernel | Step) -> bool:
-    return isinstance(step, Step) and step.op.definition.host and step.op.name != "redo"
+    return isinstance(step, Step) and step.op.definition.host
 
 
 def op_label(op: Op) -> str:

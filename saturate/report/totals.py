@@ -7,12 +7,11 @@ from typing import Any
 
 from saturate.decomposition import decompose
 from saturate.ir.expr import hint
-from saturate.ir.program import Program, Var
-from saturate.plan.overwrite import overwritten
+from saturate.ir.program import Kind, Program, Var
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.tracker import Form
 from saturate.process.forking import COMPILING
-from saturate.rewrites.fusion import FUSION_RULES, MERGE_SIBLINGS, Kind
+from saturate.rewrites.fusion import FUSION_RULES, MERGE_SIBLINGS
 from saturate.search.fusion.planner import best_plan
 from saturate.target.machine import Machine
 
@@ -41,9 +40,7 @@ def _reused(step: Kernel | Step) -> dict[Var, Var]:
         return {step.op.result: step.op.operands[0]}
     ops = step.pattern.ops if isinstance(step, Kernel) else (step.op,)
     return {
-        result: base
-        for op in ops
-        for result, base in zip(op.results, overwritten(op), strict=False)
+        result: base for op in ops for result, base in zip(op.results, op.overwritten, strict=False)
     }
 
 

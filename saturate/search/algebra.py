@@ -108,7 +108,7 @@ class _Search:
         return forms
 
     def _nested(self, level: int, saved: list[Saving], written: Op, op: Op) -> Sequence[Op]:
-        if op.name == "redo":
+        if op.definition.deferred:
             return [op]
         loop = written if op.name == "loop" else None
         if written not in self.regions:

@@ -28,7 +28,7 @@ def _collective(fn: Callable[..., Any]) -> Callable[..., Any]:
     def infer(*operands: Type, types: tuple[Type, ...], **attrs: Any) -> list[Type]:
         return list(types)
 
-    define(Definition(fn.__name__, infer, evaluate, effect=True, host=True))
+    define(Definition(fn.__name__, infer, evaluate, may_fail=False, effect=True, host=True))
     COLLECTIVES.append(fn.__name__)
     return fn
 

@@ -18,7 +18,6 @@ from saturate.frontend.control.snapshot import is_genuine, traced_source
 from saturate.frontend.state.recording import recording, refusal
 from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError, from_signal
-from saturate.ir.program import Op
 
 
 class Interrupted(BaseException):
@@ -42,11 +41,6 @@ def caught(classes: Any) -> Any:
     return map_leaves(recording().environment.original, classes)
 
 
-def _may_fail(op: Op) -> bool:
-    own = op.attrs["error"] is not None if op.binds is not None else op.definition.host
-    return own or any(_may_fail(inner) for region in op.regions for inner in region.ops)
-
-
 @contextlib.contextmanager
 def attempt() -> Iterator[None]:
     """Around the body of a `try`, whose handlers must see only what Python would raise."""
@@ -65,7 +59,7 @@ def attempt() -> Iterator[None]:
             cause = f"this may raise {type(error).__name__}: {error}"
             raise refusal(cause, traced_source(error)) from error
         raise
-    if not trace.guarded and (failing := next(filter(_may_fail, ops[start:]), None)):
+    if not trace.guarded and (failing := next((op for op in ops[start:] if op.may_fail), None)):
         raise refusal("a program cannot catch what this may raise", failing.source)
 
 

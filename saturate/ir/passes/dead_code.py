@@ -62,11 +62,11 @@ def _narrow_loop(op: Op, used: list[int]) -> Op:
 
 def without_idle_binds(program: Program) -> Program:
     """Pruned, also of the binds that cannot fail and whose symbol nothing mentions."""
-    if not any(op.binds and not op.attrs["error"] for op in program.ops):
+    if not any(op.only_binds for op in program.ops):
         return program.pruned()
     live, symbols, kept = set(program.outputs), set(), []  # type: ignore[var-annotated]
     for op in reversed(program.ops):
-        idle = op.binds is not None and not op.attrs["error"] and op.binds not in symbols
+        idle = op.only_binds and op.binds not in symbols
         if (op.has_effect and not idle) or not live.isdisjoint(op.results):
             live.update(op.operands)
             symbols |= op.symbols

@@ -30,7 +30,7 @@ def walk(program: Program) -> Iterator[Op]:
 
 
 def _inside(op: Op) -> Iterator[Op]:
-    for region in [op.body] if op.name in USER_OPS else op.regions:
+    for region in op.inner:
         yield from walk(region)
 
 

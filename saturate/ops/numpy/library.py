@@ -33,7 +33,7 @@ class LibraryCall:
         raises: bool = False,
     ) -> None:
         self.name, self.function, self.shapes, self.trial = name, function, shapes, trial
-        define(Definition(name, self._infer, function, raises=raises, host=True))
+        define(Definition(name, self._infer, function, may_fail=raises, host=True))
 
     def _model(self, types: Sequence[Type], attrs: dict[str, Any]) -> Any:
         samples = [np.ones((1,) * len(t.shape), t.dtype) for t in types]

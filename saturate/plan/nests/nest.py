@@ -19,15 +19,13 @@ from saturate.ir.expr import (
     Floor,
     Size,
     Symbol,
-    hint,
     nonnegative,
-    product,
     terms_of,
     variables,
 )
 from saturate.ir.index import Shape, axes
-from saturate.ir.primitives import contraction_labels
-from saturate.ir.program import Attrs, Op, Var
+from saturate.ir.primitives import contraction_labels, label_sizes
+from saturate.ir.program import Attrs, Family, Kind, Op, OpTable, Var
 from saturate.ir.types import BOOL, I64, Tensor
 from saturate.plan.nests.op_costs import work
 
@@ -135,6 +133,7 @@ class Store:
     target: Access
     value: NestValue
     combine: str | None = None  # with what is there already
+    may_collide: bool = False  # two iterations may store to one element, so their order matters
 
 
 @dataclass(eq=False)
@@ -195,42 +194,44 @@ def instructions(node: NestValue) -> int:
     return int(not isinstance(node, Constant))
 
 
-def is_matrix_product(op: Op) -> bool:
-    """Whether a contraction reuses both operands enough to repay packing them."""
-    if op.name != "contract" or op.result.type.dtype.itemsize < 4:
-        return False
-    left, right, result = contraction_labels(op.attrs["spec"])
-    sizes = {label: hint(n) for label, n in label_sizes(op).items()}
-    result = "".join(label for label in result if label_sizes(op)[label] != 1)
-    if not result or (result[-1] in left and result[-1] in right):
-        return False
-    columns = left if result[-1] in left else right
-    m = hint(product(sizes[label] for label in result if label not in columns))
-    k = hint(product(n for label, n in sizes.items() if label not in result))
-    return min(m, sizes[result[-1]], k) >= 4 and m * sizes[result[-1]] * k >= 1024
+# How a primitive is lowered inside a loop nest. Its kind says which of these it needs.
+# INDEXING and ELEMENTWISE: `(builder, op, index, guards)` gives one element.
+ELEMENTS: OpTable[Callable[[NestBuilder, Op, Index, Index], NestValue]] = OpTable("element rule")
+# REDUCTION and PRODUCT: the reduced sizes; one element from `(builder, op, index, over, guards)`.
+REDUCED_SHAPES: OpTable[Callable[[Op], Shape]] = OpTable("reduced shape")
+REDUCERS: OpTable[Callable[[NestBuilder, Op, Index, Index, Index], NestValue]] = OpTable("reducer")
+# SCAN and WRITE: `(builder, op, index)` gives what one iteration stores.
+STORES: OpTable[Callable[[NestBuilder, Op, Index], Store]] = OpTable("store rule")
+
+_REDUCING = (Kind.REDUCTION, Kind.PRODUCT)
+_NEST_KINDS = {
+    Kind.INDEXING: "map",
+    Kind.ELEMENTWISE: "map",
+    Kind.WRITE: "map",
+    Kind.REDUCTION: "reduce",
+    Kind.PRODUCT: "product",
+    Kind.SCAN: "scan",
+}
 
 
-def is_outer_product(op: Op) -> bool:
-    return op.name == "contract" and not reduced_shape(op)
+@REDUCED_SHAPES.register("reduce")
+def _reduced_axes(op: Op) -> Shape:
+    return tuple(op.operands[0].type.shape[axis] for axis in op.attrs["axes"])
 
 
-def label_sizes(op: Op) -> dict[str, Size]:
-    left, right, _ = contraction_labels(op.attrs["spec"])
-    a, b = op.operands
-    return dict(zip(left + right, a.type.shape + b.type.shape, strict=True))
-
-
-def reduced_shape(op: Op) -> Shape:
-    if op.name == "reduce":
-        return tuple(op.operands[0].type.shape[axis] for axis in op.attrs["axes"])
-    if op.name != "contract":
-        return ()
+@REDUCED_SHAPES.register("contract")
+def _summed_labels(op: Op) -> Shape:
     result = contraction_labels(op.attrs["spec"])[2]
     return tuple(n for label, n in label_sizes(op).items() if label not in result)
 
 
+def reduced_shape(op: Op) -> Shape:
+    return REDUCED_SHAPES[op.name](op) if op.kind in _REDUCING else ()
+
+
 def domain_of(op: Op) -> Shape:
-    if op.name in ("update", "put"):
+    """The sizes of its loops. A write loops over its second operand, the values that it stores."""
+    if op.kind == Kind.WRITE:
         return op.operands[1].type.shape
     return op.result.type.shape + reduced_shape(op)
 
@@ -240,13 +241,11 @@ def build_nest(ops: Sequence[Op], inlined: Callable[[Var], Op | None]) -> Nest:
 
     Maps may come before reductions, and are then stored from inside the reductions' loops.
     """
-    last, builder = ops[-1], _NestBuilder(domain_of(ops[0]), inlined)
+    last, builder = ops[-1], NestBuilder(domain_of(ops[0]), inlined)
     stores = [builder.store(op) for op in ops]
-    kind = {"contract": "reduce", "reduce": "reduce", "scan": "scan", "put": "put"}
-    name = "multiply" if is_outer_product(last) else last.name
     nest = Nest(
         last,
-        "product" if is_matrix_product(last) else kind.get(name, "map"),
+        "put" if stores[-1].may_collide else _NEST_KINDS[last.kind],
         builder.domain,
         len(builder.domain) - len(reduced_shape(last)),
         stores,
@@ -268,7 +267,7 @@ def _index_of(node: NestValue) -> Size | None:
     return e if small and all(v.low is not None for v in variables(e)) else None
 
 
-class _NestBuilder:
+class NestBuilder:
     def __init__(self, domain: Shape, inlined: Callable[[Var], Op | None]) -> None:
         self.domain, self.inlined = domain, inlined
         self.nodes: list[NestValue] = []
@@ -283,19 +282,30 @@ class _NestBuilder:
     def store(self, op: Op) -> Store:
         index, rank = axes(self.domain), len(op.result.type.shape)
         at = index[:rank]
-        if op.name == "update":
-            at, value = op.attrs["map"].index, self.element(op.operands[1], index, ())
-        elif op.name == "put":
-            at, guards = self.indirect_index(op.operands[0], op.operands[2:], index, ())
-            target = Access(op.result, at, guards, self.indirect)
-            return Store(target, self.element(op.operands[1], index, ()), op.attrs["combine"])
-        elif op.name == "scan":
-            value = self.element(op.operands[0], index, ())
-        elif op.name in ("reduce", "contract") and not is_outer_product(op):
-            value = self.reduction(op, at, index[rank:], ())
+        if op.kind in (Kind.WRITE, Kind.SCAN):
+            return STORES[op.name](self, op, index)
+        if op.kind in _REDUCING:
+            value = REDUCERS[op.name](self, op, at, index[rank:], ())
         else:
             value = self.known[op.result, at, ()] = self.compute(op, at, ())
         return Store(Access(op.result, at, (), self.indirect), value)
+
+    @STORES.register("update")
+    def _update(self, op: Op, index: Index) -> Store:
+        value = self.element(op.operands[1], index, ())
+        return Store(Access(op.result, op.attrs["map"].index, (), self.indirect), value)
+
+    @STORES.register("put")
+    def _put(self, op: Op, index: Index) -> Store:
+        at, guards = self.indirect_index(op.operands[0], op.operands[2:], index, ())
+        target = Access(op.result, at, guards, self.indirect)
+        value = self.element(op.operands[1], index, ())
+        return Store(target, value, op.attrs["combine"], may_collide=True)
+
+    @STORES.register("scan")
+    def _scan(self, op: Op, index: Index) -> Store:
+        value = self.element(op.operands[0], index, ())
+        return Store(Access(op.result, index, (), self.indirect), value)
 
     def element(self, var: Var, index: Index, guards: Index) -> NestValue:
         key = var, index, guards if index else ()
@@ -311,31 +321,48 @@ class _NestBuilder:
         return node
 
     def compute(self, op: Op, index: Index, guards: Index) -> NestValue:
+        if op.kind not in _REDUCING:
+            return ELEMENTS[op.name](self, op, index, guards)
+        # Numbered after every axis that the element varies along, so that equal reductions
+        # get equal axes wherever they are reached from.
+        outer = Indexed(I64, index, guards, self.indirect).free
+        start = max([len(self.domain), *(axis.position + 1 for axis in outer)])
+        over = axes((1,) * start + reduced_shape(op))[start:]
+        return REDUCERS[op.name](self, op, index, over, guards)
+
+    @ELEMENTS.register("view")
+    def _view(self, op: Op, index: Index, guards: Index) -> NestValue:
+        return self.element(op.operands[0], op.attrs["map"].at(index), guards)
+
+    @ELEMENTS.register("constant")
+    def _constant(self, op: Op, index: Index, guards: Index) -> NestValue:
+        return self.add(Constant(op.attrs["value"]))
+
+    @ELEMENTS.register("iota")
+    def _iota(self, op: Op, index: Index, guards: Index) -> NestValue:
+        return self.add(Position(I64, op.attrs["map"].at(index), (), self.indirect))
+
+    @ELEMENTS.register("pad")
+    def _pad(self, op: Op, index: Index, guards: Index) -> NestValue:
+        x, fill = op.operands
+        at = op.attrs["map"].at(index)
+        ends = tuple(e for i, n in zip(at, x.type.shape, strict=True) for e in (i, n - 1 - i))
+        return self.guarded(x, at, guards, ends, self.element(fill, (), ()))
+
+    @ELEMENTS.register("gather")
+    def _gather(self, op: Op, index: Index, guards: Index) -> NestValue:
+        at, ends = self.indirect_index(op.operands[0], op.operands[1:], index, guards)
+        zero = self.add(Constant(Tensor(np.zeros((), op.result.type.dtype))))
+        return self.guarded(op.operands[0], at, guards, ends, zero)
+
+    @ELEMENTS.register("contract")
+    def _outer_product(self, op: Op, index: Index, guards: Index) -> NestValue:
+        factors = self._factors(op, index, guards)
+        return self.add(Apply("multiply", factors[0].dtype, factors, NO_ATTRS))
+
+    @ELEMENTS.register(Family.ELEMENTWISE)
+    def _elementwise(self, op: Op, index: Index, guards: Index) -> NestValue:
         dtype = op.result.type.dtype
-        if op.name == "view":
-            return self.element(op.operands[0], op.attrs["map"].at(index), guards)
-        if op.name == "constant":
-            return self.add(Constant(op.attrs["value"]))
-        if op.name == "empty":
-            return self.add(Constant(Tensor(np.zeros((), dtype))))
-        if op.name == "iota":
-            return self.add(Position(I64, op.attrs["map"].at(index), (), self.indirect))
-        if op.name == "pad":
-            x, fill = op.operands
-            at = op.attrs["map"].at(index)
-            ends = tuple(e for i, n in zip(at, x.type.shape, strict=True) for e in (i, n - 1 - i))
-            return self.guarded(x, at, guards, ends, self.element(fill, (), ()))
-        if op.name == "gather":
-            at, ends = self.indirect_index(op.operands[0], op.operands[1:], index, guards)
-            zero = self.add(Constant(Tensor(np.zeros((), dtype))))
-            return self.guarded(op.operands[0], at, guards, ends, zero)
-        if op.name in ("reduce", "contract"):
-            # Numbered after every axis that the element varies along, so that equal reductions
-            # get equal axes wherever they are reached from.
-            outer = Indexed(I64, index, guards, self.indirect).free
-            start = max([len(self.domain), *(axis.position + 1 for axis in outer)])
-            over = axes((1,) * start + reduced_shape(op))[start:]
-            return self.reduction(op, index, over, guards)
         args = [self.element(v, index if v.type.shape else (), guards) for v in op.operands]
         return self.add(self.of_indices(op, args) or Apply(op.name, dtype, tuple(args), op.attrs))
 
@@ -376,20 +403,24 @@ class _NestBuilder:
         ends = tuple(n - 1 for n in x.type.shape[: len(indices)] if not nonnegative(n - 1))
         return (*leading, *index[rank:]), ends
 
-    def reduction(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
-        if op.name == "reduce":
-            kept, reduced = iter(index), iter(over)
-            rank = len(index) + len(over)
-            at = tuple(next(reduced if i in op.attrs["axes"] else kept) for i in range(rank))
-            body = self.element(op.operands[0], at, guards)
-            return self.add(Reduce(op.attrs["combine"], over, (body,)))
+    @REDUCERS.register("reduce")
+    def _reduce(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
+        kept, reduced = iter(index), iter(over)
+        rank = len(index) + len(over)
+        at = tuple(next(reduced if i in op.attrs["axes"] else kept) for i in range(rank))
+        body = self.element(op.operands[0], at, guards)
+        return self.add(Reduce(op.attrs["combine"], over, (body,)))
+
+    @REDUCERS.register("contract")
+    def _contract(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
+        return self.add(Reduce("add", over, self._factors(op, index + over, guards)))
+
+    def _factors(self, op: Op, index: Index, guards: Index) -> tuple[NestValue, ...]:
+        """`index` runs over the result's labels, and then over the summed ones."""
         *operands, result = contraction_labels(op.attrs["spec"])
         summed = [label for label in label_sizes(op) if label not in result]
-        at_label = dict(zip([*result, *summed], index + over, strict=True))
-        factors = [
+        at_label = dict(zip([*result, *summed], index, strict=True))
+        return tuple(
             self.element(var, tuple(at_label[label] for label in labels), guards)
             for var, labels in zip(op.operands, operands, strict=True)
-        ]
-        if not summed:
-            return self.add(Apply("multiply", factors[0].dtype, tuple(factors), NO_ATTRS))
-        return self.add(Reduce("add", over, tuple(factors)))
+        )

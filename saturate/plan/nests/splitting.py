@@ -161,7 +161,7 @@ def _rebuilt(nest: Nest, axis: Axis, extent: Size, starts: Sequence[Size]) -> Ne
         for store in nest.stores:
             target = settle.node(store.target)
             assert isinstance(target, Access)
-            stores.append(Store(target, settle.node(store.value), store.combine))
+            stores.append(Store(target, settle.node(store.value), store.combine, store.may_collide))
     nodes = _in_order([node for store in stores for node in (store.value, *store.target.args)])
     return Nest(nest.op, nest.kind, domain, nest.rank, stores, nodes, nest.inlined)
 

@@ -66,12 +66,12 @@ class Loaded:
                 terms.equate(Derivation(terms.add(terms.head_of(op), operands, origin), results[0]))
             return results
         term = terms.add(terms.head_of(op), operands, origin)
-        if op.has_effect and not (op.definition.raises and term in self.effects):
+        if op.has_effect and (op.definition.effect or term not in self.effects):
             if self.effects:
                 self.preceding[term] = self.effects[-1]
             if op.binds is not None:
                 self.binders[op.binds] = term
-            if op.attrs.get("error", True):  # a bind without an error cannot fail
+            if not op.only_binds:
                 self.effects.append(term)
         if len(op.results) == 1:
             return [term]

@@ -7,17 +7,18 @@ memory costs its traffic too. The planner costs the extracted programs properly.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import contraction_labels
-from saturate.ir.program import DEFINITIONS, Attrs
+from saturate.ir.program import Attrs, Family, OpTable
 from saturate.ir.types import Type
 from saturate.plan.nests.op_costs import cycles
 from saturate.plan.plan import HOST_SECONDS, HOST_SECONDS_A_BYTE
 from saturate.rewrites.labels import moving
-from saturate.search.egraphs.terms import Head, elements
+from saturate.search.egraphs.terms import INPUT, RESULT, Head, elements
 from saturate.target.machine import Machine
 
 STEP = 0.01  # any op, so that of two forms that are otherwise equal the shorter wins
@@ -44,32 +45,68 @@ def _crosses_rows(map: IndexMap, source: Type) -> bool:
     return bool(inner) and inner[0] in moving(long[:-1]) and inner[0] not in moving(long[-1:])
 
 
+PRICES: OpTable[Callable[[Head, Machine], float]] = OpTable("price")
+
+
 def price(head: Head, machine: Machine) -> float:
-    name, operands = head.name, head.operands
-    if head.elementwise:
-        lanes = machine.vector_bytes // 8  # a scalar takes as long as a vector
-        return STEP + _arithmetic(name, operands, head.attrs, machine) * max(head.size, lanes)
-    if name == "contract":
-        left, right, _ = contraction_labels(head.attrs["spec"])
-        sizes = dict(zip(left + right, operands[0].shape + operands[1].shape, strict=True))
-        terms = math.prod(map(hint, sizes.values()))
-        moved = sum(traffic(type, machine) for type in (*operands, *head.results))
-        # Two fused multiply-adds of whole vectors a cycle.
-        return KERNEL + terms * operands[0].dtype.itemsize / (2 * machine.vector_bytes) + moved
-    if name in ("reduce", "scan"):
-        each = _arithmetic(head.attrs["combine"], operands * 2, Attrs(), machine)
-        return STEP + each * elements(operands[0]) + head.size + traffic(operands[0], machine) / 2
-    if name == "view":
-        crosses = _crosses_rows(head.attrs["map"], operands[0])
-        return STEP + crosses * min(traffic(t, machine) for t in (*operands, *head.results)) / 4
-    if name in ("update", "put"):  # it is no part of what reads it, so it is read back too
-        return STEP + 3 * traffic(operands[1], machine)
-    if name in DEFINITIONS and DEFINITIONS[name].host:
-        moved = sum(elements(type) * type.dtype.itemsize for type in (*operands, *head.results))
-        return (HOST_SECONDS + HOST_SECONDS_A_BYTE * moved) * machine.hertz
-    if name in ("gather", "empty"):
-        return STEP + traffic(head.results[0], machine)
-    return 0.0 if name == "constant" else STEP
+    return STEP if head.name in (INPUT, RESULT) else PRICES[head.name](head, machine)
+
+
+@PRICES.register("constant")
+def _free(head: Head, machine: Machine) -> float:
+    return 0.0
+
+
+@PRICES.register("iota", "pad", "bind", "write_back", "loop", "branch")
+def _nominal(head: Head, machine: Machine) -> float:
+    """The first two vanish into their readers, and every form of a program has the others."""
+    return STEP
+
+
+@PRICES.register(Family.ELEMENTWISE)
+def _elementwise(head: Head, machine: Machine) -> float:
+    lanes = machine.vector_bytes // 8  # a scalar takes as long as a vector
+    return STEP + _arithmetic(head.name, head.operands, head.attrs, machine) * max(head.size, lanes)
+
+
+@PRICES.register("contract")
+def _contraction(head: Head, machine: Machine) -> float:
+    (a, b), (left, right, _) = head.operands, contraction_labels(head.attrs["spec"])
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+    terms = math.prod(map(hint, sizes.values()))
+    moved = sum(traffic(type, machine) for type in (a, b, *head.results))
+    # Two fused multiply-adds of whole vectors a cycle.
+    return KERNEL + terms * a.dtype.itemsize / (2 * machine.vector_bytes) + moved
+
+
+@PRICES.register("reduce", "scan")
+def _combining(head: Head, machine: Machine) -> float:
+    (x,) = head.operands
+    each = _arithmetic(head.attrs["combine"], (x, x), Attrs(), machine)
+    return STEP + each * elements(x) + head.size + traffic(x, machine) / 2
+
+
+@PRICES.register("view")
+def _view(head: Head, machine: Machine) -> float:
+    crosses = _crosses_rows(head.attrs["map"], head.operands[0])
+    return STEP + crosses * min(traffic(t, machine) for t in (*head.operands, *head.results)) / 4
+
+
+@PRICES.register("update", "put")
+def _write(head: Head, machine: Machine) -> float:
+    """A write is never fused into its readers, so what it stores is read back too."""
+    return STEP + 3 * traffic(head.operands[1], machine)
+
+
+@PRICES.register(Family.HOST, "redo")
+def _call(head: Head, machine: Machine) -> float:
+    moved = sum(elements(type) * type.dtype.itemsize for type in (*head.operands, *head.results))
+    return (HOST_SECONDS + HOST_SECONDS_A_BYTE * moved) * machine.hertz
+
+
+@PRICES.register("gather", "empty")
+def _one_pass(head: Head, machine: Machine) -> float:
+    return STEP + traffic(head.results[0], machine)
 
 
 def scale_price(head: Head, machine: Machine) -> float:

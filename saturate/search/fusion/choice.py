@@ -11,14 +11,12 @@ from collections import Counter
 
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
-from saturate.ir.program import Op, Var
+from saturate.ir.program import Kind, Op, Var
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Index, axis_atoms, domain_of
 from saturate.plan.nests.op_costs import work
-from saturate.plan.overwrite import overwritten
 from saturate.plan.plan import is_reshape
 from saturate.plan.tracker import Form
-from saturate.rewrites.fusion import Kind
 from saturate.search.fusion.state import MOST_INLINED, MOST_INSTRUCTIONS, FusionState
 
 MOST_RECOMPUTED = 4  # kernels that one value may be computed in
@@ -127,7 +125,7 @@ def _cannot_lose(state: FusionState, op: Op, uses: list[Use]) -> bool:
     var = op.result
     if Form.INLINED not in state.legal.get(var, {}):
         return False
-    if any(overwritten(consumer) for consumer in state.consumers[var]):
+    if any(consumer.overwritten for consumer in state.consumers[var]):
         return False
     last = max(state.position[nest] for nest, _, _ in uses)
     if any(state.overwritten_at.get(operand, last) < last for operand in op.operands):

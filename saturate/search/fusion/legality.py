@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 
-from saturate.ir.program import Op, Program, Var
-from saturate.plan.overwrite import overwritten
+from saturate.ir.program import Kind, Op, Program, Var
 from saturate.plan.tracker import Form
-from saturate.rewrites.fusion import FUSION_RULES, Kind, kind_of
+from saturate.rewrites.fusion import FUSION_RULES
 from saturate.search.egraphs.session import EGraph
 
 Forms = dict[Var, dict[Form, frozenset[str]]]  # the legal forms, each with the rules that give it
@@ -24,7 +23,7 @@ _DECLARATIONS = (
 
 
 def compiled_regions(op: Op) -> tuple[Program, ...]:
-    return () if op.definition.host else op.regions
+    return () if op.definition.calls_python else op.regions
 
 
 def _nested(program: Program) -> Iterator[Program]:
@@ -41,11 +40,11 @@ def legal_forms(programs: Sequence[Program], disabled: Container[str]) -> list[F
     for program in programs:
         uses.append({})
         for region in _nested(program):
-            kinds = {var: kind_of(op) for op in region.ops for var in op.results}
+            kinds = {var: op.kind for op in region.ops for var in op.results}
             for op in region.ops:
                 for at, var in enumerate(op.operands):
                     edge = None
-                    if var in kinds and op.results and not (at == 0 and overwritten(op)):
+                    if var in kinds and op.results and not (at == 0 and op.overwritten):
                         edge = len(edges)
                         edges.append((edge, kinds[var], kinds[op.results[0]]))
                     uses[-1].setdefault(var, []).append(edge)

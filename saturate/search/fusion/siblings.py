@@ -6,11 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from saturate.ir.index import Shape
-from saturate.ir.program import Op, Var
+from saturate.ir.program import Kind, Op, Var
 from saturate.plan.nests.demand import Alignment, Box, push_demand
-from saturate.plan.overwrite import overwritten
 from saturate.plan.tracker import Form, own_alignment
-from saturate.rewrites.fusion import Kind
 from saturate.search.fusion.state import MOST_NESTS, FusionState
 
 WINDOW = 24  # how many steps back a sibling is looked for
@@ -37,7 +35,7 @@ def units_of(state: FusionState) -> list[Unit]:
     for op in state.program.ops:
         if op.results and state.forms[op.results[0]] != Form.STORED:
             continue
-        unit = Unit(op, gives={*op.results, op.binds}, overwrites=set(overwritten(op)))
+        unit = Unit(op, gives={*op.results, op.binds}, overwrites=set(op.overwritten))
         ops: tuple[Op, ...] = (op,)
         if op.results and state.is_kernel(op.results[0]):
             unit.space = state.nest(op.result).domain

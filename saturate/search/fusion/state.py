@@ -7,16 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
-from saturate.ir.program import Op, Program, Var
+from saturate.ir.program import Kind, Op, Program, Var
 from saturate.plan.nests.demand import Alignment
 from saturate.plan.nests.nest import Apply, Nest, build_nest
-from saturate.plan.overwrite import fills_a_box, overwritten, reads_own_writes
+from saturate.plan.overwrite import fills_a_box, reads_own_writes
 from saturate.plan.plan import is_reshape
 from saturate.plan.scheduling.bandwidth import Surroundings, copy_seconds
 from saturate.plan.scheduling.cost import DISPATCH, Cost, kernel_cost
 from saturate.plan.scheduling.summary import Summary, summarize
 from saturate.plan.tracker import Form, FusionGroup, own_alignment
-from saturate.rewrites.fusion import Kind, kind_of
 from saturate.search.extract.emission import CHECK
 from saturate.search.fusion.legality import Forms
 from saturate.target.machine import Machine
@@ -37,13 +36,13 @@ class FusionState:
         self.program, self.legal, self.machine = program, legal, machine
         self.producer = {var: op for op in program.ops for var in op.results}
         self.position = {var: at for at, op in enumerate(program.ops) for var in op.results}
-        self.kind = {var: kind_of(op) for var, op in self.producer.items()}
+        self.kind = {var: op.kind for var, op in self.producer.items()}
         self.consumers: dict[Var, list[Op]] = {}
         self.overwritten_at: dict[Var, int] = {}
         for at, op in enumerate(program.ops):
             for var in dict.fromkeys(op.operands):
                 self.consumers.setdefault(var, []).append(op)
-            for var in overwritten(op):
+            for var in op.overwritten:
                 self.overwritten_at.setdefault(var, at)
         self.surroundings = Surroundings(program, machine)
         self.forms = dict.fromkeys(self.producer, Form.STORED)
@@ -105,7 +104,7 @@ class FusionState:
             r.var for n in nests for r in n.reads if self.overwritten_at.get(r.var, here) < here
         }
         copies = sorted(hint(var.type.nbytes) for var in late)
-        base = overwritten(own.op)
+        base = own.op.overwritten
         if base and reads_own_writes(nests, own, base, bool(cost.blocks)):
             kept = hint(own.op.operands[1].type.nbytes) if fills_a_box(own.op) else 0
             copies.append(max(hint(root.type.nbytes) - kept, 0))
@@ -120,7 +119,7 @@ class FusionState:
         forms, pending = dict.fromkeys(roots, Form.STORED), list(roots)
         while pending:
             op = self.producer[pending.pop()]
-            for var in op.operands[len(overwritten(op)) :]:
+            for var in op.operands[len(op.overwritten) :]:
                 form = Form.INLINED if var in self.inlined else self.forms.get(var, Form.STORED)
                 if form != Form.STORED and var not in forms:
                     forms[var] = form

@@ -113,7 +113,9 @@ CALL_HOST = "%s = call i32 @saturate_host(ptr %call, i64 0, ptr %arrays, ptr %si
 @pytest.fixture
 def calling(monkeypatch):
     def executable(evaluate, **fields):
-        definition = Definition("callback", lambda x, **attrs: x, evaluate, host=True)
+        definition = Definition(
+            "callback", lambda x, **attrs: x, evaluate, may_fail=True, host=True
+        )
         monkeypatch.setitem(DEFINITIONS, "callback", definition)
         op = Op("callback", (Var(VECTOR),), (Var(VECTOR),), Attrs({"size": N.expr + 1}))
         return Executable(binary(CALL_HOST, [VECTOR], [VECTOR], host_ops=(op,), **fields))
