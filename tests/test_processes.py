@@ -48,8 +48,8 @@ def pick(x, i):
     return (e / e.sum())[i]
 
 assert pick(np.zeros(4), np.array([1])) == 0.25
-try:
-    pick(np.zeros(4), np.array([4]))
+try:  # a plain call would give way to Python, whose message names no line
+    pick.named_outputs(np.zeros(4), np.array([4]))
 except IndexError as error:
     print(any(name.startswith("egglog") for name in sys.modules), error)
 """

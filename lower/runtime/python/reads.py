@@ -124,7 +124,7 @@ class Reads:
             return table.pin(read.guard.value)
         return table.step(Opcode.FIELD, parent, offset, table.pin(null), into=table.owners(1)[0])
 
-    def _namespace(self, read: Read) -> dict[str, object] | None:
+    def _namespace(self, read: Read) -> dict[str, Any] | None:
         """The dict that answers a read, if it is the same one on every call."""
         parent, key = self.known.get(read.parent), read.key
         if type(key) is not str:
