@@ -13,7 +13,8 @@ from saturate.ir.expr import Axis, Size, ceil_div, hint, minimum, product, subst
 from saturate.ir.index import axes
 from saturate.ir.primitives import identity
 from saturate.ir.program import Var
-from saturate.lower.emit import shuffles, vectors
+from saturate.ir.types import F32, F64
+from saturate.lower.emit import division, outlining, shuffles, vectors
 from saturate.lower.emit.arithmetic import (
     Element,
     apply,
@@ -57,6 +58,7 @@ class Evaluator:
         self.fn, self.stage, self.base = fn, stage, base
         self.lanes: Lanes | None = None
         self.prefetched = stage.prefetched
+        self.called = outlining.called_nodes(stage.nest)
         self.known: dict[tuple[NestValue, tuple[Size, ...]], Element] = {}
 
     def origin(self, over: Sequence[Axis]) -> Point:
@@ -89,6 +91,10 @@ class Evaluator:
             calls = list(zip(*[self.values(arg, points) for arg in node.args], strict=True))
             dtypes = tuple(arg.dtype for arg in node.args)
             mask = self.lanes.mask if self.lanes else None
+            if by := self.reciprocal(node, calls[0][0]):
+                return list(division.divide(fn, [x for x, _ in calls], calls[0][1], by))
+            if node in self.called:
+                return list(outlining.call(fn, node, calls, mask))
             return apply(fn, node.name, dtypes, node.attrs, calls, mask)
         assert isinstance(node, Indexed)
         if isinstance(node, Access) and self.lanes and not node.guards and not node.indirect:
@@ -111,6 +117,21 @@ class Evaluator:
             else:
                 found.append(vectors.guard_mask(fn, guards, self.lanes))
         return found
+
+    def reciprocal(self, node: Apply, dividend: Element) -> division.Reciprocal | None:
+        """What to multiply by, if the node divides many vectors by a constant."""
+        divisor = node.args[-1]
+        if (
+            node.name != "divide"
+            or not isinstance(divisor, Constant)
+            or node.dtype not in (F32, F64)
+        ):
+            return None
+        if not (dividend.lanes and self.fn.machine.has_fma):
+            return None
+        if math.prod(hint(axis.extent) for axis in node.free) < division.LEAST_ELEMENTS:
+            return None
+        return division.reciprocal(float(divisor.value.array), node.dtype)
 
     def prefetch(self, access: Access, address: Size) -> None:
         for chosen, ahead in self.prefetched:

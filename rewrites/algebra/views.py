@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from saturate.ir import primitives
 from saturate.ir.expr import nonnegative
-from saturate.ir.index import IndexMap, axes
+from saturate.ir.index import IndexMap, axes, stays_simple
 from saturate.ir.program import symbols_in
 from saturate.ir.value import Value
 from saturate.rewrites.labels import is_broadcast, size
@@ -32,6 +32,7 @@ def identity_view(x: Value, f: IndexMap) -> Value:
 @rule("exact", lambda x, f, g: view(view(x, f), g), subsumes=True)
 def compose_views(x: Value, f: IndexMap, g: IndexMap) -> Value:
     """x[f][g] = x[f[g]]"""
+    worthwhile(stays_simple(f.index, g.index))
     require(stays_checked(x, g.through(f), f, g))
     return primitives.view(x, g.through(f))
 
@@ -39,12 +40,14 @@ def compose_views(x: Value, f: IndexMap, g: IndexMap) -> Value:
 @rule("exact", lambda f, g: view(iota(f), g))
 def view_of_iota(f: IndexMap, g: IndexMap) -> Value:
     """iota(f)[g] = iota(f[g])"""
+    worthwhile(stays_simple(f.index, g.index))
     return iota(g.through(f))
 
 
 @rule("exact", lambda x, fill, f, g: view(pad(x, f, fill), g))
 def view_of_pad(x: Value, fill: Scalar, f: IndexMap, g: IndexMap) -> Value:
     """pad(x, f)[g] = pad(x, f[g])"""
+    worthwhile(stays_simple(f.index, g.index))
     worthwhile(g.through(f).within(x.shape) or 2 * size(g) <= size(f))
     return primitives.pad(x, g.through(f), fill)
 

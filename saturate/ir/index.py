@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from saturate.ir.expr import (
+    Atom,
     Axis,
+    Expr,
     Size,
+    Variable,
     floor_div,
     hint,
     nonnegative,
@@ -19,6 +22,9 @@ from saturate.ir.expr import (
 )
 
 Shape = tuple[Size, ...]
+# Floors and minima in a composed index. Each that nests in another doubles the text of the index
+# and the work of a proof about it, and so many divisions an element take longer than a copy.
+MOST_CASES = 6
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -45,6 +51,22 @@ def unflatten(position: Size, shape: Shape) -> tuple[Size, ...]:
         0 if shape[i] == 1 else head - (heads[i - 1] * shape[i] if i else 0)
         for i, head in enumerate(heads)
     )
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _cases(e: Size | None) -> frozenset[Atom]:
+    """The floors and minima of axes in an expression, at any depth."""
+    found: set[Atom] = set()
+    for atom in e.atoms() if isinstance(e, Expr) else ():
+        if not isinstance(atom, Variable) and any(isinstance(v, Axis) for v in atom.variables):
+            found.update([atom], *map(_cases, atom.parts))
+    return frozenset(found)
+
+
+def stays_simple(index: Iterable[Size], position: Iterable[Size]) -> bool:
+    """Whether `index` is still small enough to work with once its axes stand for `position`."""
+    counts = [len(frozenset().union(*map(_cases, each))) for each in (index, position)]
+    return 0 in counts or sum(counts) <= MOST_CASES
 
 
 class IndexMap(NamedTuple):

@@ -180,6 +180,20 @@ class Nest:
     def instructions(self) -> int:
         return sum(map(instructions, self.nodes))
 
+    @functools.cached_property
+    def indices(self) -> set[Size]:
+        """Every index expression that it evaluates."""
+        return {e for n in self.nodes if isinstance(n, Indexed) for e in n.index + n.guards}
+
+    @functools.cached_property
+    def reduction_depth(self) -> int:
+        """The longest chain of reductions in which each needs the one before."""
+        depth: dict[NestValue, int] = {}
+        for node in self.nodes:
+            below = max([depth.get(arg, 0) for arg in node.args], default=0)
+            depth[node] = below + isinstance(node, Reduce)
+        return max(depth.values(), default=0)
+
     @property
     def serial_axes(self) -> range:
         """The axes that must be walked whole and in order."""

@@ -35,6 +35,7 @@ PRELUDE = (
 )
 WIDEST = 8  # an op with more operands is a leaf to egglog
 CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
+REGROWN = 1.25  # they are counted again once such a class has grown by this factor
 
 
 class Outcome(NamedTuple):
@@ -106,6 +107,7 @@ class Saturation:
         self.subsumed: set[int] = set()  # both ways of seeing each such term
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
+        self.counted: dict[int, int] = {}  # the sizes of crowded e-classes when matches were few
 
     def run(self, budget: Budget) -> Outcome:
         deadline, written = time.monotonic() + budget.seconds, len(self.terms.nodes)
@@ -218,13 +220,19 @@ class Saturation:
         nothing can stop, and an e-class such as 0 = 0 + 0 = 0 * x has a power of its size."""
         equal = self.terms.equal
         joined = {term for step in self.terms.derivations for term in step[:2]}
-        if max(Counter(map(equal.find, joined)).values(), default=0) < CROWDED:
+        crowded = {x: n for x, n in Counter(map(equal.find, joined)).items() if n >= CROWDED}
+        if all(n <= REGROWN * self.counted.get(x, 0) for x, n in crowded.items()):
             return False
         tables = self.egraph.tables(*(f"Node{label}" for label in self.tabled))
-        return any(
-            _embeddings(pattern, [tables[f"Node{self.labels[x]}"] for x in _labels(pattern)]) > most
-            for pattern in (forms[0].pattern for forms in self.forms)
+        bound = max(
+            (
+                _embeddings(pattern, [tables[f"Node{self.labels[x]}"] for x in _labels(pattern)])
+                for pattern in (forms[0].pattern for forms in self.forms)
+            ),
+            default=0,
         )
+        self.counted = crowded if 4 * bound <= most else {}
+        return bound > most
 
     def _match(self) -> None:
         if not self.egraph.step("match"):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 
 from saturate.ir.expr import hint
-from saturate.ir.index import axes, flatten
+from saturate.ir.index import axes, flatten, stays_simple
 from saturate.ir.program import Kind, Op, Var
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Index, axis_atoms, domain_of
@@ -130,6 +130,8 @@ def _cannot_lose(state: FusionState, op: Op, uses: list[Use]) -> bool:
     last = max(state.position[nest] for nest, _, _ in uses)
     if any(state.overwritten_at.get(operand, last) < last for operand in op.operands):
         return False
+    if "map" in op.attrs and not all(stays_simple(op.attrs["map"].index, at) for _, at, _ in uses):
+        return False
     if op.name == "view" and _scrambles(op):
         return all(once for _, _, once in uses)
     if op.name in ("view", "iota"):
@@ -152,12 +154,14 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
     if state.stored_because[var]:
         return
     own = state.nest(var)
-    places = sum(read.var is var for nest in readers for read in state.nest(nest).reads)
+    reads = [read for nest in readers for read in state.nest(nest).reads if read.var is var]
+    places = len(reads)
     if state.kind[var] == Kind.REDUCTION:
         # One nest, at one index, so that the sum has one order.
         fusable = places == 1 and state.nest(readers[0]).kind != "product"
     else:
         fusable = places * own.instructions <= MOST_INSTRUCTIONS
+    fusable = fusable and all(stays_simple(own.indices, read.index) for read in reads)
     before = {nest: state.nest(nest) for nest in readers}
     for root in users:
         if root not in state.settled:

@@ -22,6 +22,8 @@ from saturate.target.machine import Machine
 
 # Beyond these sizes fusion saves next to nothing, while compiling slows down.
 MOST_NESTS, MOST_INSTRUCTIONS, MOST_INLINED = 24, 600, 160
+# Scheduling tries each reduction's loops inside every choice for the reductions around it.
+MOST_NESTED_REDUCTIONS = 3
 
 
 @functools.lru_cache(maxsize=1 << 11)
@@ -131,6 +133,8 @@ class FusionState:
 def _too_large(nest: Nest) -> bool:
     """One op alone is never too large, whatever it expands to."""
     several = sum(isinstance(node, Apply) for node in nest.nodes) > 1
-    return len(nest.inlined) > 2 * MOST_INLINED or (
-        several and nest.instructions > MOST_INSTRUCTIONS
+    return (
+        len(nest.inlined) > 2 * MOST_INLINED
+        or (several and nest.instructions > MOST_INSTRUCTIONS)
+        or nest.reduction_depth > MOST_NESTED_REDUCTIONS
     )
