@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from saturate.ir.passes.flatten import walk
@@ -71,7 +71,7 @@ def executable(
     options: Options = DEFAULTS,
     cache: bool = False,
     held: Iterable[Tensor] = (),
-    gives_way: bool = False,
+    gives_way: Callable[[BaseException], object] | None = None,
 ) -> Executable:
     """Constants that equal one of those already `held` are read from there."""
     with COMPILING:

@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "autodiff": {"ir", "calls", "ops", "frontend"},
     "sharding": {*BASE, "plan", "rewrites", "search", "compiler", "decomposition"},
 }
-for last in "report", "optimize", "__init__", "cli":
+for last in "running", "report", "optimize", "__init__", "cli":
     MAY_IMPORT[last] = set(MAY_IMPORT)
 MAY_IMPORT["__main__"] = {"cli"}
 
@@ -42,7 +42,7 @@ SUBFOLDERS = {
     "rewrites": ". algebra check",
     "search": "egraphs extract fusion .",
     "lower": ". emit loops kernel program runtime",
-    "frontend": "source state arrays control python .",
+    "frontend": "source state arrays control effects python .",
 }
 # `Program` has public methods that run it and print it, and expressions raise the IR's errors.
 AGAINST_THE_ORDER = {

@@ -12,6 +12,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from saturate.calls.copies import WorkingCopy
 from saturate.calls.guards import Read, address, run_reads
+from saturate.calls.sending import Outbox
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, evaluate
 from saturate.ir.program import Program
 from saturate.ir.types import as_dtype
@@ -150,6 +152,8 @@ class TracedCall:
     inputs: tuple[Input, ...]
     result: Recipe
     names: tuple[str, ...] = ()  # of the program's last outputs, which `result` does not use
+    outbox: Outbox | None = None  # the messages that the program sends
+    unlikely: tuple[UnsupportedError, ...] = ()  # why some arms were left out
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         """The object of each read, or None if this is not the program for the call."""

@@ -5,21 +5,26 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from saturate.calls import trees
+from saturate.calls.guards import MISSING
 from saturate.calls.traced_call import Build, Given, Literal, Output, Recipe, View
+from saturate.frontend.control.joins import PerhapsBound, argument_of
+from saturate.frontend.effects.journal import commit
 from saturate.frontend.python.environment import Trace
 from saturate.frontend.state import layout, purity
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.layout import Order, Strides
 from saturate.frontend.state.memory import Memory
-from saturate.frontend.state.proxies import Proxy, fields, rebuilt, subject
+from saturate.frontend.state.proxies import Opaque, Proxy, fields, rebuilt, subject
 from saturate.frontend.state.recording import refusal
-from saturate.frontend.state.traced import NUMBERS, Array, Mixed, Scalar, settled
-from saturate.ir import primitives
+from saturate.frontend.state.traced import NUMBERS, Array, Mixed, Scalar, is_traced, settled
+from saturate.ir import checks, primitives
+from saturate.ir.errors import Obstacle, UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, as_value
@@ -46,17 +51,38 @@ def _chosen(items: list[Any]) -> Any:
     return items[count + [*items[:count], True].index(True)]
 
 
+def _argument_or_new(reads: tuple[int, ...], items: list[Any]) -> Any:
+    """Given `Memory.argument`, the new array, and the caller's arrays of these reads."""
+    return items[2 + reads.index(items[0])] if items[0] else items[1]
+
+
+def _if_bound(items: list[Any]) -> Any:
+    return items[1] if items[0] else MISSING
+
+
 class Results:
     def __init__(self, recording: Trace, returned: Any) -> None:
         self.recording = recording
         self.outputs: list[Value] = []
         self._sharing: dict[Memory, set[int]] = collections.defaultdict(set)
         self._made: dict[Any, Any] = {}
-        self._count(returned)
+        self._containers: dict[int, Any] = {}
+        writes = recording.environment.journal.writes()
+        for x in returned, *(write.value for write in writes):
+            self._count(x)
         self.recipe = self._recipe(returned)
+        if writes:
+            parts = [(Given(w.read), self._key(w.key), self._recipe(w.value)) for w in writes]
+            stores = functools.partial(commit, tuple(write.store for write in writes))
+            self.recipe = Build(stores, (self.recipe, *itertools.chain(*parts)))
+
+    def _key(self, key: Any) -> Recipe:
+        if any(map(is_traced, trees.leaves(key))):
+            key = trees.map_leaves(lambda x: x.concrete() if is_traced(x) else x, key)
+        return self._recipe(key)
 
     def _parts(self, x: Any) -> trees.Parts | None:
-        if id(x) in self.recording.environment.reads:
+        if self.recording.environment.read_of(x) is not None:
             return None
         if isinstance(x, Proxy) and subject(x).read is None:
             return trees.keyed(functools.partial(rebuilt, subject(x).kind), fields(x), None)
@@ -69,7 +95,14 @@ class Results:
     def _count(self, x: Any) -> None:
         if type(x) is Array:
             self._sharing[x.storage].add(id(x))
+        elif type(x) is PerhapsBound:
+            self._count(x.value)
         elif found := self._parts(x):
+            if id(x) in self._containers and not issubclass(type(x), tuple):
+                raise refusal(f"a new {x.__class__.__name__} is kept in two places")
+            self._containers[id(x)] = x
+            if len(self._containers) + len(self._sharing) > self.recording.most_ops:
+                raise refusal("the result has too many parts", None, Obstacle.TOO_LONG)
             for item in found.items:
                 self._count(item)
 
@@ -79,10 +112,14 @@ class Results:
         return Output(len(self.outputs) - 1, form)
 
     def _recipe(self, x: Any) -> Recipe:
+        if type(x) is Opaque:
+            return Given(subject(x).read or 0)
+        if type(x) is PerhapsBound:
+            return Build(_if_bound, (self._output(x.bound, "scalar"), self._recipe(x.value)))
         x = real(settled(x))
         if type(x) is Array:
             if id(x) not in self._made:
-                self._made[id(x)] = self._array(x)
+                self._made[id(x)] = self._perhaps_given(x, self._array(x))
             return self._made[id(x)]
         if type(x) is Scalar:
             return self._output(x.read(), "python" if x.weak else "scalar")
@@ -98,6 +135,7 @@ class Results:
         if (
             x is None
             or x is ...
+            or x is MISSING
             or isinstance(x, _CONSTANT)
             or type(x).__module__.startswith("saturate.ir")
         ):
@@ -105,6 +143,17 @@ class Results:
         if type(x) in (set, frozenset) and all(map(purity.is_data, x)):
             return Build(_copied, (Literal(x),))
         raise refusal(f"returning a {type(x).__name__} is not supported")
+
+    def _perhaps_given(self, array: Array, made: Recipe) -> Recipe:
+        """After a branch or a loop, a variable may still be the caller's array."""
+        inputs, aliases = self.recording.inputs, array.storage.aliases()
+        reads = tuple(read for read, x in inputs.arrays.items() if x.storage in aliases)
+        if array.storage.argument is None or not reads or inputs.any_sharded:
+            return made
+        which = argument_of(array)
+        checks.check(which >= 0, UnsupportedError, "the result is a view of an argument")
+        items = self._output(which, "python"), made, *map(Given, reads)
+        return Build(functools.partial(_argument_or_new, reads), items)
 
     def _array(self, array: Array) -> Recipe:
         if self.recording.inputs.any_sharded:  # blocks have no views, and no order in memory

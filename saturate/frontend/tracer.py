@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturate.calls.guards import Is, Keyed, Read, Sized
+from saturate.calls.guards import Is, Keyed, Sized
 from saturate.calls.traced_call import TracedCall
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays.views import order_for
@@ -37,7 +36,7 @@ from saturate.frontend.state.traced import Array, is_traced
 from saturate.ir import checks
 from saturate.ir.builder import Builder, current
 from saturate.ir.composite import FRONT_END, Composite
-from saturate.ir.errors import Error, Source, UnsupportedError, from_signal
+from saturate.ir.errors import Error, Obstacle, Source, UnsupportedError, from_signal, user_source
 from saturate.ir.expr import Expr
 from saturate.ir.passes.dead_code import without_unused_results
 from saturate.ir.program import DEFINITIONS, Program, Var, symbols_in
@@ -46,17 +45,24 @@ from saturate.ir.value import Value, as_value
 
 Dynamic = Mapping[int | str, Mapping[int, str]]
 
-_OUR_CLASSES = re.compile(r"\b(Array|Scalar|Traced|Proxy|Replacement|StandIn|Expr|Value)\b")
-
 
 class Untraceable(Exception):
-    """A trace failed with `error`, as it would for any call that passes the guards of `reads`.
+    """A trace failed with `error`. Unless that is `genuine`, the plain function may well not raise.
 
-    Unless it is `genuine`, the plain function may well not raise.
+    `statement` is how far a piece got.
     """
 
-    def __init__(self, error: Exception, reads: tuple[Read, ...], genuine: bool) -> None:
-        self.error, self.reads, self.genuine = error, reads, genuine
+    def __init__(
+        self, error: Exception, genuine: bool = False, statement: int | None = None
+    ) -> None:
+        self.error, self.genuine, self.statement = error, genuine, statement
+
+
+class TracedPiece(NamedTuple):
+    """A function of statements that were cut from another, and which arguments it takes."""
+
+    function: Callable[..., Any]
+    positions: tuple[int, ...]
 
 
 def _start(
@@ -99,43 +105,49 @@ def _call(recording: Trace, fn: Any, args: tuple[Any, ...], kwargs: dict[str, An
     recording.seen[:2] = args, kwargs
     recording.guard(0, Sized(tuple, len(args)))
     recording.guard(1, Keyed(dict, tuple(kwargs)))
-    positional = [recording.read("item", 0, at)[0] for at in range(len(args))]
+    recording.is_piece = type(fn) is TracedPiece
+    fn, positions = fn if recording.is_piece else (fn, range(len(args)))
+    positional = [recording.read("item", 0, at)[0] for at in positions]
     environment.names.update(zip(positional, parameter_names(fn), strict=False))
     try:
         traced = [environment.adopt(read) for read in positional]
         named = {key: environment.adopt(recording.read("item", 1, key)[0]) for key in kwargs}
         function = environment.held(fn)
     except UnsupportedError as error:
-        raise UnsupportedError(error.cause, _definition(fn) or error.source) from None
+        raise error.at(_definition(fn)) from None
     returned = function(*traced, **named)
     if recording.refusal:
         raise recording.refusal
-    environment.check_unchanged(_definition(fn))
     return returned
 
 
 def _untraceable(recording: Trace, error: Exception) -> Untraceable:
     source = traced_source(error)
+    if isinstance(error, RecursionError):
+        cause = "the function calls itself too deeply to be unrolled"
+        recording.refusal = error = UnsupportedError(
+            cause, source, Obstacle.TOO_LONG
+        ).with_traceback(error.__traceback__)
+    if isinstance(error, UnsupportedError) and error.kind is Obstacle.TOO_LONG:
+        recording.environment.note_recursion(error)
     genuine = is_genuine(error) or error is recording.inputs.sizing.misuse
     if recording.refusal and not (isinstance(error, Error) and type(error) is not Raises):
         error, genuine = recording.refusal, False  # the user's code may have caught it
     elif type(error) is Raises:
         genuine = True
-    elif (
-        not genuine
-        and isinstance(error, AttributeError | TypeError)
-        and _OUR_CLASSES.search(str(error))
-    ):
+    elif source and not genuine and isinstance(error, AttributeError | TypeError):
         cause, error = error, UnsupportedError(f"this cannot be traced ({error})", source)
         error.__cause__ = cause
     if source and not isinstance(error, UnsupportedError):
         error.add_note(f"at {source}")
+        error.traced_at = source  # type: ignore[attr-defined]
     genuine = genuine or (isinstance(error, Error) and not isinstance(error, UnsupportedError))
-    return Untraceable(error, tuple(recording.reads), genuine)
+    return Untraceable(error, genuine, recording.statement)
 
 
 def _attempts(start: Callable[[TraceChoices], Trace], finish: Callable[[Trace], Any]) -> Any:
-    """Trace until the choices settle. If that fails, unrolled loops may still get through."""
+    """Trace until the choices settle. If that fails, unrolled loops may still get through,
+    and after that the function without the arms that cannot be traced."""
     choices, first = TraceChoices(), None
     while True:
         recording = start(choices)
@@ -151,19 +163,26 @@ def _attempts(start: Callable[[TraceChoices], Trace], finish: Callable[[Trace], 
                 raise
             with _running(recording):
                 failure = _untraceable(recording, error)
-        if first or failure.genuine or not recording.optional_regions:
-            raise failure if failure.genuine else first or failure
-        first, choices.unroll = failure, True
+        if failure.genuine:
+            raise failure
+        first, speculates = first or failure, recording.frugal and recording.refused_arm
+        if recording.optional_regions and not (choices.unroll or choices.speculate):
+            choices.unroll = True
+        elif speculates and not choices.speculate:
+            choices = TraceChoices(speculate=True)
+        else:
+            raise failure if choices.speculate else first
 
 
 def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCall:
-    returned = _call(recording, fn, args, kwargs)
+    returned, fn = _call(recording, fn, args, kwargs), fn[0] if type(fn) is TracedPiece else fn
     try:
         results = Results(recording, returned)
         recording.inputs.write_back()
+        outbox = recording.environment.messages.outbox()
     except UnsupportedError as error:
-        inside = error.source and _definition(fn) and "this write" in error.cause
-        raise UnsupportedError(error.cause, error.source if inside else _definition(fn)) from None
+        recording.refusal = None
+        raise error.at(None if error.source != user_source() else _definition(fn)) from None
     program = _finished(recording, results.outputs, fn)
     used = {*program.outputs, *(var for op in program.ops for var in op.operands)}
     bindings = [
@@ -174,7 +193,8 @@ def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCal
     program = program.replace(inputs=tuple(binding.value.var for binding in bindings))
     conditions = recording.inputs.sizing.conditions(program)
     inputs = tuple(binding.input for binding in bindings)
-    return TracedCall(program, tuple(recording.reads), conditions, inputs, results.recipe)
+    reads, unlikely = tuple(recording.reads), tuple(recording.unlikely)
+    return TracedCall(program, reads, conditions, inputs, results.recipe, (), outbox, unlikely)
 
 
 def _finished(recording: Trace, outputs: list[Value], fn: Any) -> Program:
@@ -238,7 +258,10 @@ def trace_call(
         except Untraceable as failure:
             if failure.error is sizings[-1].misuse:
                 raise failure.error from None
-            if not sizings[-1].sizes:
+            final = getattr(failure.error, "kind", None) in (Obstacle.CHANGING, Obstacle.EFFECT)
+            if not sizings[-1].sizes or (final and history.frugal):
+                raise
+            if not enlarge and history.keeps_changing("sizes", repr(sizings[-1].sizes.values())):
                 raise
             reason = str(failure.error)
             continue
@@ -274,6 +297,7 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
 
     def finish(recording: Trace) -> Program:
         returned = [x for x in leaves(_call(recording, fn, *given)) if x is not None]
+        recording.environment.check_unchanged(_definition(fn))
         outputs = [as_value(convert.operand(widest(x))) for x in returned]
         recording.inputs.write_back()
         for input, value, _ in recording.inputs.bindings:

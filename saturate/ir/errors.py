@@ -1,5 +1,8 @@
 """The errors that saturate raises, and the user's line that they point at."""
 
+from __future__ import annotations
+
+import enum
 import os
 import sys
 import traceback
@@ -35,19 +38,52 @@ def user_source() -> Source | None:
     return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
+def user_depth() -> int:
+    """The `stacklevel` at which the caller's warning names the user's line."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARY):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
 class Error(Exception):
     """The base of saturate's own errors."""
 
 
-class UnsupportedError(Error):
-    """The program is valid, but saturate cannot compile it."""
+class Obstacle(enum.Enum):
+    """The kinds of thing that keep code from compiling."""
 
-    def __init__(self, cause: str, source: Source | None = None) -> None:
+    FEATURE = "not supported"
+    EFFECT = "side effect"
+    OBJECT = "unknown object"
+    DATA = "Python needs data"
+    CHANGING = "keeps changing"
+    TOO_LONG = "too long"
+    TOO_SMALL = "too small"
+    ASSUMPTION = "an assumption keeps failing"
+
+
+class UnsupportedError(Error):
+    """The program is valid, but saturate cannot compile it. `instead` says what would compile."""
+
+    def __init__(
+        self,
+        cause: str,
+        source: Source | None = None,
+        kind: Obstacle = Obstacle.FEATURE,
+        instead: str | None = None,
+    ) -> None:
         self.cause, self.source = cause, source or user_source()
-        super().__init__(cause, self.source)
+        self.kind, self.instead = kind, instead
+        super().__init__(cause, self.source, kind, instead)
+
+    def at(self, source: Source | None) -> UnsupportedError:
+        """The same refusal, for another line."""
+        return UnsupportedError(self.cause, source or self.source, self.kind, self.instead)
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.cause}" if self.source else self.cause
+        text = "; ".join(filter(None, (self.cause, self.instead)))
+        return f"{self.source}: {text}" if self.source else text
 
 
 class GaveWay(Error):

@@ -12,6 +12,7 @@ import numpy as np
 
 from saturate import compiler
 from saturate.calls.trees import leaves
+from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, trace_call
 from saturate.ir.interpreter import run
@@ -31,7 +32,8 @@ class Traced:
     def __call__(self, *args, **kwargs):
         if not any(call.match(args, kwargs) for call in self.calls):
             try:
-                self.calls.append(trace_call(self.fn, args, kwargs, self.history, self.dynamic))
+                call = trace_call(self.fn, args, kwargs, self.history, self.dynamic)
+                self.calls.append(with_state(call))
             except Untraceable as failure:
                 raise failure.error from failure.error.__cause__
         call = next(call for call in self.calls if call.match(args, kwargs))

@@ -197,13 +197,9 @@ def counts(x):
     COUNT += 1
 
 
-def sets_an_attribute(x, layer=Layer(None)):  # noqa: B008
-    layer.weight = x
-
-
 def swallows(x):
     try:
-        return x + time.time()
+        return x + time.localtime().tm_sec
     except Exception:
         return x
 
@@ -216,13 +212,10 @@ def swallows(x):
         lambda x: x + GENERATOR.normal(),
         lambda x: x + stdlib_random.random(),
         lambda x: x * len(os.environ.get("HOME", "")),
-        lambda x: print("called"),
-        lambda x: LOG.append(x),
-        lambda x: SETTINGS.update(mode=1),
+        lambda x: (print("called"), LOG.append(x), SETTINGS.update(mode=1), counts(x), input()),
+        lambda x: SETTINGS.clear(),
         lambda x: f"{x}",
         lambda x: np.errstate(divide="raise"),
-        counts,
-        sets_an_attribute,
         swallows,
     ],
 )

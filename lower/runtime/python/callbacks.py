@@ -31,7 +31,7 @@ RegionCompiler = Callable[[Program], "Executable"]
 class Callbacks:
     """`call.ll` calls the public methods by name. `arrays` and `sizes` are addresses.
 
-    If the call `gives_way`, its errors are raised as the cause of a `GaveWay`.
+    If there is a `gives_way`, it is told of each error, and `GaveWay` is raised instead.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Callbacks:
         compiled: Compiled,
         compile_region: RegionCompiler | None,
         failures: Failures | None,
-        gives_way: bool,
+        gives_way: Callable[[BaseException], object] | None,
     ) -> None:
         self._binary, self._host_ops = compiled.binary, compiled.host_ops
         self._failures, self._gives_way = failures, gives_way
@@ -69,6 +69,7 @@ class Callbacks:
 
     def _raise(self, error: BaseException) -> NoReturn:
         if self._gives_way:
+            self._gives_way(error)
             raise GaveWay from error
         raise error
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from saturate.calls.guards import Equal, OfType, Shaped
+from saturate.calls.guards import Equal, OfType, Read, Shaped
 from saturate.calls.traced_call import (
     Build,
     Given,
@@ -33,6 +33,17 @@ def native_entry(call: TracedCall, executable: Executable) -> Entry | None:
         return _Translation(call, executable).entry
     except PythonOnly:
         return None
+
+
+def python_entry(reads: Sequence[Read], function: Callable[..., object]) -> Entry | None:
+    """The table that hands a call to a Python function if it passes these guards."""
+    try:
+        table = Reads(reads).table
+    except PythonOnly:
+        return None
+    positional = reads[0].guard.length  # type: ignore[union-attr]
+    call = table.pin(function), table.words(table.arguments), positional, table.keywords
+    return table.finish(table.make("PyObject_Vectorcall", *call))
 
 
 class _Translation:

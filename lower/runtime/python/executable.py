@@ -41,7 +41,7 @@ class Executable:
         compile_region: RegionCompiler | None = None,
         assumptions: Sequence[Expr] = (),
         compile_written: Callable[[], Executable] | None = None,
-        gives_way: bool = False,
+        gives_way: Callable[[BaseException], object] | None = None,
     ) -> None:
         binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)

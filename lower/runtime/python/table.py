@@ -45,6 +45,7 @@ class Table:
         self._unchecked: list[tuple[Operand, Size]] = []
         self._known: dict[Atom | Expr, Operand] = {}
         self.symbols: list[Symbol] = []  # those that have a value
+        self.keywords = Computed(0)  # the tuple of their names
         self.arguments = [Computed(i) for i in range(1, len(self._image))]
         if keywords:
             self.equal(Computed(0), keywords)

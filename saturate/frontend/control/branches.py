@@ -9,13 +9,13 @@ from saturate.calls.guards import MISSING
 from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Kept
 from saturate.frontend.control.merging import merged
-from saturate.frontend.control.snapshot import Snapshot, is_genuine, traced_source
+from saturate.frontend.control.snapshot import Globals, Snapshot, is_genuine, traced_source
 from saturate.frontend.state.memory import Region
-from saturate.frontend.state.recording import refusal
+from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, Scalar, truth
 from saturate.ir import checks
 from saturate.ir.builder import Builder, current
-from saturate.ir.errors import ERRORS, UnsupportedError, from_signal
+from saturate.ir.errors import ERRORS, Obstacle, UnsupportedError, from_signal
 from saturate.ir.expr import Size
 from saturate.ir.value import Value
 
@@ -39,13 +39,23 @@ def branch(
     test: Any, then: Callable[[], Any], otherwise: Callable[[], Any], dead: Collection[str] = ()
 ) -> Any:
     """`then() if test else otherwise()`. The `dead` variables are not read afterwards."""
-    decided = truth(test)
+    trace, decided = recording(), truth(test)
+    trace.spend()
     if not isinstance(decided, Value):
         return then() if decided else otherwise()
+    arm = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
+    if type(getattr(then, "__globals__", None)) is Globals and trace.arms.count(arm) > 1:
+        cause = "the function calls itself, to a depth that depends on data"
+        raise refusal(cause, None, Obstacle.TOO_LONG, "write it as a `while` loop")
+    trace.arms.append(arm)
     try:
         return fork(decided, (then, otherwise), Snapshot((then, otherwise), dead))
     except UnsupportedError as error:
-        raise refusal(error.cause, error.source) from error.__cause__
+        raise refusal(error.cause, error.source, error.kind, error.instead).with_traceback(
+            error.__traceback__
+        ) from error.__cause__
+    finally:
+        trace.arms.pop()
 
 
 class Raises(UnsupportedError):
@@ -57,16 +67,16 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
     regions = [Region(Builder(current())) for _ in arms]
     ends: list[dict[Any, Any]] = []
     for at, (region, arm) in enumerate(zip(regions, arms, strict=True)):
+        before = recording().refusal
         try:
             with region.active():
                 returned = arm()
         except Exception as error:
-            if (
-                from_signal(error)
-                or type(error) is not Raises
-                and isinstance(error, UnsupportedError)
-            ):
+            refused = isinstance(error, UnsupportedError) and type(error) is not Raises
+            if from_signal(error) or (refused and not _assumed_untaken(error)):  # type: ignore[arg-type]
                 raise
+            if refused:
+                recording().refusal, error = before, Raises(error.cause, error.source)  # type: ignore[attr-defined]
             _raise_when(~test if at else test, error)
             state.changed()
             state.restore()
@@ -116,10 +126,21 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
     return results[None]
 
 
+def _assumed_untaken(error: UnsupportedError) -> bool:
+    """Whether to leave out an arm that cannot be traced. Many are only for rare events."""
+    trace = recording()
+    if error.kind is Obstacle.TOO_LONG:
+        return False
+    trace.refused_arm = True
+    if trace.choices.speculate:
+        trace.unlikely.append(error)
+    return trace.choices.speculate
+
+
 def _raise_when(test: Value, error: Exception) -> None:
     """An arm that only raises becomes a check. If that fails, Python makes the call, and so raises
     or handles the very exception that the code asks for."""
-    source = traced_source(error)
+    source = error.source if type(error) is Raises else traced_source(error)
     if not (type(error) is Raises or is_genuine(error)):
         cause = f"a branch that depends on data may raise {type(error).__name__}: {error}"
         raise UnsupportedError(cause, source) from error

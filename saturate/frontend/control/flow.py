@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.calls.guards import MISSING
 from saturate.calls.trees import leaves
 from saturate.frontend.arrays import views
 from saturate.frontend.control.appending import emit_appending
@@ -30,8 +31,16 @@ from saturate.frontend.control.sequences import (
 from saturate.frontend.control.snapshot import Grown, Snapshot, traced_source, variables
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.memory import now
-from saturate.frontend.state.recording import MAX_OPS, Retrace, recording, refusal
-from saturate.frontend.state.traced import Array, Mixed, Scalar, as_python, is_traced, truth
+from saturate.frontend.state.recording import Retrace, recording, refusal
+from saturate.frontend.state.traced import (
+    Array,
+    Mixed,
+    Scalar,
+    as_python,
+    is_traced,
+    numpy_error,
+    truth,
+)
 from saturate.ir import checks, expr, primitives
 from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError, from_signal
@@ -93,6 +102,8 @@ def same(a: Any, b: Any) -> Any:
 
 def bound(x: Any) -> Any:
     """The value of a variable that may have none."""
+    if x is MISSING:  # a piece was given no value for it
+        raise numpy_error(UnboundLocalError())
     if type(x) is not PerhapsBound:
         return x
     checks.check(x.bound, UnboundLocalError, "a variable is read before it has a value")
@@ -175,13 +186,15 @@ class _Site:
     def refuse(self, cause: str) -> UnsupportedError:
         """Why the loop cannot be unrolled, after why it could be no region."""
         if first := self.trace.choices.failures.get(self.key):
-            return refusal(f"{first.cause} ({cause})", first.source)
+            return refusal(f"{first.cause} ({cause})", first.source, first.kind, first.instead)
         return refusal(cause)
 
     def check_length(self, done: int, total: int) -> None:
         """Refuse early a loop that is too long to unroll."""
-        if done >= _SHORT and (len(self.ops) - self.start) * total > MAX_OPS * done:
-            raise self.refuse(f"unrolled, the loop would have more than {MAX_OPS} operations")
+        most = self.trace.most_ops
+        self.trace.spend()
+        if done >= _SHORT and (len(self.ops) - self.start) * total > most * done:
+            raise self.refuse(f"unrolled, the loop would have more than {most} operations")
 
 
 def for_loop(

@@ -50,6 +50,7 @@ class Varying:
     dense: bool = True
     padded: bool = False  # whether a path's array may fill only its first rows
     bounds: Bounds | None = None  # of a Python integer
+    borrowed: bool = False  # whether it may be the caller's array
 
     def __str__(self) -> str:
         python = self.form == "python"
@@ -145,7 +146,8 @@ def _parts(x: Any) -> trees.Parts | None:
 
 def varying(x: Any) -> Varying | None:
     if type(x) is Array:
-        return Varying("array", x.type, x.is_dense())
+        borrowed = x.origin is not None or x.storage.argument is not None
+        return Varying("array", x.type, x.is_dense(), borrowed=borrowed)
     if x.__class__ is int and type(x) in (int, Scalar):
         fits = bounds.within(bounds_of(x), INT64)
         return Varying("python", Type(I64, ()), bounds=bounds_of(x)) if fits else None
@@ -222,9 +224,11 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
         if (part := varying(x)) and _holds(known.buffer, part):
-            return replace(
-                known, buffer=replace(known.buffer, dense=known.buffer.dense and part.dense)
+            dense, borrowed = (
+                known.buffer.dense and part.dense,
+                known.buffer.borrowed or part.borrowed,
             )
+            return replace(known, buffer=replace(known.buffer, dense=dense, borrowed=borrowed))
     else:
         old = (number(known.value) or varying(known.value)) if type(known) is Kept else known
         new: Any = number(x) or varying(x)
@@ -274,7 +278,7 @@ def _common(a: Varying, b: Varying) -> Varying | None:
         decidable = expr.variables(m - n) <= current().root.argument_symbols
         if not (decidable and expr.equal(m, n)):
             return None
-    return Varying("array", a.type, a.dense and b.dense)
+    return Varying("array", a.type, a.dense and b.dense, borrowed=a.borrowed or b.borrowed)
 
 
 def as_carried(known: Join) -> Join:
@@ -327,7 +331,9 @@ def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
     for length in lengths if any(map(_at_run_time, lengths)) else lengths[:shrinks]:
         if (room := _ceiling(length)) is not None and expr.hint(room) <= _MOST_ROWS:
             type = Type(a.type.dtype, (room, *a.type.shape[1:]))
-            buffer = Varying("array", type, a.dense and b.dense, padded=True)
+            buffer = Varying(
+                "array", type, a.dense and b.dense, True, None, a.borrowed or b.borrowed
+            )
             if _holds(buffer, a) and _holds(buffer, b):
                 return Ragged(buffer)
     return None
@@ -350,8 +356,10 @@ def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
     """Each part of `x` that is a value of the program, with its description."""
     if type(known) is Varying:
         yield known, x
+        if known.borrowed:
+            yield _LENGTH, functools.partial(argument_of, x)
     elif type(known) is Ragged:
-        yield known.buffer, x
+        yield from varying_leaves(known.buffer, x)
         yield _LENGTH, x if x is MISSING else x.shape[0]
     elif type(known) is Either:
         for kind in known.kinds[:-1]:
@@ -365,6 +373,15 @@ def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
         found = _parts(x)
         for at, item in enumerate(known.items):
             yield from varying_leaves(item, found.items[at] if found else MISSING)
+
+
+def argument_of(x: Any) -> Value:
+    """Which of the caller's arrays `x` is, in the terms of `Memory.argument`."""
+    if type(x) is Array and x.origin is not None:
+        return as_value(x.origin if recording().inputs.is_given(x) else -1, I64)
+    if type(x) is not Array or x.storage.argument is None:
+        return as_value(0, I64)
+    return x.storage.argument if x.map is None else -(x.storage.argument != 0).astype(I64)
 
 
 def _has_kind(x: Any, kind: NumberKind) -> Value:
@@ -393,7 +410,7 @@ def _held_as(x: Any, dtype: np.dtype) -> Value:
 
 def as_joined(known: Varying, x: Any) -> Value:
     """One path's object as a value of the joined type."""
-    if type(x) is functools.partial:  # a part of a `Mixed`, which must be made on its path
+    if type(x) is functools.partial:  # a value that must be made on its path
         return x()
     if x is MISSING:
         return primitives.full(known.type.shape, 0, known.type.dtype)
@@ -421,8 +438,17 @@ def filled(known: Join, leaves: Iterator[Any], sizes: dict[int, Size]) -> Any:
     if isinstance(known, Optional):
         return PerhapsBound(next(leaves).read(), filled(known.inner, leaves, sizes))
     if isinstance(known, Ragged):
-        buffer, length, shape = next(leaves), next(leaves), known.buffer.type.shape
+        buffer, length, shape = (
+            filled(known.buffer, leaves, sizes),
+            next(leaves),
+            known.buffer.type.shape,
+        )
         size = bind_once(length.read(), 0, shape[0], max(expr.hint(shape[0]) // 2, 1))
         size = size if known.tie is None else sizes.setdefault(known.tie, size)
         return buffer.through(stretch(shape, 0, 0, size))
-    return known.value if isinstance(known, Kept) else next(leaves)
+    if isinstance(known, Kept):
+        return known.value
+    x = next(leaves)
+    if known.borrowed:
+        x.storage.argument = next(leaves).read()
+    return x

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control.joins import PerhapsBound
+from saturate.frontend.control.joins import PerhapsBound, Unstable
 from saturate.frontend.state.memory import Memory
-from saturate.frontend.state.proxies import Proxy, fields
+from saturate.frontend.state.proxies import Proxy, fields, subject
 from saturate.frontend.state.recording import recording
 from saturate.frontend.state.traced import NUMBERS, Array, Scalar
 from saturate.ir.errors import Source, UnsupportedError, from_signal
@@ -133,13 +133,18 @@ class Snapshot:
         }
         self._shapes: list[tuple[Any, Any]] = []
         self._arrays: list[Array] = []
-        seen: dict[int, Any] = {}
+        self._seen: dict[int, Any] = {}
+        self.add([*recording().outliving, *roots])
+        recording().snapshots.add(self)
+
+    def add(self, roots: list[Any]) -> None:
+        """Include all that these things reach, as it is now."""
         while roots:
             x = roots.pop()
             if type(x) is Array:
                 self._arrays.append(x)
-            if type(x) not in _LEAVES and id(x) not in seen:
-                seen[id(x)] = x
+            if type(x) not in _LEAVES and id(x) not in self._seen:
+                self._seen[id(x)] = x
                 roots += self._visit(x)
 
     @property
@@ -165,14 +170,16 @@ class Snapshot:
                 if type(x.__globals__) is Globals or hasattr(x, "__wrapped__")
                 else ()
             )
-            self.before.update({slot: slot.get() for slot in slots})
+            self.before.update({slot: slot.get() for slot in slots if slot not in self.before})
             return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
+        if kind is Slot:
+            return [self.before.setdefault(x, x.get())]
         if kind is PerhapsBound:
             return [x.value]
         if issubclass(kind, Holder):
             return [x.held]
         if issubclass(kind, Proxy):
-            return [fields(x)]
+            return [fields(x)] if subject(x).read is None else ()
         if issubclass(kind, list | dict | set | np.ndarray):
             self._shapes.append((x, _shape(x)))
             held = contents(x) if issubclass(kind, list | dict) else {}
@@ -202,6 +209,12 @@ class Snapshot:
         for place, shape in self._shapes:
             if _shape(place) != shape:
                 grown = type(place) is list and len(place) > shape
+                if grown:
+                    recording().environment.has_grown(place)
+                if isinstance(place, dict) and tuple(place)[: len(shape)] == shape:
+                    for key in tuple(place)[len(shape) :]:  # a loop then runs one trip by itself
+                        del place[key]
+                    raise Unstable("a dict gains a key where control depends on data")
                 raise (Grown if grown else UnsupportedError)(
                     f"a {type(place).__name__} changes where control depends on data;"
                     " fill an array instead"

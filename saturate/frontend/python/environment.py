@@ -14,7 +14,9 @@ import enum
 import functools
 import operator
 import sys
+import traceback
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,19 +25,21 @@ import numpy as np
 from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control import flow
-from saturate.frontend.control.snapshot import Globals, contents
-from saturate.frontend.python import higher_order, substitutes
+from saturate.frontend.control.snapshot import Globals, Slot
+from saturate.frontend.effects.journal import Journal
+from saturate.frontend.effects.messages import Messages
+from saturate.frontend.python import higher_order, intrinsics, substitutes
 from saturate.frontend.source import lookup
 from saturate.frontend.state import purity
 from saturate.frontend.state.convert import Replacement, real
 from saturate.frontend.state.inputs import Declared, Inputs
 from saturate.frontend.state.memory import REGION
-from saturate.frontend.state.proxies import CACHED, Proxy, fields, subject
+from saturate.frontend.state.proxies import CACHED, Opaque, Proxy, fields, subject
 from saturate.frontend.state.purity import CodeOrigin
 from saturate.frontend.state.recording import Recording, recording, refusal
 from saturate.frontend.state.traced import NUMBERS, Traced, is_traced, numpy_error
 from saturate.ir.composite import USER_OPS, Composite
-from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.structure import group
 
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -54,6 +58,9 @@ _SINGLE_DISPATCH = functools.singledispatch(int).__code__  # type: ignore[attr-d
 # A sequence of more numbers than this is one constant, not that many inputs.
 _MANY = 32
 _MAX_NESTING = 100
+_MOST_ITEMS = 4096
+# The code of functions whose recursion has outgrown a trace. Frugal traces do not try it again.
+RECURSIVE: weakref.WeakSet[types.CodeType] = weakref.WeakSet()
 _ROOMY = 16  # a smaller cache may well drop a result between two calls
 
 
@@ -73,7 +80,7 @@ def _import(
 _BUILTINS = {
     "__import__": _import,
     "__build_class__": substitutes.refused("a class statement"),
-    "__saturate__": flow,
+    "__saturate__": intrinsics,
 }
 
 
@@ -103,7 +110,9 @@ class Environment:
         self._adopted: dict[int, Any] = {}  # by read
         self._first: dict[int, int] = {}  # the first read of each object, by `id`
         self.reads: dict[int, int] = {}  # the read of each copy that the code may change, by `id`
-        self._watched: list[tuple[Any, Any, int]] = []
+        self.journal, self.messages = Journal(recording), Messages(recording)
+        self._cells: dict[int, tuple[types.CellType, int]] = {}  # each copy and its read, by `id`
+        self.codes: dict[types.CodeType, types.CodeType] = {}  # the user's, for each copy's
         self._globals: dict[int, Globals] = {}
         self._depth = 0
 
@@ -130,11 +139,11 @@ class Environment:
         first, second = self.original(a), self.original(b)
         if a is b or first.__class__ is not second.__class__:
             return a is b or first is second
-        if None not in reads:
-            fixed = (
-                trace.reads[r].kind == "object" or type(trace.reads[r].guard) is Is for r in reads
-            )  # type: ignore[index]
-            return first is second if all(fixed) else trace.assume(operator.is_, *reads)  # type: ignore[arg-type]
+        known = [read for read in reads if read is not None]
+        if len(known) == 2:
+            found = [trace.reads[read] for read in known]
+            fixed = all(read.kind == "object" or type(read.guard) is Is for read in found)
+            return first is second if fixed else trace.assume(operator.is_, *known)
         # Guards keep the values of these, and not which objects they are.
         copied = tuple | slice | frozenset | types.MethodType | functools.partial
         valued = issubclass(first.__class__, (*NUMBERS - {bool}, np.number, *_VALUES))
@@ -145,14 +154,43 @@ class Environment:
     def adopt(self, read: int) -> Any:
         """What traced code sees for the object of a read, which gets its guard."""
         if read not in self._adopted:
+            trace, x = self.recording, self.recording.seen[read]
+            before = trace.refusal
             self._depth += 1
             try:
                 if self._depth > _MAX_NESTING:
                     raise refusal(f"objects are nested more than {_MAX_NESTING} deep")
-                self._adopted[read] = self._convert(read, self.recording.seen[read])
+                self._adopted[read] = self._convert(read, x)
+            except UnsupportedError as error:  # it matters only if the object is used
+                trace.refusal = before
+                self._adopted[read] = self._opaque(read, error)
             finally:
                 self._depth -= 1
         return self._adopted[read]
+
+    def _opaque(self, read: int, why: UnsupportedError) -> Opaque:
+        trace, x = self.recording, self.recording.seen[read]
+        trace.guard(read, OfType(type(x)) if type(x) is not int else Equal(x))
+        if type(x) is np.ndarray:
+            trace.assume(operator.attrgetter("dtype.char"), read)
+        return Opaque(x, read, why)
+
+    def _against_reading(self, read: int, x: Any) -> UnsupportedError | None:
+        """Why guards on what a string or a container holds would not pay."""
+        trace, kind = self.recording, type(x)
+        if not trace.frugal or not trace.history or kind not in (str, list, tuple, set, *_DICTS):
+            return None
+        name = self.names.get(read, f"a {kind.__name__}")
+        if len(x) > _MOST_ITEMS and kind is not str:
+            cause = f"{name} has more than {_MOST_ITEMS} items, which each call would have to check"
+            return UnsupportedError(cause, None, Obstacle.OBJECT, "pass an array")
+        plain = len(x) > _MANY and all(type(item) in NUMBERS or type(item) is str for item in x)
+        state = hash(x if kind is str else tuple(x)) if kind is str or plain else len(x)
+        if trace.history.keeps_changing(trace.paths[read], state):
+            return UnsupportedError(
+                f"{name} keeps changing", None, Obstacle.CHANGING, "pass an array"
+            )
+        return None
 
     def _convert(self, read: int, x: Any) -> Any:
         trace, kind = self.recording, type(x)
@@ -170,6 +208,9 @@ class Environment:
             issubclass(kind, np.number | np.bool) and kind.__module__ == "numpy"
         ):
             return trace.inputs.scalar(read, x)
+        against = self._against_reading(read, x)
+        if against and kind is not list:
+            raise against
         if kind in _VALUES or (issubclass(kind, np.dtype) and purity.is_data(x)):
             trace.guard(read, Equal(x))
             return x
@@ -185,8 +226,13 @@ class Environment:
             else:
                 trace.assume(operator.is_, first, read)
             if type(x) is types.FunctionType and id(self._adopted[first]) in self.reads:
-                self._member(first, "__dict__")  # the code can now look at its attributes
+                self._adopted[first].__dict__ = self._attributes(first)  # the code can now see them
             return self._adopted[first]
+        self.journal.objects.append(read)
+        if kind is list and (against or trace.choices.appended.get(trace.paths[read])):
+            trace.guard(read, OfType(kind))
+            self.reads[id(made := self.journal.appended(read, against))] = read
+            return made
         if kind is list or kind is set or kind in _DICTS:
             return self._container(read, x)
         if _is_plain_record(kind):
@@ -244,24 +290,30 @@ class Environment:
 
     def _watch(self, copy: Any, read: int) -> None:
         self.reads[id(copy)] = read
-        self._watched.append((copy, contents(copy), read))
+        self.journal.watch_container(copy, read)
+
+    def will_set(self, proxy: Proxy, name: str) -> None:
+        slot = Slot(fields(proxy), name, name)
+        self.journal.watch_slot(slot, object.__setattr__, subject(proxy).read or 0, name)
+
+    def note_recursion(self, error: Exception) -> None:
+        """Remember the functions that had called themselves when a trace grew too long."""
+        codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        RECURSIVE.update(code for copy, code in self.codes.items() if codes.count(copy) > 1)
+
+    def has_grown(self, items: list[Any]) -> None:
+        self.journal.has_grown(items)
+
+    def bound(self, x: Any) -> Any:
+        return x if x is MISSING else flow.bound(x)
 
     def check_unchanged(self, source: Source | None) -> None:
-        """Refuse a trace whose code changed our copy of something that outlives the call."""
-        for copy, before, read in self._watched:
-            now = contents(copy)
-            if list(now) != list(before) or any(now[key] is not before[key] for key in now):
-                name = (
-                    next(iter(now.keys() - before.keys()))
-                    if type(copy) is Globals
-                    else self.names.get(read, self.recording.reads[read].key)
-                )
-                what = repr(name) if isinstance(name, str) else f"a {copy.__class__.__name__}"
-                raise UnsupportedError(
-                    f"changing {what}, which outlives the call, is a side effect; return the"
-                    " value, or write into an array with [...] =",
-                    source,
-                )
+        """Refuse a trace whose code changed an object, where no call is there to change it too."""
+        for write in self.journal.writes():
+            name = write.key if isinstance(write.key, str) else self.names.get(write.read, "a list")
+            cause = f"changing {name!r}, which outlives the call, is a side effect"
+            instead = "return the value, or write into an array with [...] ="
+            raise UnsupportedError(cause, source, Obstacle.EFFECT, instead)
 
     def _object(self, read: int, x: Any) -> Any:
         """An object is known by its type, and read through a proxy. Code is known by itself."""
@@ -289,6 +341,8 @@ class Environment:
         trace.guard(read, Is(x))
         if known is not None:
             return known
+        if (sender := self.messages.replacement(x)) is not None:
+            return sender
         if isinstance(x, type):
             return self._class(read, x)
         if kind is types.ModuleType:
@@ -318,12 +372,12 @@ class Environment:
         foreign = any(hasattr(kind, name) for name in _FOREIGN_ARRAY)
         if foreign or (issubclass(kind, (*NUMBERS, *_VALUES, list, dict)) and not named):
             raise refusal(
-                f"a {kind.__name__} has semantics of its own;"
-                " pass a plain array, number or container"
+                f"a {kind.__name__} has semantics of its own",
+                None,
+                Obstacle.OBJECT,
+                "use a plain array, number or container",
             )
-        proxy = Proxy.of(kind, x, read)
-        self._watch(fields(proxy), read)
-        return proxy
+        return Proxy.of(kind, x, read)
 
     def _class(self, read: int, kind: type) -> Any:
         trace = self.recording
@@ -390,7 +444,15 @@ class Environment:
         trace.guard(trace.read("attribute", read, "__code__")[0], Is(code))
         if isinstance(trace.reads[read].guard, OfType):
             trace.guard(trace.read("attribute", read, "__globals__")[0], Is(function.__globals__))
-        cells = {name: types.CellType() for name in code.co_freevars}
+        if trace.frugal and code in RECURSIVE:
+            cause = f"{function.__name__} calls itself too often to be unrolled"
+            raise refusal(cause, None, Obstacle.TOO_LONG, "write it as a loop")
+        holders = [
+            trace.read("item", trace.read("attribute", read, "__closure__")[0], at)[0]
+            for at in range(len(code.co_freevars))
+        ]
+        new = [holder for holder in holders if id(trace.seen[holder]) not in self._cells]
+        cells = dict(zip(code.co_freevars, map(self._cell, holders), strict=True))
         try:
             rewritten = lookup.rewritten(code, function.__globals__)
         except UnsupportedError as error:
@@ -401,23 +463,47 @@ class Environment:
         )
         copy.__qualname__, copy.__doc__ = function.__qualname__, function.__doc__
         self._adopted[read], self.reads[id(copy)] = copy, read
-        for at, (name, cell) in enumerate(cells.items()):
-            holder = trace.read("item", trace.read("attribute", read, "__closure__")[0], at)[0]
-            self.names[holder] = name
-            inside, found = trace.read("attribute", holder, "cell_contents")
-            self.names[inside] = name
-            if found is MISSING:
-                trace.guard(inside, Is(MISSING))
-            else:
-                cell.cell_contents = self.adopt(inside)
-            self._watch(cell, holder)
+        self.codes[rewritten] = code
+        trace.allow_for(len({line for *_, line in code.co_lines()}))
+        for holder, (name, cell) in zip(holders, cells.items(), strict=True):
+            if holder in new:
+                inside = trace.read("attribute", holder, "cell_contents")[0]
+                self.names[holder] = self.names[inside] = name
+                (slot := Slot(cell, None, name)).set(self.adopt(inside))
+                self.journal.watch_slot(slot, setattr, holder, "cell_contents")
+        for name in lookup.assigned_globals(code):
+            self._assigned_global(function.__globals__, name)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 setattr(copy, name, self._member(read, name))
         if trace.reads[read].kind != "object" or vars(function):
-            vars(copy).update(self._member(read, "__dict__"))
-        self._watch(vars(copy), read)
+            copy.__dict__ = self._attributes(read)
         return copy
+
+    def _attributes(self, function: int) -> dict[str, Any]:
+        found = self._member(function, "__dict__")
+        if type(found) is not dict:
+            raise refusal("the attributes of this function keep changing")
+        return found
+
+    def _cell(self, read: int) -> types.CellType:
+        """Functions that share a variable share its copy."""
+        trace = self.recording
+        copy, first = self._cells.setdefault(id(trace.seen[read]), (types.CellType(), read))
+        if first == read:
+            self.journal.objects.append(read)
+        elif first < read:
+            trace.guard(read, Same(first))
+        return copy
+
+    def _assigned_global(self, original: dict[str, Any], name: str) -> None:
+        namespace, read = self._namespace(original), self.recording.hold(original)
+        if name not in namespace:
+            found = self.adopt(self.recording.read("item", read, name)[0])
+            if found is MISSING:
+                raise refusal(f"making the global {name!r} is not supported", None, Obstacle.EFFECT)
+            namespace[name] = found
+            self.journal.watch_slot(Slot(namespace, name, name), operator.setitem, read, name)
 
     def _namespace(self, original: dict[str, Any]) -> Globals:
         if id(original) not in self._globals:
@@ -425,12 +511,11 @@ class Environment:
             namespace = Globals(original, functools.partial(self._global, read))
             namespace.update(__builtins__=_BUILTINS, __name__=original.get("__name__"))
             self._globals[id(original)] = namespace
-            self._watch(namespace, read)
         return self._globals[id(original)]
 
     def _global(self, namespace: int, name: str) -> Any:
         if name == "__saturate__":
-            return flow
+            return intrinsics
         trace = self.recording
         for names in namespace, trace.hold(vars(builtins)):
             if (found := self.adopt(trace.read("item", names, name)[0])) is not MISSING:

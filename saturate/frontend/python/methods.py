@@ -239,7 +239,7 @@ class _Flat:
         self.array: Any = array
 
     def __getattribute__(self, name: str) -> Any:
-        if in_traced_code(1):
+        if in_traced_code(1) and not name.endswith("item__"):
             raise refusal(f"flat.{name} is not supported")
         return object.__getattribute__(self, name)
 

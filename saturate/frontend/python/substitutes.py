@@ -21,17 +21,14 @@ from saturate.frontend.python import numbers
 from saturate.frontend.state import convert, purity
 from saturate.frontend.state.convert import Replacement, real, stand_in
 from saturate.frontend.state.memory import REGION
-from saturate.frontend.state.proxies import Proxy, class_of, subject
+from saturate.frontend.state.proxies import Proxy, class_of, side_effect, subject
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, Mixed, as_python, is_traced
 
 
 def refused(name: str) -> Callable[..., Any]:
     def refuse(*args: Any, **kwargs: Any) -> Any:
-        raise refusal(
-            f"{name} may have side effects or give another result each time;"
-            " call it outside the optimized function"
-        )
+        raise side_effect(name)
 
     return refuse
 

@@ -10,6 +10,7 @@ from typing import Any
 from saturate.frontend.source import liveness
 from saturate.frontend.source.jumps import assign, load, without_jumps
 from saturate.frontend.source.liveness import LiveNames, own_nodes
+from saturate.frontend.source.texts import Texts
 
 # Code that uses these depends on being the frame that it was written in.
 _FRAME_BOUND = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -164,8 +165,8 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
 
 
 class _Statements(_Expressions):
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
-        analysis = LiveNames(body)
+    def __init__(self, body: Sequence[ast.stmt], results: Sequence[str]) -> None:
+        analysis = LiveNames(body, results)
         self.live, self.doubtful = analysis.live, analysis.perhaps_unbound
         self.globals = liveness.declared(body, ast.Global)
 
@@ -256,38 +257,63 @@ class _Unbound(ast.NodeTransformer):
         return node
 
 
-def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
-    nodes = list(own_nodes(node.body))
-    if any(isinstance(n, _FRAME_BOUND) or getattr(n, "id", None) in _FRAME_READERS for n in nodes):
-        return _Expressions().generic_visit(node)  # type: ignore[return-value]
-    first = [*node.args.posonlyargs, *node.args.args][:1]
-    for call in nodes:  # `super()` looks at its frame, which may now be a nested one
+def is_frame_bound(function: ast.FunctionDef) -> bool:
+    nodes = own_nodes(function.body)
+    return any(
+        isinstance(n, _FRAME_BOUND) or getattr(n, "id", None) in _FRAME_READERS for n in nodes
+    )
+
+
+def spell_out_super(function: ast.FunctionDef) -> None:
+    """`super()` looks at its frame, which may now be a nested one."""
+    first = [*function.args.posonlyargs, *function.args.args][:1]
+    for call in own_nodes(function.body):
         if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "super" and first:
             call.args = call.args or [load("__class__"), load(first[0].arg)]
-    scopes = {kind: liveness.declared(node.body, kind) for kind in (ast.Global, ast.Nonlocal)}
-    body = without_jumps(node)
+
+
+def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
+    if is_frame_bound(node):
+        return _Expressions().generic_visit(node)  # type: ignore[return-value]
+    spell_out_super(node)
+    given = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
+    node.body = rewrite_body(without_jumps(node), given)
+    return node
+
+
+def rewrite_body(
+    body: list[ast.stmt], bound: set[str], results: Sequence[str] = ()
+) -> list[ast.stmt]:
+    """The body of a function without jumps. The parameters that surely have values are `bound`."""
+    scopes = {kind: liveness.declared(body, kind) for kind in (ast.Global, ast.Nonlocal)}
     local = liveness.assigned(body).difference(*scopes.values())
     # An assignment that never runs makes the names local, for nested functions to share.
     binding = ast.Assign([ast.Name(name, ast.Store()) for name in sorted(local)], ast.Constant(0))
-    statements = _Statements(body)
-    given = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
-    doubtful = {x for x in local & statements.doubtful(given) if not x.startswith("_saturate")}
+    statements = _Statements(body, results)
+    doubtful = {x for x in local & statements.doubtful(bound) if not x.startswith("_saturate")}
     block = _Unbound(doubtful).visit(ast.Module(statements.block(body), []))
-    node.body = [
+    return [
         *(kind(sorted(names)) for kind, names in scopes.items() if names),
         ast.If(ast.Constant(False), [binding], []),
         *block.body,
     ]
-    return node
 
 
-def rewrite(node: ast.FunctionDef | ast.Lambda) -> ast.stmt:
-    """A statement that defines the rewritten function, without its decorators and defaults."""
+def bare(node: Any) -> Any:
+    """A copy of a function or a lambda, without its decorators, defaults and annotations."""
     node = copy.deepcopy(node)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kw_defaults)
     for parameter in ast.walk(node.args):
         parameter.annotation = None  # type: ignore[attr-defined]
+    if isinstance(node, ast.FunctionDef):
+        node.decorator_list, node.returns, node.name = [], None, "_saturate_function"
+    return node
+
+
+def rewrite(node: ast.FunctionDef | ast.Lambda) -> ast.stmt:
+    """A statement that defines the rewritten function."""
     if isinstance(node, ast.Lambda):
-        return ast.copy_location(ast.Expr(_Expressions().generic_visit(node)), node)  # type: ignore[arg-type]
-    node.decorator_list, node.returns, node.name = [], None, "_saturate_function"
-    return rewrite_function(node)
+        return ast.copy_location(
+            ast.Expr(_Expressions().generic_visit(Texts().visit(bare(node)))), node
+        )  # type: ignore[arg-type]
+    return rewrite_function(Texts().visit(bare(node)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from saturate.frontend.source.liveness import SCOPES
 
 RESULT, RETURNED = "_saturate_result", "_saturate_returned"
+BROKE, CONTINUED = "_saturate_broke", "_saturate_continued"
 
 
 class _Loop(NamedTuple):
@@ -131,3 +132,15 @@ def without_jumps(function: ast.FunctionDef) -> list[ast.stmt]:
         body.append(ast.copy_location(ast.Return(None), last))
     end = ast.copy_location(ast.Return(load(RESULT)), last)
     return [assign(RETURNED, False, function), *_block(body, ()), end]
+
+
+def leaves_by(body: Sequence[ast.stmt], kind: type[ast.stmt]) -> bool:
+    """Whether a jump of this kind can leave the statements."""
+    return _jumps(body, (kind,))
+
+
+def flags_for_jumps(body: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """Some of a function's statements, which set flags in place of the jumps that leave them."""
+    looped = _jumps(body, (ast.Break, ast.Continue))
+    start = [assign(flag, False, body[0]) for flag in (RETURNED, BROKE, CONTINUED)]
+    return [*start, *_block(body, (_Loop(BROKE, CONTINUED),) if looped else ())]

@@ -61,10 +61,16 @@ def declared(body: Sequence[ast.stmt], kind: type[ast.Global] | type[ast.Nonloca
 
 
 class LiveNames:
-    """For code without jumps: the names that are live after each `if`, and at each loop's head."""
+    """The names that are `live` after each `if` and at each loop's head, and those that are live
+    `before` and `after` any statement. The `results` are read once the body has ended."""
 
-    def __init__(self, body: Sequence[ast.stmt]) -> None:
+    def __init__(self, body: Sequence[ast.stmt], results: Iterable[str] = ()) -> None:
         self.live: dict[ast.stmt, set[str]] = {}
+        self.before: dict[ast.stmt, set[str]] = {}
+        self.after: dict[ast.stmt, set[str]] = {}
+        self.at_jump: dict[ast.stmt, set[str]] = {}  # after a `break` or a `continue` inside it
+        self._head: set[str] = set()
+        self._handled: set[str] = set()  # what may be read after an exception
         # What closures or other functions can see may be read at any time.
         self.always = declared(body, ast.Nonlocal) | declared(body, ast.Global)
         for node in own_nodes(body):
@@ -73,7 +79,7 @@ class LiveNames:
             if isinstance(node, ast.Assign) and isinstance(node.value, ast.GeneratorExp):
                 self.always |= read(node.value)
         self._exposed: dict[ast.stmt, set[str]] = {}
-        self._at_entry = self._block(body, set())
+        self._at_entry = self._block(body, set(results))
         nodes = [node for statement in body for node in ast.walk(statement)]
         self._deleted = {
             n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Del)
@@ -85,8 +91,17 @@ class LiveNames:
 
     def _block(self, body: Sequence[ast.stmt], live: set[str]) -> set[str]:
         for statement in reversed(body):
-            live = self._before(statement, live)
+            self.after[statement], self.at_jump[statement] = live | self._handled, self._head
+            live = self.before[statement] = self._before(statement, live | self._handled)
         return live
+
+    def _inside(self, body: Sequence[ast.stmt], live: set[str], role: str) -> set[str]:
+        """`_block`, for a body from anywhere in which control may go to where `live` are live."""
+        outer = getattr(self, role)
+        setattr(self, role, live)
+        found = self._block(body, live)
+        setattr(self, role, outer)
+        return found
 
     def _before(self, node: ast.stmt, after: set[str]) -> set[str]:
         if isinstance(node, ast.If):
@@ -97,18 +112,20 @@ class LiveNames:
             own |= set(filter(None, [getattr(node, "stop", None)]))
             targets = assigned([node.target]) if isinstance(node, ast.For) else set()
             if node not in self._exposed:
-                self._exposed[node] = own | (self._block(node.body, own) - targets)
-            head = after | self._exposed[node]
-            self._block(node.body, head)
+                self._exposed[node] = own | (self._inside(node.body, own, "_head") - targets)
+            head = after | self._exposed[node] | self._block(node.orelse, after)
+            self._inside(node.body, head, "_head")
             self.live[node] = head | self.always
             return head | (read(node.iter) if isinstance(node, ast.For) else set())
         if isinstance(node, ast.Assign | ast.Import | ast.ImportFrom | ast.FunctionDef):
             targets = assigned(node.targets if isinstance(node, ast.Assign) else [node])
             return after - targets | read(node)
-        if isinstance(node, ast.With):
-            return self._block(node.body, after).union(*map(read, node.items))
+        if isinstance(node, ast.With):  # its manager may swallow an exception
+            return self._inside(node.body, after, "_handled").union(*map(read, node.items))
         live = after | read(node)
+        if any(isinstance(inner, ast.Break | ast.Continue) for inner in own_nodes([node])):
+            live |= self._head
         for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             for name in ("body", "orelse", "finalbody") if not isinstance(node, SCOPES) else ():
-                self._block(getattr(part, name, ()), live)
+                self._inside(getattr(part, name, ()), live, "_handled")
         return live

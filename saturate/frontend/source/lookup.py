@@ -12,12 +12,14 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from saturate.frontend.source.texts import MESSAGES
 from saturate.ir.errors import Source, UnsupportedError
 
 _FUTURE = __future__.annotations.compiler_flag
 _CONTROL = {
     *opcode.hasjrel,
     *(opcode.opmap[name] for name in ("IS_OP", "UNARY_NOT", "PUSH_EXC_INFO", "RAISE_VARARGS")),
+    *(number for name, number in opcode.opmap.items() if name.startswith("FORMAT_")),
 }
 
 
@@ -30,6 +32,13 @@ def _inner(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _uses(code: types.CodeType, opcodes: set[int]) -> bool:
     return any(not opcodes.isdisjoint(c.co_code[::2]) for c in (code, *_inner(code)))
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def assigned_globals(code: types.CodeType) -> list[str]:
+    changing = {opcode.opmap["STORE_GLOBAL"], opcode.opmap["DELETE_GLOBAL"]}
+    parts = (code, *_inner(code)) if _uses(code, changing) else ()
+    return [s.argval for part in parts for s in dis.get_instructions(part) if s.opcode in changing]
 
 
 def _needs_source(code: types.CodeType) -> str | None:
@@ -59,7 +68,8 @@ def _parsed(text: str) -> ast.Module | None:
         return None
 
 
-def _definition(code: types.CodeType, text: str) -> tuple[Any, str | None] | None:
+@functools.lru_cache(maxsize=1 << 10)
+def _definition(code: types.CodeType, file: str, text: str) -> tuple[Any, str | None] | None:
     """The node that compiles to this very code, and the name of the class that it is in.
 
     A file may have been edited since it was imported, so its text alone proves nothing.
@@ -109,15 +119,22 @@ def _spans(body: Any, code: types.CodeType) -> bool:
     )
 
 
-def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
-    """The code itself, if it has no control flow or its source is not to be had."""
-    if not _uses(code, _CONTROL):
-        return code
+def definition(code: types.CodeType, globals: dict[str, Any]) -> tuple[Any, str | None] | None:
+    """The node of a function's code and the name of its class, if its source is to be had."""
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, globals))
-        if found := _rewritten(code, code.co_filename, text):
+        if found := _definition(code, code.co_filename, text):
             return found
         linecache.checkcache(code.co_filename)
+    return None
+
+
+def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
+    """The code itself, if there is nothing to rewrite or its source is not to be had."""
+    if "__saturate__" in code.co_names or not (_uses(code, _CONTROL) or _sends_messages(code)):
+        return code
+    if (found := definition(code, globals)) and (made := _rewritten(code, *found)):
+        return made
     if needed := _needs_source(code):
         place = Source(code.co_filename, code.co_firstlineno)
         raise UnsupportedError(
@@ -126,25 +143,32 @@ def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
     return code
 
 
+def _sends_messages(code: types.CodeType) -> bool:
+    return any(not MESSAGES.isdisjoint(part.co_names) for part in (code, *_inner(code)))
+
+
 @functools.lru_cache(maxsize=1 << 10)
-def _rewritten(code: types.CodeType, file: str, text: str) -> types.CodeType | None:
-    from saturate.frontend.source.desugar import define, rewrite
+def _rewritten(code: types.CodeType, node: Any, owner: str | None) -> types.CodeType | None:
+    from saturate.frontend.source.desugar import rewrite
 
     try:
-        found = _definition(code, text)
-        if found is None:
-            return None
-        node, owner = found
-        statement: Any = define("_saturate_scope", [rewrite(node)], *code.co_freevars)
-        if owner:  # for private names to be mangled as they were
-            outer: Any = ast.parse("class C: pass").body[0]
-            outer.name, outer.body, statement = owner, [statement], outer
-        made = list(_inner(_compiled([statement], code)))[2 if owner else 1]
+        return compiled_like(code, rewrite(node), owner)
     except (RecursionError, SyntaxError):
         return None
-    if not set(made.co_freevars) <= set(code.co_freevars):
-        return None
-    return _renamed(made, code)
+
+
+def compiled_like(
+    code: types.CodeType, function: ast.stmt, owner: str | None, *more: str
+) -> types.CodeType | None:
+    """The code of a function that stands where `code` does, with `more` free variables."""
+    from saturate.frontend.source.desugar import define
+
+    statement: Any = define("_saturate_scope", [function], *code.co_freevars, *more)
+    if owner:  # for private names to be mangled as they were
+        outer: Any = ast.parse("class C: pass").body[0]
+        outer.name, outer.body, statement = owner, [statement], outer
+    made = list(_inner(_compiled([statement], code)))[2 if owner else 1]
+    return _renamed(made, code) if set(made.co_freevars) <= {*code.co_freevars, *more} else None
 
 
 def _renamed(code: types.CodeType, like: types.CodeType) -> types.CodeType:

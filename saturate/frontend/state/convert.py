@@ -12,7 +12,7 @@ import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.state.proxies import Proxy, value_of
-from saturate.frontend.state.recording import MAX_OPS, recording, refusal
+from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
     Array,
     Scalar,
@@ -166,6 +166,11 @@ def transformed() -> Iterator[None]:
         _TRANSFORMED.reset(token)
 
 
+def repeated() -> bool:
+    """Whether the code is traced for a transformation, which may run its ops several times."""
+    return _TRANSFORMED.get()
+
+
 @contextlib.contextmanager
 def heeding_warnings() -> Iterator[None]:
     """Inside, a call for which NumPy would warn is left to Python, if there is any to run it."""
@@ -205,8 +210,7 @@ def compute(
     If that fails, the arguments are made more concrete step by step. NumPy then has the last word
     on whether the call is wrong or merely unsupported.
     """
-    if len(current().ops) > MAX_OPS:
-        raise refusal(f"the program has more than {MAX_OPS} operations; is a long loop unrolled?")
+    recording().spend(len(current().ops))
     token = FRONT_END.set(None)
     try:
         values = map_leaves(convert, args)

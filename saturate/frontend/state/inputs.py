@@ -92,7 +92,7 @@ class Inputs:
         recording = self.recording
         path, history = recording.paths[read], recording.history
         kind: Any = type(x)
-        if history and history.varies((path, kind), x):
+        if history and (history.varies((path, kind), x) or path in history.varying):
             recording.varying.add(read)
         dtype = np.asarray(x).dtype
         constant = (

@@ -24,10 +24,14 @@ class Memory:
     `order` lists its axes from the outermost in memory, if that is not their own order. `twins`
     are blocks that may or may not be the same memory, which is known only at run time. After a
     write to one of them, this block is `stale`: what it holds is unknown.
+
+    Where paths have met, `argument` tells at run time which of the caller's arrays this is: the
+    number of its read, 0 for none, or -1 for a view of one.
     """
 
     __slots__ = (
         "__weakref__",
+        "argument",
         "external",
         "made",
         "order",
@@ -42,15 +46,16 @@ class Memory:
         self.value, self.order, self.region = value, order, REGION.get()
         self.made, self.stored = now(), 0
         self.external = False  # whether the caller can see it
+        self.argument: Value | None = None
         self.twins: weakref.WeakSet[Memory] | None = None
         self.stale: Source | None = None
 
     def load(self) -> Value:
         if self.stale:
             raise UnsupportedError(
-                "this write may or may not change another array that is used later;"
-                " write to a .copy()",
+                "this write may or may not change another array that is used later",
                 self.stale,
+                instead="write to a .copy()",
             )
         self._enter(REGION.get())
         return self.value

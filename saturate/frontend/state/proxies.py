@@ -8,11 +8,12 @@ import inspect
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from saturate.calls.guards import MISSING, Is, OfType, Read, class_member
 from saturate.frontend.state import purity
 from saturate.frontend.state.recording import recording, refusal
+from saturate.ir.errors import Obstacle, UnsupportedError
 
 # Python looks these up on the type, so a proxy's type has those that its object's type has.
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
@@ -113,7 +114,7 @@ def _native(method: Any, instance: Any) -> Any:
     if not issubclass(type(instance), Proxy):
         raise refusal(f"{owner.__name__}.{name} is not supported on this object")
     _, target, read, *_ = subject(instance)
-    if name == "__setattr__":
+    if name == "__setattr__" and not isinstance(target, type):
         return functools.partial(_store, instance)
     if owner in (object, type) and name in ("__eq__", "__ne__"):
         return functools.partial(_compare, instance, name == "__eq__")
@@ -128,12 +129,9 @@ def _native(method: Any, instance: Any) -> Any:
     if owner is tuple and read is not None:
         return method.__get__(trace.environment.items(read))
     fixed = owner in (int, float, str, type) and isinstance(target, enum.Enum | type)
-    if fixed and name not in ("__call__", "__subclasses__", "__delattr__", "mro"):
+    if fixed and name not in ("__call__", "__subclasses__", "__setattr__", "__delattr__", "mro"):
         return lambda *args: method(target, *map(original, args))
-    raise refusal(
-        f"{owner.__name__}.{name} may have side effects or give another result each time;"
-        " call it outside the optimized function"
-    )
+    raise side_effect(f"{owner.__name__}.{name}")
 
 
 def _compare(proxy: Proxy, equal: bool, other: Any) -> Any:
@@ -157,11 +155,19 @@ def _store(proxy: Proxy, name: str, value: Any) -> None:
         raise refusal(f"the attribute {name!r} of a {kind.__name__} cannot be set")
     elif read is None:
         fields(proxy)[name] = value
-    elif _own_attribute(proxy, name, raw) is not value:  # as it is after `self.array += x`
-        raise refusal(
-            f"setting the attribute {name!r} is a side effect; return the value, or write into"
-            " the array with [...] ="
-        )
+    elif purity.origin(kind) is not purity.CodeOrigin.USER and kind is not types.SimpleNamespace:
+        if _own_attribute(proxy, name, raw) is not value:  # as it is after `module.array += x`
+            raise side_effect(f"setting {name!r} of a {kind.__name__}")
+    else:
+        if name not in fields(proxy):
+            fields(proxy)[name] = _own_attribute(proxy, name, raw)
+            environment.will_set(proxy, name)
+        fields(proxy)[name] = value
+
+
+def side_effect(what: str) -> UnsupportedError:
+    cause = f"{what} may have side effects or give another result each time"
+    return refusal(cause, None, Obstacle.EFFECT, "move it out of the loops that should be fast")
 
 
 def class_of(proxy: Proxy) -> Any:
@@ -174,6 +180,8 @@ def _own_attribute(proxy: Proxy, name: str, raw: Any) -> Any:
     trace = recording()
     if read is None:
         return fields(proxy) if name == "__dict__" else fields(proxy).get(name, MISSING)
+    if name in fields(proxy):
+        return trace.environment.bound(fields(proxy)[name])
     if isinstance(raw, _FIELDS) or name == "__dict__":
         return trace.environment.adopt(trace.read("attribute", read, name)[0])
     if not kind.__dictoffset__:
@@ -292,6 +300,29 @@ def _special_names(kind: type) -> frozenset[str]:
 @functools.cache
 def _proxy_type(special: frozenset[str]) -> type[Proxy]:
     return type("Proxy", (Proxy,), {name: _special(name) for name in special})
+
+
+def _refuse(self: Opaque, /, *args: Any, **kwargs: Any) -> NoReturn:
+    error = fields(self)["why"]
+    raise refusal(error.cause, None, error.kind, error.instead)
+
+
+class Opaque(Proxy):
+    """An object that tracing cannot read. It may be passed on, and any use of it is refused."""
+
+    def __init__(self, target: Any, read: int, why: UnsupportedError) -> None:
+        super().__init__(Subject(type(target), target, read))
+        fields(self)["why"] = why
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("__saturate_"):
+            raise AttributeError(name)
+        ours = name == "__class__" and "__saturate__" not in sys._getframe(1).f_builtins
+        return subject(self).kind if ours else _refuse(self)
+
+
+for _name in (*_SPECIAL - {"__array_ufunc__", "__array_function__"}, "__bool__", "__setattr__"):
+    setattr(Opaque, _name, _refuse)
 
 
 def _instance(kind: type, args: Any, kwargs: Any) -> Any:

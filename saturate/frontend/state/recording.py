@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from saturate.calls.guards import Equal, Guard, Is, OfType, Read, Same, renumbered, same_value
 from saturate.ir.builder import Builder
-from saturate.ir.errors import Source, UnsupportedError
+from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.expr import Expr, Symbol
 
 Path = Hashable  # names a read in a way that holds from one trace to the next
@@ -20,6 +21,10 @@ _MAX_READS = 50_000
 
 # A condition on scalar arguments is checked on each call, unless it takes more steps than this.
 _MAX_STEPS = 32
+# A frugal trace may make this many ops, and this many more for each line that it runs. Beyond that
+# it is unrolling, and compiling an op takes as long as NumPy takes to run it a thousand times.
+_FREE_OPS, _OPS_A_LINE = 1000, 100
+_TURNS_AN_OP = 20  # how many branches and trips take as long to trace as one op
 
 
 class Retrace(BaseException):
@@ -35,16 +40,31 @@ class TraceChoices:
     failures: dict[Hashable, Any] = field(default_factory=dict)  # why a loop is no region
     static: set[Hashable] = field(default_factory=set)  # `while` loops that are only long
     outer: set[Hashable] = field(default_factory=set)  # short loops around too many others
+    appended: dict[Path, bool] = field(default_factory=dict)  # whether a list is only added to
+    speculate: bool = False  # whether an arm that cannot be traced is assumed not to be taken
     unroll: bool = False  # whether loops that can be unrolled are
     shared: dict[Path, tuple[int, int, int]] = field(default_factory=dict)  # see `Inputs`
 
 
 @dataclass
 class ObservedSizes:
-    """What the traces of one function have seen: shapes and scalars, and which have changed."""
+    """What the traces of one function have seen: shapes and scalars, and which have changed.
+
+    If it is `frugal`, Python can run what is refused, so traces give up on what will not pay.
+    """
 
     last: dict[Path, Any] = field(default_factory=dict)
     varying: set[Path] = field(default_factory=set)
+    frugal: bool = False
+    most_values: int = 6
+    values: dict[Path, set[Hashable]] = field(default_factory=dict)  # that programs were made for
+
+    def keeps_changing(self, path: Path, value: Hashable) -> bool:
+        """Whether enough programs have been made for other values of this."""
+        known = self.values.setdefault(path, set())
+        if len(known) < self.most_values:
+            known.add(value)
+        return self.frugal and value not in known
 
     def varies(self, path: Path, value: Any) -> bool:
         if not same_value(self.last.setdefault(path, value), value):
@@ -83,6 +103,9 @@ class EnvironmentView(Protocol):
     def original(self, x: Any) -> Any: ...
     def identical(self, a: Any, b: Any) -> bool: ...
     def library_attribute(self, owner: Any, name: str) -> Any: ...
+    def bound(self, x: Any) -> Any: ...
+    def will_set(self, proxy: Any, name: str) -> None: ...
+    def has_grown(self, items: list[Any]) -> None: ...
 
 
 class InputsView(Protocol):
@@ -116,6 +139,16 @@ class Recording:
         self.optional_regions = False  # whether a loop that could be unrolled is a region
         self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
         self.rows: dict[int, tuple[Any, Any, int]] = {}  # by `id`: list item, its array, its row
+        self.frugal = bool(history and history.frugal)
+        self.most_ops = _FREE_OPS if self.frugal else MAX_OPS
+        self.is_piece = False
+        self.statement = 0  # of a piece, the one that is being traced
+        self.turns = 0  # the branches and trips that have been traced
+        self.arms: list[Hashable] = []  # the code of the arms that are being traced
+        self.refused_arm = False  # whether an arm on a condition on data could not be traced
+        self.unlikely: list[UnsupportedError] = []  # why some arms are assumed not to be taken
+        self.outliving: list[Any] = []  # the places and slots that the caller can see
+        self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
         self.mixed = False  # whether paths have met with numbers of different types
         self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
         self.numpy_error: Exception | None = None  # one that NumPy itself would raise
@@ -132,6 +165,23 @@ class Recording:
             self.reads.append(Read(kind, parent, key))
             self.paths.append(path)
         return self.numbers[path], self.seen[self.numbers[path]]
+
+    def allow_for(self, lines: int) -> None:
+        """The trace has come to a function of this length."""
+        self.most_ops = min(self.most_ops + _OPS_A_LINE * lines, MAX_OPS)
+
+    def spend(self, ops: int = 0) -> None:
+        """Count a branch or a trip, and refuse a trace that has outgrown its source."""
+        self.turns += 1
+        if ops > self.most_ops or self.turns > _TURNS_AN_OP * self.most_ops:
+            cause = f"unrolled, the program has more than {self.most_ops} operations"
+            raise refusal(cause, None, Obstacle.TOO_LONG, "loop over a range or an array")
+
+    def outlives(self, thing: Any) -> None:
+        """Note a place or a slot that the caller can see. Any code may reach it by a global."""
+        self.outliving.append(thing)
+        for snapshot in self.snapshots:
+            snapshot.add([thing])
 
     def hold(self, thing: Any) -> int:
         return self.read("object", 0, thing)[0]
@@ -156,6 +206,15 @@ class Recording:
     def pin(self, term: GuardedScalar) -> Any:
         """The term's value, which every later call must give too."""
         for read in term.reads - self.pinned:
+            if self.history and self.history.keeps_changing(
+                self.paths[read], repr(self.seen[read])
+            ):
+                name = self.environment.names.get(read, "a number")
+                raise refusal(
+                    f"Python needs the value of {name}, which keeps changing",
+                    None,
+                    Obstacle.CHANGING,
+                )
             self.pinned.add(read)
             self.guard(read, Equal(self.seen[read]))
         return term.example
@@ -195,9 +254,14 @@ def recording() -> Recording:
     return found
 
 
-def refusal(cause: str, source: Source | None = None) -> UnsupportedError:
+def refusal(
+    cause: str,
+    source: Source | None = None,
+    kind: Obstacle = Obstacle.FEATURE,
+    instead: str | None = None,
+) -> UnsupportedError:
     """An error that ends the trace even if the user's code catches it."""
-    error = UnsupportedError(cause, source)
+    error = UnsupportedError(cause, source, kind, instead)
     if found := RECORDING.get():
         found.refusal = found.refusal or error
     return error

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from saturate.frontend.state.bounds import LARGEST_SIZE
-from saturate.frontend.state.recording import ObservedSizes, Path
+from saturate.frontend.state.recording import ObservedSizes, Path, refusal
 from saturate.ir.builder import Builder, decomposition
+from saturate.ir.errors import Obstacle
 from saturate.ir.expr import Expr, Size, Symbol, evaluate, hint
 from saturate.ir.program import USER_OPS, Program, Var
 
@@ -115,7 +116,13 @@ class SizedBuilder(Builder):
         known = sizes and condition.variables <= sizes.keys()
         if known and (evaluate(condition, sizes.__getitem__) >= 0) != (hint(condition) >= 0):
             raise Misled
-        return super().assume(condition)
+        holds = super().assume(condition)
+        for symbol in condition.variables & sizes.keys() if self.sizing.history else ():
+            size = sizes[symbol]  # type: ignore[index]
+            fixed = {symbol.expr - size, size - symbol.expr} <= self.assumptions.keys()
+            if fixed and self.sizing.history.keeps_changing("sizes", size):  # type: ignore[union-attr]
+                raise refusal("Python needs a size that keeps changing", None, Obstacle.CHANGING)
+        return holds
 
 
 def order_matters(program: Program) -> bool:

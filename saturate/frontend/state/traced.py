@@ -18,7 +18,7 @@ from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.recording import RECORDING, GuardedScalar, recording, refusal
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.builder import current
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import Obstacle, UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.numbering import bind_once, history
@@ -55,7 +55,7 @@ class Traced:
         """The real thing, if it follows from constants and from arguments that can be guarded."""
         data = data_of(self.read())
         if data is None:
-            raise refusal(f"{purpose} an array that is not computed yet")
+            raise refusal(f"{purpose} an array that is not computed yet", None, Obstacle.DATA)
         return data
 
     def __getattribute__(self, name: str) -> Any:
@@ -82,8 +82,10 @@ class Traced:
         decided = truth(self, AFFORDABLE)
         if isinstance(decided, Value):
             raise refusal(
-                "Python needs a condition that depends on data; use np.where, or an `if` or"
-                " `while` statement in a function whose source is in a file"
+                "Python needs a condition that depends on data",
+                None,
+                Obstacle.DATA,
+                "use np.where, or an `if` statement in a function whose source is in a file",
             )
         return decided
 

@@ -1,0 +1,1 @@
+"""What a function does beside computing: writes to objects, and messages."""

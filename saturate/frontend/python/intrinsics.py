@@ -1,0 +1,33 @@
+"""All that rewritten code finds under the name `__saturate__`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from saturate.calls.guards import MISSING
+from saturate.frontend.control import flow
+from saturate.frontend.control.snapshot import variables
+from saturate.frontend.effects.text import formatted, joined, modulo, text_later, text_now
+from saturate.frontend.state.recording import recording
+
+__all__ = ["formatted", "joined", "modulo", "text_later", "text_now"]
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(flow, name)
+
+
+def reached(statement: int) -> None:
+    """A piece has come to another of its statements."""
+    trace = recording()
+    if trace.refusal:  # the statement before has caught it
+        raise trace.refusal
+    trace.statement = statement
+
+
+def values_of(closure: Callable[[], Any], names: Sequence[str | None]) -> list[Any]:
+    """The variables that a piece gives back. They may be unbound."""
+    slots = variables(closure)
+    mangled = {"__" + name.rpartition("__")[2]: slot for name, slot in slots.items()}
+    return [(slots.get(name) or mangled[name]).get() if name else MISSING for name in names]

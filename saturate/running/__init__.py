@@ -1,0 +1,1 @@
+"""Which code runs a call: a compiled version, or Python around compiled pieces."""
