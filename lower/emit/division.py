@@ -15,7 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from saturate.ir.expr import hint
+from saturate.ir.types import F32, F64
+from saturate.lower.emit.arithmetic import Element
 from saturate.lower.emit.builder import UNLIKELY, LlvmFunction, LlvmValue, literal
+from saturate.plan.nests.nest import Apply, Constant
+from saturate.target.machine import Machine
 
 # For a significand of p bits, two roundings of `low` leave a relative error below 4 / 4**p. A
 # quotient whose remainder in `hard_dividends` is k lies further than k / 2 / 4**p from halfway.
@@ -69,7 +74,7 @@ def split_reciprocal(divisor: Fraction, bits: int) -> tuple[Fraction, Fraction] 
 
 
 @functools.lru_cache(maxsize=1 << 8)
-def reciprocal(divisor: float, dtype: np.dtype) -> Reciprocal | None:
+def _reciprocal(divisor: float, dtype: np.dtype) -> Reciprocal | None:
     limits = np.finfo(dtype)
     # Beyond this range `low` could be subnormal, or ordinary dividends be below `least`.
     if not 2.0 ** (limits.minexp // 4) < abs(divisor) < 2.0 ** (limits.maxexp // 4):
@@ -79,6 +84,17 @@ def reciprocal(divisor: float, dtype: np.dtype) -> Reciprocal | None:
         return None
     high, low = (math.copysign(part, divisor) for part in parts)
     return Reciprocal(high, low, float(dtype.type(2 * float(limits.tiny) / min(abs(low), 1))))
+
+
+def reciprocal_for(node: Apply, first: Element, machine: Machine) -> Reciprocal | None:
+    """What to multiply its `first` operand by, if a node divides many vectors by a constant."""
+    divisor = node.args[-1]
+    if node.name != "divide" or not isinstance(divisor, Constant) or node.dtype not in (F32, F64):
+        return None
+    many = math.prod(hint(axis.extent) for axis in node.free) >= LEAST_ELEMENTS
+    if not (many and first.lanes and machine.has_fma):
+        return None
+    return _reciprocal(float(divisor.value.array), node.dtype)
 
 
 def divide(

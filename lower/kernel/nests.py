@@ -13,7 +13,6 @@ from saturate.ir.expr import Axis, Size, ceil_div, hint, minimum, product, subst
 from saturate.ir.index import axes
 from saturate.ir.primitives import identity
 from saturate.ir.program import Var
-from saturate.ir.types import F32, F64
 from saturate.lower.emit import division, outlining, shuffles, vectors
 from saturate.lower.emit.arithmetic import (
     Element,
@@ -42,6 +41,7 @@ from saturate.plan.nests.nest import (
     axis_atoms,
 )
 from saturate.plan.nests.op_costs import is_long_sum
+from saturate.plan.scheduling.companions import companions
 from saturate.plan.scheduling.schedule import Group, Level
 
 Point = dict[Axis, Size]  # where each axis of a nest stands
@@ -86,12 +86,18 @@ class Evaluator:
     def compute(self, node: NestValue, points: list[Point]) -> list[Element]:
         fn = self.fn
         if isinstance(node, Reduce):
-            return self.reduce([node], points)[0]
+            assert self.stage.schedule
+            group = companions(node, self.stage.nest, self.stage.schedule, len(points), fn.machine)
+            group = [x for x in group if self.keys(x, points)[0] not in self.known]
+            own, *others = self.reduce([node, *group], points)
+            for other, results in zip(group, others, strict=True):
+                self.known.update(zip(self.keys(other, points), results, strict=True))
+            return own
         if isinstance(node, Apply):
             calls = list(zip(*[self.values(arg, points) for arg in node.args], strict=True))
             dtypes = tuple(arg.dtype for arg in node.args)
             mask = self.lanes.mask if self.lanes else None
-            if by := self.reciprocal(node, calls[0][0]):
+            if by := division.reciprocal_for(node, calls[0][0], fn.machine):
                 return list(division.divide(fn, [x for x, _ in calls], calls[0][1], by))
             if node in self.called:
                 return list(outlining.call(fn, node, calls, mask))
@@ -117,21 +123,6 @@ class Evaluator:
             else:
                 found.append(vectors.guard_mask(fn, guards, self.lanes))
         return found
-
-    def reciprocal(self, node: Apply, dividend: Element) -> division.Reciprocal | None:
-        """What to multiply by, if the node divides many vectors by a constant."""
-        divisor = node.args[-1]
-        if (
-            node.name != "divide"
-            or not isinstance(divisor, Constant)
-            or node.dtype not in (F32, F64)
-        ):
-            return None
-        if not (dividend.lanes and self.fn.machine.has_fma):
-            return None
-        if math.prod(hint(axis.extent) for axis in node.free) < division.LEAST_ELEMENTS:
-            return None
-        return division.reciprocal(float(divisor.value.array), node.dtype)
 
     def prefetch(self, access: Access, address: Size) -> None:
         for chosen, ahead in self.prefetched:

@@ -30,7 +30,7 @@ from saturate.ir.types import Tensor, Type
 from saturate.lower.loops.arguments import InPlace
 from saturate.plan.nests.addresses import dense_address, stride
 from saturate.plan.nests.demand import Box, Span, push_demand
-from saturate.plan.nests.nest import Access, Nest, Reduce, axis_atoms, build_nest
+from saturate.plan.nests.nest import Access, Nest, Reduce, axis_atoms, build_nest, instructions
 from saturate.plan.nests.splitting import pieces
 from saturate.plan.plan import Kernel
 from saturate.plan.scheduling.cost import DISPATCH
@@ -42,6 +42,7 @@ from saturate.target.machine import LINE, Machine
 
 TASKS_A_THREAD = 16  # enough to even out a thread that runs late
 TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
+NEGLIGIBLE = 0.01  # a share of the work that is too small to repay compiling unrolled loops
 MOST_MERGED, MOST_MERGED_INSTRUCTIONS = 8, 800  # in the nests that become one
 PREFETCH_BYTES = 2048  # ahead of a stream, enough to cover the latency of memory
 
@@ -175,10 +176,19 @@ def _prefetches(tree: LoopTree, machine: Machine) -> dict[int, list[tuple[Access
     return found
 
 
+def _work(nest: Nest) -> int:
+    """Roughly the instructions that it runs, on single elements."""
+    return hint(product(nest.domain)) + sum(
+        instructions(node) * math.prod(hint(axis.extent) for axis in node.free)
+        for node in nest.nodes
+    )
+
+
 class _TreeBuilder:
     def __init__(self, kernel: Kernel, machine: Machine, most_copies: int, looped: bool) -> None:
         self.most_copies = most_copies
         self.pattern: FusionGroup = kernel.pattern
+        self.negligible = NEGLIGIBLE * max(map(_work, self.pattern.nests))
         self.machine, self.seconds = machine, kernel.seconds
         self.tile = [Range(0, n, n) for n in self.pattern.space]
         self.loops: list[TileLoop] = []
@@ -236,7 +246,7 @@ class _TreeBuilder:
             self.machine,
             lambda axis: stage.range(axis).extent,
             stage.address,
-            self.most_copies,
+            1 if _work(nest) < self.negligible else self.most_copies,
         )
         return dataclasses.replace(stage, schedule=plan)
 
@@ -342,6 +352,8 @@ class _TreeBuilder:
         """Neighbours over the same box become one nest, which shares their loads and values."""
         groups: list[list[Nest]] = []
         for nest in self.pattern.nests:
+            if nest.kind == "reduce" and self.join_sibling(groups, nest):
+                continue
             if groups[1:] and self.only_separates(groups[-2], groups[-1], nest):
                 groups[-2:] = groups[-1], groups[-2]
             if groups and len(groups[-1]) < MOST_MERGED and self.joins(groups[-1], nest):
@@ -357,6 +369,26 @@ class _TreeBuilder:
             dataclasses.replace(nest, stores=[s for s in nest.stores if s.target.var in needed])
             for nest in nests
         ]
+
+    def join_sibling(self, groups: list[list[Nest]], nest: Nest) -> bool:
+        """Add a reduction to an earlier group that walks the same array, if there is one.
+
+        The groups in between that it needs move ahead of that one.
+        """
+        rank = max((len(read.free) for read in nest.reads), default=0)
+        walked = {read.var for read in nest.reads if len(read.free) == rank}
+        needs, ahead, behind = {read.var for read in nest.reads}, [], []
+        for at, group in reversed(list(enumerate(groups))):
+            reads = {read.var for member in group for read in member.reads}
+            if any(member.op.result in needs for member in group):
+                ahead.append(group)
+                needs |= reads
+            elif reads & walked and len(group) < MOST_MERGED and self.joins(group, nest):
+                groups[at:] = [*ahead[::-1], [*group, nest], *behind[::-1]]
+                return True
+            else:
+                behind.append(group)
+        return False
 
     def only_separates(self, first: list[Nest], second: list[Nest], nest: Nest) -> bool:
         """Whether `second` may go before `first`, which `nest` can then join."""

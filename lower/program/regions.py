@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,7 +13,7 @@ from saturate.ir.program import Family, Op, OpTable, Var
 from saturate.ir.types import Tensor
 from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import emit_kernel, launch
-from saturate.lower.loops.looptree import LoopTree, build_tree
+from saturate.lower.loops.looptree import NEGLIGIBLE, LoopTree, build_tree
 from saturate.lower.program.buffers import Liveness, Storage, branch_origins
 from saturate.lower.program.frame import Frame
 from saturate.lower.program.overflow import SizeChecks
@@ -122,12 +124,21 @@ class RegionEmitter:
         value = self.fn.get(self.frame.pointer(memory), "i8" if scalar == "i1" else scalar)
         return self.fn.binary("icmp ne", value, literal(0, "i8")) if scalar == "i1" else value
 
+    @functools.cached_property
+    def negligible_seconds(self) -> float:
+        """The kernels shorter than this take next to none of the region's time together."""
+        times = sorted(step.seconds for step in self.plan.steps if isinstance(step, Kernel))
+        spent = zip(times, itertools.accumulate(times), strict=True)
+        most = NEGLIGIBLE * sum(times)
+        return next((own for own, total in spent if total > most), 0.0)
+
     def kernel(self, kernel: Kernel) -> None:
         pattern = kernel.pattern
         for nest in pattern.nests:
             if nest.op.result in pattern.roots:
                 self.place_root(pattern, nest)
         lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
+        lean |= kernel.seconds < self.negligible_seconds
         tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean, self.looped)
         if not self.looped or isinstance(tree.tasks, int):
             short = not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS

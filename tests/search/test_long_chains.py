@@ -37,7 +37,8 @@ def test_reductions_that_need_each_other_nest_only_a_few_deep():
         return x
 
     x = np.arange(300.0)
-    assert max(n.reduction_depth for n in nests(searched(recentre, x))) <= MOST_NESTED_REDUCTIONS
+    depths = [d for nest in nests(searched(recentre, x)) for d in nest.reduction_depths.values()]
+    assert max(depths) <= MOST_NESTED_REDUCTIONS
     np.testing.assert_allclose(
         saturate.optimize(recentre, fallback=False)(x), recentre(x), rtol=0, atol=1e-12
     )

@@ -186,13 +186,13 @@ class Nest:
         return {e for n in self.nodes if isinstance(n, Indexed) for e in n.index + n.guards}
 
     @functools.cached_property
-    def reduction_depth(self) -> int:
-        """The longest chain of reductions in which each needs the one before."""
+    def reduction_depths(self) -> dict[NestValue, int]:
+        """For each node, how many reductions at most lie on a path that leads to it."""
         depth: dict[NestValue, int] = {}
         for node in self.nodes:
             below = max([depth.get(arg, 0) for arg in node.args], default=0)
             depth[node] = below + isinstance(node, Reduce)
-        return max(depth.values(), default=0)
+        return depth
 
     @property
     def serial_axes(self) -> range:

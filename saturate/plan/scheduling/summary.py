@@ -143,6 +143,7 @@ def summarize(
     touched: dict[Var, int] = {}
     readers: dict[Var, Part] = {}
     loose: set[Var] = set()
+    walked: dict[object, set[Var]] = {}  # the arrays that sibling sums read in their shared loops
     for nest in nests:
         var, box = nest.op.result, demand.domains[nest.op.result]
         if ("work", box) not in nest.memo:
@@ -150,15 +151,21 @@ def summarize(
         (item, steps), reads = nest.memo["work", box]
         if isinstance(item, Loops) and item.strided and all(v in demand.domains for v in reads):
             item = item._replace(strided=0.0)  # it reads only what this kernel has just made
+        shared: set[Var] = set()
+        if isinstance(item, Loops) and nest.kind == "reduce":
+            shared = walked.setdefault((nest.domain, nest.rank, box), set())
+            if not shared.isdisjoint(reads):
+                item = item._replace(strided=0.0)
         work.append(item)
         for at, step in steps:
             for axis, _ in box[at].moves:
                 granules[axis] = math.lcm(granules[axis], step)
         for source, (count, elements) in reads.items():
-            visits[source] = visits.get(source, 0) + count
+            visits[source] = visits.get(source, 0) + count * (source not in shared)
             moved = {*item.part.moved, *readers.get(source, item.part).moved}
             readers[source] = Part((), tuple(sorted(moved, reverse=True)))
             touched[source] = touched.get(source, 0) + elements
+        shared.update(reads)
         loose.update(nest.irregular)
         if var in roots:
             for axis in roots[var][nest.rank :]:

@@ -70,7 +70,7 @@ class FusionState:
         """
         if op.name != "reduce" or CHECK not in op.rules or not op.result.type.shape:
             return False
-        return hint(op.operands[0].type.nbytes) > self.machine.l2
+        return hint(op.operands[0].type.nbytes) > self.machine.l2 // 8
 
     def nest(self, var: Var) -> Nest:
         if var not in self.nests:
@@ -136,5 +136,5 @@ def _too_large(nest: Nest) -> bool:
     return (
         len(nest.inlined) > 2 * MOST_INLINED
         or (several and nest.instructions > MOST_INSTRUCTIONS)
-        or nest.reduction_depth > MOST_NESTED_REDUCTIONS
+        or max(nest.reduction_depths.values(), default=0) > MOST_NESTED_REDUCTIONS
     )
