@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from saturate.ir.builder import decomposition
 from saturate.ir.distributed.mesh import REDUCTIONS, Mesh, Partial, Placements, Replicate, Shard
 from saturate.ir.program import Definition, Op, Var, define
 from saturate.ir.syntax import record
 from saturate.ir.types import Type
 
 # reshard(x, kind=name) is x. Its distribution says from which layout to which.
-define(Definition("reshard", lambda x, *, kind: x, None, lambda x, *, kind: x))
+define(Definition("reshard", lambda x, *, kind: x, None, lambda x, *, kind: x, body=decomposition))
 
 
 @record
