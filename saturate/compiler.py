@@ -4,9 +4,11 @@ call that the cache answers loads none of them."""
 from __future__ import annotations
 
 import dataclasses
+import logging
+import os
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from saturate.ir.passes.flatten import walk
 from saturate.ir.program import Program
@@ -25,6 +27,24 @@ if TYPE_CHECKING:
 
 DEFAULTS = Options()
 
+_log = logging.getLogger("saturate")
+
+
+def _verify(stage: str, programs: Iterable[Program], plan: Plan | None = None) -> None:
+    """With SATURATE_VERIFY=1, blame a malformed result on the stage that made it."""
+    if os.environ.get("SATURATE_VERIFY") != "1":
+        return
+    from saturate.ir.passes.verifier import VerificationError, verify
+    from saturate.plan.verifier import verify_plan
+
+    try:
+        for program in programs:
+            verify(program)
+        if plan:
+            verify_plan(plan)
+    except VerificationError as error:
+        raise AssertionError(f"{stage} made a malformed program: {error}") from error
+
 
 @dataclasses.dataclass(frozen=True)
 class Search:
@@ -40,14 +60,31 @@ class Search:
         with COMPILING:
             from saturate.lower.program.entry import lower_plan
 
-            return lower_plan(self.plan, self.machine, self.options.numerics != "strict")
+            start = time.perf_counter()
+            lowered = lower_plan(self.plan, self.machine, self.options.numerics != "strict")
+        _log.debug(
+            "%s: lowering: %d lines of LLVM, an arena of %d bytes, in %.3f s",
+            self.plan.program.name,
+            lowered.text.count("\n"),
+            lowered.arena_bytes,
+            time.perf_counter() - start,
+        )
+        return lowered
 
     def compiled(self) -> Compiled:
         with COMPILING:
             from saturate.lower.jit import object_code
 
             lowered = self.lowered()
+            start = time.perf_counter()
             code = object_code(lowered.text, self.machine, lowered.has_loops)
+        _log.debug(
+            "%s: LLVM: %d bytes for %s, in %.3f s",
+            self.plan.program.name,
+            len(code),
+            self.machine.cpu,
+            time.perf_counter() - start,
+        )
         return lowered.compiled.with_code(code)
 
 
@@ -56,10 +93,32 @@ def search(program: Program, options: Options = DEFAULTS, machine: Machine | Non
         from saturate.search.algebra import rewrite
         from saturate.search.fusion.planner import best_plan
 
+        _verify("the front end", [program])
         machine, start = machine or host_machine(options.threads), time.perf_counter()
         rewritten = rewrite(program, options, machine)
-        plan = best_plan(rewritten.candidates, machine, options.disabled)
-    return Search(rewritten, plan, machine, options, time.perf_counter() - start)
+        candidates = rewritten.candidates
+        _log.debug(
+            "%s: algebra: %d ops, %d e-nodes, %d candidates (%s), in %.3f s",
+            program.name,
+            len(program.ops),
+            rewritten.enodes,
+            len(candidates),
+            rewritten.stop_reason,
+            rewritten.seconds,
+        )
+        _verify("the algebra", candidates)
+        fusing = time.perf_counter()
+        plan = best_plan(candidates, machine, options.disabled)
+        end = time.perf_counter()
+        _log.debug(
+            "%s: fusion: %d steps, predicted to take %.3g s, in %.3f s",
+            program.name,
+            len(plan.steps),
+            plan.seconds,
+            end - fusing,
+        )
+        _verify("fusion", () if plan.program in candidates else [plan.program], plan)
+    return Search(rewritten, plan, machine, options, end - start)
 
 
 def compile_program(program: Program, options: Options = DEFAULTS) -> Compiled:
@@ -87,7 +146,7 @@ def executable(
     constants = tuple(shared.get(tensor, tensor) for tensor in compiled.binary.constants)
     compiled = compiled.with_constants(constants)
 
-    def as_written(region: Program) -> Any:
+    def as_written(region: Program) -> Executable:
         return executable(region, dataclasses.replace(options, numerics="strict"), cache)
 
     def without_reordering() -> Executable:
@@ -99,6 +158,6 @@ def executable(
         return executable(program, plain, cache, constants, gives_way)
 
     # A program that comes with checks of its own, as a rank's share does, cannot be rid of them.
-    avoidable = compiled.host_ops and not any(op.name == "redo" for op in walk(program))
+    avoidable = compiled.host_ops and not any(op.definition.deferred for op in walk(program))
     written = without_reordering if avoidable else None
     return Executable(compiled, as_written, program.assumptions, written, gives_way)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 HOME = tempfile.TemporaryDirectory(prefix="saturate-tests-")
 os.environ["XDG_CONFIG_HOME"] = os.path.join(HOME.name, "config")
 os.environ["SATURATE_CACHE_DIR"] = os.path.join(HOME.name, "cache")
+os.environ.setdefault("SATURATE_VERIFY", "1")
 
 settings.register_profile(
     "quick",
