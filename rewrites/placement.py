@@ -16,6 +16,7 @@ from saturate.ir.distributed.mesh import REDUCTIONS, Partial, Placement, Replica
 from saturate.ir.expr import Axis, Size
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Op, Var
+from saturate.rewrites.rule import Numerics
 
 WHOLE = Replicate()
 
@@ -33,23 +34,31 @@ class Context(NamedTuple):
 class PlacementRule:
     """`ways` is the guard too: it yields nothing where the rule does not apply.
 
-    A rule that `reorders` floating-point arithmetic is exact on integers.
+    `numerics` is its class on floating-point data, or gives that for an op. On integers, which
+    wrap around alike in any order, every rule is exact.
     """
 
     name: str
     ops: tuple[str, ...]
-    numerics: str
+    numerics: Numerics | Callable[[Op], Numerics]
     ways: Callable[[Op, Context], Iterator[Pair]]
 
     def applies(self, op: Op) -> bool:
         family = "elementwise" if op.definition.elementwise else op.name.partition("_")[0]
         return not self.ops or op.name in self.ops or family in self.ops
 
+    def numerics_of(self, op: Op) -> Numerics:
+        if not any(var.type.dtype.kind in "fc" for var in op.results):
+            return Numerics.EXACT
+        return self.numerics(op) if callable(self.numerics) else self.numerics
+
 
 PLACEMENT_RULES: list[PlacementRule] = []
 
 
-def _rule(*ops: str, numerics: str = "exact") -> Callable[..., PlacementRule]:
+def _rule(
+    *ops: str, numerics: Numerics | Callable[[Op], Numerics] = Numerics.EXACT
+) -> Callable[..., PlacementRule]:
     def register(ways: Callable[[Op, Context], Iterator[Pair]]) -> PlacementRule:
         PLACEMENT_RULES.append(PlacementRule(ways.__name__, ops, numerics, ways))
         return PLACEMENT_RULES[-1]
@@ -76,6 +85,15 @@ def partial_of(combine: str | None, var: Var) -> Partial | None:
     return next((Partial(name) for name, how in REDUCTIONS.items() if how == combine), None)
 
 
+def _regrouping(op: Op) -> Numerics:
+    """The class of combining in blocks what a scan or a scatter combines one at a time.
+
+    The terms of a sum stay within that sum, and an extremum can only pick the other zero. But a
+    block's product may overflow or vanish where the running one does not, and nothing checks it.
+    """
+    return Numerics.REAL if op.attrs["combine"] == "multiply" else Numerics.REORDERS
+
+
 @_rule()
 def replicate(op: Op, _: Context) -> Iterator[Pair]:
     """Each process does all of it."""
@@ -89,9 +107,13 @@ def split_elements(op: Op, _: Context) -> Iterator[Pair]:
         yield [Shard(axis) if _shape(x) else WHOLE for x in op.operands], [Shard(axis)]
 
 
-@_rule("add", "subtract", "negative", numerics="reorders")
+@_rule("add", "subtract", "negative", numerics=Numerics.REAL)
 def add_partials(op: Op, context: Context) -> Iterator[Pair]:
-    """sum(a) + sum(b) = sum(a + b), over the processes"""
+    """sum(a) + sum(b) = sum(a + b), over the processes
+
+    This moves the program's own additions, on whose order compensated sums rely, and no self-check
+    follows.
+    """
     if Partial("sum") in context.partials and op.result.type.dtype.kind != "b":
         yield [Partial("sum")] * len(op.operands), [Partial("sum")]
 
@@ -166,7 +188,7 @@ def split_lines(op: Op, _: Context) -> Iterator[Pair]:
             yield [Shard(axis)], [Shard(axis)]
 
 
-@_rule("scan", numerics="reorders")
+@_rule("scan", numerics=_regrouping)
 def scan_with_carry(op: Op, _: Context) -> Iterator[Pair]:
     """scan(x)[block] = total(earlier blocks) + scan(x[block])"""
     yield [Shard(op.attrs["axis"])], [Shard(op.attrs["axis"])]
@@ -234,7 +256,7 @@ def split_scatter(op: Op, context: Context) -> Iterator[Pair]:
         yield [Shard(axis), *[WHOLE] * (len(indices) + 1)], [Shard(axis)]
 
 
-@_rule("put", numerics="reorders")
+@_rule("put", numerics=_regrouping)
 def scatter_partials(op: Op, _: Context) -> Iterator[Pair]:
     """Each process combines some of the picks into a table of its own."""
     if partial := partial_of(op.attrs["combine"], op.result):

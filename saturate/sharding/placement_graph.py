@@ -15,6 +15,7 @@ from saturate.ir.types import Type
 from saturate.options import Options
 from saturate.plan.plan import UNCOUNTED_TRIPS
 from saturate.rewrites.placement import PLACEMENT_RULES, Context, partial_of
+from saturate.rewrites.rule import ALLOWED
 from saturate.sharding.saturation import splittable
 
 # The weight of what runs only after a failed self-check.
@@ -106,14 +107,12 @@ class Junctions:
 
     def _ways(self, op: Op) -> Iterator[Way]:
         variables = (*op.operands, *op.results)
-        rounds = self._options.numerics == "strict" and any(
-            var.type.dtype.kind in "fc" for var in op.results
-        )
+        allowed = ALLOWED[self._options.numerics]
         for rule in PLACEMENT_RULES:
-            off = rule.name in self._options.disabled or (rounds and rule.numerics != "exact")
-            for needs, gives in (
-                rule.ways(op, self._context) if rule.applies(op) and not off else ()
-            ):
+            on = rule.name not in self._options.disabled and rule.applies(op)
+            if not on or rule.numerics_of(op) not in allowed:
+                continue
+            for needs, gives in rule.ways(op, self._context):
                 if all(
                     can_place(v.type, p) for v, p in zip(variables, (*needs, *gives), strict=True)
                 ):

@@ -82,10 +82,28 @@ def test_a_table_is_looked_up_where_it_lies():
     assert sent(found) == [("all_reduce", 10 * 64 * 4)]
 
 
-def test_partial_sums_are_added_before_they_are_sent_unless_numerics_are_strict():
-    arguments = lambda a, b: a.sum(0) - b.sum(0), ["f64[8,5]"] * 2, [ROWS, ROWS]
-    assert len(plan(*arguments).collectives) == 1
-    assert len(plan(*arguments, numerics="strict").collectives) == 2
+@pytest.mark.parametrize(
+    ("dtype", "numerics", "collectives"),
+    [("f64", "fast", 1), ("f64", "safe", 2), ("f64", "strict", 2), ("i64", "strict", 1)],
+)
+def test_partial_floats_are_added_before_they_are_sent_only_in_fast(dtype, numerics, collectives):
+    found = plan(lambda a, b: a - b, [f"{dtype}[5]"] * 2, [[Partial()]] * 2, numerics=numerics)
+    assert len(found.collectives) == collectives
+
+
+@pytest.mark.parametrize(
+    ("scan", "dtype", "modes"),
+    [
+        (np.cumsum, "f64", {"safe", "fast"}),
+        (np.cumprod, "f64", {"fast"}),
+        (np.cumprod, "i64", {"strict", "safe", "fast"}),
+    ],
+)
+def test_a_scan_is_split_along_its_order_only_where_its_class_allows(scan, dtype, modes):
+    for mode in "strict", "safe", "fast":
+        found = plan(lambda x: scan(x), [f"{dtype}[100000]"], [ROWS], numerics=mode)
+        split = any("scan_with_carry" in op.rules for op in found.placed.program.ops)
+        assert split == (mode in modes)
 
 
 def test_a_loop_sends_its_sum_once():
@@ -95,7 +113,7 @@ def test_a_loop_sends_its_sum_once():
             total = total + np.sin(x * i).sum(0)
         return total * w
 
-    found = plan(accumulate, ["f64[4000,16]", "f64[16]"], [ROWS, WHOLE])
+    found = plan(accumulate, ["f64[4000,16]", "f64[16]"], [ROWS, WHOLE], numerics="fast")
     assert [(c.kind, c.repeats) for c in found.collectives] == [("all_reduce", 1)]
 
 

@@ -91,7 +91,7 @@ def random_price(op, mesh, strategy):
 def run(program, arrays, mesh, price):
     """The rules of the plan, after its results have been checked."""
     inputs = [tuple(random_placements(rng, mesh, 2, [Partial()])) for _ in arrays]
-    placed = place(program, mesh, inputs, Options(), price)
+    placed = place(program, mesh, inputs, Options(numerics="fast"), price)
     local = verify(partition(placed.program, inputs, Seat(mesh, mesh.coordinates(RANK))))
     blocks = local.run(*(distribute(x, mesh, p).local for x, p in zip(arrays, inputs, strict=True)))
     results = zip(blocks, placed.program.outputs, placed.outputs, program.run(*arrays), strict=True)
