@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from saturate.ir.passes.flatten import walk
-from saturate.ir.program import Program
+from saturate.ir.program import Program, walk
 from saturate.ir.types import Tensor
 from saturate.lower.compiled import Compiled
 from saturate.options import Options

@@ -12,7 +12,7 @@ from saturate.ir.distributed.distribution import inherited
 from saturate.ir.elementwise import expansion
 from saturate.ir.errors import Error
 from saturate.ir.passes.verifier import VerificationError, unknown_op
-from saturate.ir.program import DEFINITIONS, Op, Program, Var, symbols_in
+from saturate.ir.program import DEFINITIONS, Op, Program, Var, symbols_in, walk
 from saturate.ir.value import Value, as_value
 
 MAX_DEPTH = 64  # of rules within rules
@@ -38,13 +38,6 @@ def _has_rule(op: Op) -> bool:
     return op.definition.decompose is not None or op.name in _EXPANDED
 
 
-def _every_op(program: Program) -> Iterable[Op]:
-    for op in program.ops:
-        yield op
-        for region in op.regions:
-            yield from _every_op(region)
-
-
 def _names(given: str | Iterable[Any] | None) -> frozenset[str]:
     """Op names, given as strings or as the ops themselves."""
     items = [given] if isinstance(given, str) or callable(given) else given or ()
@@ -61,7 +54,7 @@ class _Decomposer:
         self.new: dict[Var, Value] = {}
         self.root = Builder()
         self.root.assumptions = dict.fromkeys(program.assumptions)
-        for op in _every_op(program):
+        for op in walk(program, composites=False):
             self.root.reserve(symbols_in(tuple(op.attrs.values())))
 
     def block(
@@ -171,6 +164,6 @@ def decompose(
     return Decomposed(
         lowered.replace(gradients=gradients),
         tuple(new[var] for var in followed),
-        tuple(dict.fromkeys(op.name for op in _every_op(lowered) if _has_rule(op))),
+        tuple(dict.fromkeys(op.name for op in walk(lowered, composites=False) if _has_rule(op))),
         dict(gradients),
     )

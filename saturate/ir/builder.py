@@ -141,6 +141,11 @@ def current() -> Builder:
     return builder
 
 
+def at_run_time(size: Size) -> bool:
+    """Whether a size depends on data or on a loop's trip, and not just on the arguments' shapes."""
+    return not expr.variables(size) <= current().root.argument_symbols
+
+
 def building() -> bool:
     return _CURRENT.get() is not None
 

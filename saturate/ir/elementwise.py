@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.builder import build, building, current, emit
+from saturate.ir.builder import at_run_time, build, building, emit
 from saturate.ir.checks import bind
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
@@ -191,12 +191,7 @@ def result_type(*operands: Any) -> np.dtype:
 
 def may_match(a: Size, b: Size) -> bool:
     """Whether two sizes are equal, taking those known only at run time to be so."""
-    known = expr.variables(a - b) <= current().root.argument_symbols
-    return expr.equal(a, b) if known else True
-
-
-def _at_run_time(size: Size) -> bool:
-    return not expr.variables(size) <= current().root.argument_symbols
+    return at_run_time(a - b) or expr.equal(a, b)
 
 
 def _may_stretch(have: Size, want: Size) -> bool:
@@ -204,9 +199,9 @@ def _may_stretch(have: Size, want: Size) -> bool:
 
     A count, such as a mask's, is often 1 beside a known size. A slice's length seldom is.
     """
-    count = isinstance(have, Expr) and have == have.atoms()[0].expr and not _at_run_time(want)
+    count = isinstance(have, Expr) and have == have.atoms()[0].expr and not at_run_time(want)
     return (
-        _at_run_time(have)
+        at_run_time(have)
         and expr.nonnegative(want - 1)
         and (count or expr.hint(have) == 1 != expr.hint(want))
     )
@@ -214,7 +209,7 @@ def _may_stretch(have: Size, want: Size) -> bool:
 
 def _is_one(size: Size, other: Size) -> bool:
     """Beside a run-time size, a plan serves an argument's size either when it is 1 or when not."""
-    return size == 1 or (_at_run_time(other) and not _at_run_time(size) and expr.equal(size, 1))
+    return size == 1 or (at_run_time(other) and not at_run_time(size) and expr.equal(size, 1))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -227,7 +222,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             if _is_one(result[at], n):
                 result[at] = n
             elif may_match(n, result[at]):
-                known = isinstance(n, int) or (_at_run_time(result[at]) and not _at_run_time(n))
+                known = isinstance(n, int) or (at_run_time(result[at]) and not at_run_time(n))
                 result[at] = n if known else result[at]
             elif expr.equal(result[at], 1):
                 result[at] = n
@@ -256,7 +251,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
             size = as_value(have)
             last = emit("select", (size == 1) | (size == want), size - 1, as_value(-1))
             index[at] = expr.minimum(index[at], bind(last, 0, have - 1, 0, ValueError, problem))
-        elif _at_run_time(have - want):
+        elif at_run_time(have - want):
             low, high = expr.maximum(0, have - want), expr.minimum(0, have - want)
             index[at] += bind(0, low, high, 0, ValueError, problem)
     return emit("view", x, map=IndexMap(shape, tuple(index)))

@@ -347,3 +347,11 @@ class Program:
         from saturate.ir.text.printer import program_text
 
         return program_text(self)
+
+
+def walk(program: Program, composites: bool = True) -> Iterator[Op]:
+    """Every op, with those in regions and those that the user's `composites` stand for."""
+    for op in program.ops:
+        yield op
+        for region in op.inner if composites else op.regions:
+            yield from walk(region, composites)

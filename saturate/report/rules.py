@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from saturate.compiler import Search
-from saturate.ir.passes.flatten import walk
+from saturate.ir.program import walk
 from saturate.report.kernels import source_entries
 from saturate.rewrites.algebra import registry
 from saturate.rewrites.fusion import FUSION_RULES

@@ -21,8 +21,7 @@ from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable
 from saturate.ir.errors import GaveWay, Obstacle, UnsupportedError
-from saturate.ir.passes.flatten import walk
-from saturate.ir.program import USER_OPS, Program
+from saturate.ir.program import USER_OPS, Program, walk
 from saturate.options import Options
 from saturate.process.forking import COMPILING
 from saturate.process.startup import uncollected

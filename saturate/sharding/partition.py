@@ -9,8 +9,7 @@ from saturate.ir import primitives, scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.distributed.mesh import Placements, Replicate, Shard, extents
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.passes.flatten import walk
-from saturate.ir.program import Op, Program, Var, symbols_in
+from saturate.ir.program import Op, Program, Var, symbols_in, walk
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.sharding import halos

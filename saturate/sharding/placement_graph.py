@@ -9,8 +9,7 @@ from typing import NamedTuple
 from saturate.ir import expr
 from saturate.ir.distributed.mesh import Partial, Placement, Placements, Replicate, Shard
 from saturate.ir.interpreter import write_backs
-from saturate.ir.passes.flatten import walk
-from saturate.ir.program import Op, Program, Var
+from saturate.ir.program import Op, Program, Var, walk
 from saturate.ir.types import Type
 from saturate.options import Options
 from saturate.plan.plan import UNCOUNTED_TRIPS

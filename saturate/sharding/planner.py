@@ -11,8 +11,7 @@ from saturate.decomposition import decompose
 from saturate.ir.distributed.distribution import Distribution, Layout
 from saturate.ir.distributed.mesh import Mesh, Placements
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.passes.flatten import walk
-from saturate.ir.program import Attrs, Op, Program, Var
+from saturate.ir.program import Attrs, Op, Program, Var, walk
 from saturate.options import Options
 from saturate.search.algebra import rewrite
 from saturate.search.egraphs.budget import as_budget

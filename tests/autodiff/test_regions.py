@@ -5,7 +5,7 @@ import pytest
 
 import saturate
 from saturate.ir.expr import hint
-from saturate.ir.passes.flatten import walk
+from saturate.ir.program import walk
 from tests.autodiff.differences import assert_agrees, check_gradient, sample
 
 

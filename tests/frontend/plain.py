@@ -16,7 +16,7 @@ from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, trace_call
 from saturate.ir.interpreter import run
-from saturate.ir.passes.flatten import walk
+from saturate.ir.program import walk
 
 
 def random(*shape, seed=0, dtype=np.float64):

@@ -5,7 +5,8 @@ import saturate
 from saturate.compiler import executable
 from saturate.ir import control
 from saturate.ir.builder import build
-from saturate.ir.passes.flatten import simplify, walk
+from saturate.ir.passes.flatten import simplify
+from saturate.ir.program import walk
 from saturate.ir.structure import named_constant, tuple_combine, tuple_slice, tuple_split
 from saturate.ir.text.parser import parse_type
 from saturate.options import Options

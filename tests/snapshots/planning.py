@@ -4,7 +4,7 @@ from pathlib import Path
 
 import saturate
 from saturate.compiler import search
-from saturate.ir.passes.flatten import walk
+from saturate.ir.program import walk
 from saturate.report.stages import PlanPrinter
 from saturate.target.machine import Machine
 

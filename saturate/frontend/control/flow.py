@@ -42,7 +42,7 @@ from saturate.frontend.state.traced import (
     truth,
 )
 from saturate.ir import checks, expr, primitives
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time, current
 from saturate.ir.errors import UnsupportedError, from_signal
 from saturate.ir.expr import Size
 from saturate.ir.value import Value
@@ -210,7 +210,7 @@ def for_loop(
     if counted and site.choice is not False:
         count = counted.size()
         if site.choice or not site.unrolls(count):
-            if expr.variables(count) <= current().root.argument_symbols:
+            if not at_run_time(count):
                 count = -least(-count, 0)
             return _counted_region(site, counted, count, body, stopped)
     try:

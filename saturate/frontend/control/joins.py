@@ -27,7 +27,7 @@ from saturate.frontend.state.traced import (
     is_traced,
 )
 from saturate.ir import expr, primitives, scalar
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time
 from saturate.ir.elementwise import broadcast
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
@@ -275,7 +275,7 @@ def _common(a: Varying, b: Varying) -> Varying | None:
     if (a.form, a.type.dtype, len(a.type.shape)) != (b.form, b.type.dtype, len(b.type.shape)):
         return None
     for m, n in zip(a.type.shape, b.type.shape, strict=True):
-        decidable = expr.variables(m - n) <= current().root.argument_symbols
+        decidable = not at_run_time(m - n)
         if not (decidable and expr.equal(m, n)):
             return None
     return Varying("array", a.type, a.dense and b.dense, borrowed=a.borrowed or b.borrowed)
@@ -306,13 +306,9 @@ def narrowed(x: Any, end: Any, runs: Callable[[], bool]) -> Any:
     return Mixed(kinds, tuple(map(x.has, kinds[:-1])), held, x.bounds)
 
 
-def _at_run_time(size: Size) -> bool:
-    return not expr.variables(size) <= current().root.argument_symbols
-
-
 def _ceiling(size: Size | None) -> Size | None:
     """An upper bound that is known before the program runs."""
-    if size is None or not _at_run_time(size):
+    if size is None or not at_run_time(size):
         return size
     symbol, *others = expr.variables(size)
     return _ceiling(symbol.high) if not others and size == symbol.expr else expr.limits(size)[1]
@@ -328,7 +324,7 @@ def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
     if not a.type.shape or not b.type.shape:
         return None
     lengths = [v.type.shape[0] for v in (a, b)]
-    for length in lengths if any(map(_at_run_time, lengths)) else lengths[:shrinks]:
+    for length in lengths if any(map(at_run_time, lengths)) else lengths[:shrinks]:
         if (room := _ceiling(length)) is not None and expr.hint(room) <= _MOST_ROWS:
             type = Type(a.type.dtype, (room, *a.type.shape[1:]))
             buffer = Varying(

@@ -22,7 +22,7 @@ from saturate.frontend.state.traced import (
     truth,
 )
 from saturate.ir import expr
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time
 from saturate.ir.expr import Size
 from saturate.ir.index import unflatten
 
@@ -156,6 +156,6 @@ def _product(parts: Sequence[Counted], plain: Callable[[], Any]) -> Counted:
 
 
 def least(a: Size, b: Size) -> Size:
-    if expr.variables(a - b) <= current().root.argument_symbols:
+    if not at_run_time(a - b):
         return a if expr.decide(b - a) else b
     return expr.minimum(a, b)

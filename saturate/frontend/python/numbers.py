@@ -34,7 +34,7 @@ from saturate.frontend.state.traced import (
     term_of,
 )
 from saturate.ir import checks, expr, scalar
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time, current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.types import BOOL, F64, I64
@@ -71,7 +71,7 @@ def _kind(x: Any) -> str:
 
 
 def _known(condition: Size) -> bool | None:
-    if expr.variables(condition) <= current().root.argument_symbols:
+    if not at_run_time(condition):
         return expr.decide(condition)
     return expr.nonnegative(condition) or (False if expr.nonnegative(-condition - 1) else None)
 

@@ -17,7 +17,7 @@ from saturate.frontend.state.layout import Order, Strides
 from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.recording import RECORDING, GuardedScalar, recording, refusal
 from saturate.ir import expr, primitives, scalar
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time, current
 from saturate.ir.errors import Obstacle, UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape
@@ -242,7 +242,7 @@ class Scalar(Traced):
             return recording().pin(self.term)
         if isinstance(self.source, Expr):
             recording().specialize(self.source.variables)
-            if not self.source.variables <= current().root.argument_symbols:
+            if at_run_time(self.source):
                 raise refusal(f"{purpose} an index or a size that is known only at run time")
             return operator.index(self.source)
         if self.fits is not None and not truth(self.fits, AFFORDABLE):
@@ -448,7 +448,7 @@ def truth(x: Any, budget: int = CHEAP) -> bool | Value:
     if type(x) is Scalar and x.term:
         return recording().decide(x.term)
     size = x.source if type(x) is Scalar else None
-    if isinstance(size, Expr) and size.variables <= current().root.argument_symbols:
+    if isinstance(size, Expr) and not at_run_time(size):
         return bool(size)
     value = x.read()
     if not expr.equal(value.size, 1):

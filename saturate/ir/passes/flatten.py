@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from saturate.ir.attributes import list_items, map_lists
 from saturate.ir.errors import Error, UnsupportedError
-from saturate.ir.program import USER_OPS, Attrs, Op, Program, Var
+from saturate.ir.program import USER_OPS, Attrs, Op, Program, Var, walk
 from saturate.ir.types import State, TupleType, Type
 
 _STRUCTURAL = {"group", "named_constant", "tuple_combine", "tuple_slice", "tuple_split"}
@@ -20,13 +20,6 @@ class Simplified(NamedTuple):
     program: Program
     states: tuple[State, ...]
     names: tuple[str, ...]
-
-
-def walk(program: Program) -> Iterator[Op]:
-    """Every op, with those in regions and those that the user's composite ops stand for."""
-    for op in program.ops:
-        yield op
-        yield from _inside(op)
 
 
 def _inside(op: Op) -> Iterator[Op]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from saturate.ir import expr, primitives, scalar
-from saturate.ir.builder import current, emit
+from saturate.ir.builder import at_run_time, current, emit
 from saturate.ir.composite import composite
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Expr, Size
@@ -88,7 +88,7 @@ def unpacked(x: Value) -> tuple[Value, Value] | None:
     if not x.shape or not isinstance(rows := x.shape[0], Expr) or x.builder is not current():
         return None
     builder = x.builder
-    if rows.variables <= builder.root.argument_symbols:
+    if not at_run_time(rows):
         return None
     past = history(builder)
     needed: set[Op] = set()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import checks, expr, scalar
-from saturate.ir.builder import current
+from saturate.ir.builder import at_run_time
 from saturate.ir.elementwise import broadcast, may_match
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import Shape
@@ -30,7 +30,7 @@ def settled(condition: Size) -> bool | None:
         return True
     if expr.nonnegative(-condition - 1):
         return False
-    if expr.variables(condition) <= current().root.argument_symbols:
+    if not at_run_time(condition):
         return expr.decide(condition)
     return None
 

@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from saturate.ir.builder import Builder, as_list, decomposition
 from saturate.ir.expr import Symbol
-from saturate.ir.program import Attrs, Op, Program
+from saturate.ir.program import Attrs, Op, Program, walk
 from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Origin, Terms
 
 
 def _bound(program: Program) -> Iterator[Symbol]:
     """The symbols that the program's ops define, in its regions too."""
-    for op in program.ops:
+    for op in walk(program, composites=False):
         if symbol := op.binds or (op.name == "loop" and op.attrs["counter"]):
             yield symbol
-        for region in op.regions:
-            yield from _bound(region)
 
 
 def namer(program: Program) -> Builder:

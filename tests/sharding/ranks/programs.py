@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 
 import saturate
 from saturate import Partial, ShardedArray, distribute
-from saturate.ir.passes.flatten import walk
 from saturate.ir.passes.verifier import verify
+from saturate.ir.program import walk
 from saturate.options import Options
 from saturate.rewrites.placement import PLACEMENT_RULES
 from saturate.sharding.extraction import op_seconds
