@@ -36,12 +36,12 @@ def array_of(
     return with_rank(array(object, dtype), ndmin)
 
 
-@provides(np.asarray, np.asanyarray, view=True)
+@provides(np.asarray, np.asanyarray)
 def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: Any = None) -> Value:
     return array(a, dtype)
 
 
-@provides(np.ascontiguousarray, np.asfortranarray, view=True)
+@provides(np.ascontiguousarray, np.asfortranarray)
 def contiguous(a: Any, dtype: Any = None) -> Value:
     return with_rank(array(a, dtype), 1)
 

@@ -72,7 +72,7 @@ def triu(m: Value, k: Any = 0) -> Value:
     return _triangle(lambda column, edge: scalar.less_equal(edge, column), m, k)
 
 
-@provides(np.diagonal, view=True)
+@provides(np.diagonal)
 def diagonal(a: Value, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Value:
     if a.ndim < 2:
         raise ValueError("diag requires an array of at least two dimensions")
@@ -90,7 +90,7 @@ def diagonal(a: Value, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Value
     return primitives.view(a, IndexMap(shape, index))
 
 
-@provides(np.linalg.diagonal, view=True)
+@provides(np.linalg.diagonal)
 def last_diagonal(x: Value, *, offset: Any = 0) -> Value:
     return diagonal(x, offset, -2, -1)
 

@@ -165,7 +165,7 @@ def block(arrays: Any) -> Value:
     return assemble(arrays, depth)
 
 
-@provides(np.array_split, view=True)
+@provides(np.array_split)
 def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis = as_axis(axis, ary.ndim)
     if is_sequence(indices_or_sections):
@@ -178,7 +178,7 @@ def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Val
     return [narrow(ary, axis, start, stop - start) for start, stop in itertools.pairwise(starts)]
 
 
-@provides(np.split, view=True)
+@provides(np.split)
 def split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     if is_sequence(indices_or_sections) or (sections := operator.index(indices_or_sections)) < 0:
         return array_split(ary, indices_or_sections, axis)
@@ -195,22 +195,22 @@ def _split_of_rank(ary: Value, indices_or_sections: Any, axis: int, rank: int) -
     return split(ary, indices_or_sections, axis)
 
 
-@provides(np.hsplit, view=True)
+@provides(np.hsplit)
 def hsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     return _split_of_rank(ary, indices_or_sections, int(ary.ndim > 1), 1)
 
 
-@provides(np.vsplit, view=True)
+@provides(np.vsplit)
 def vsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     return _split_of_rank(ary, indices_or_sections, 0, 2)
 
 
-@provides(np.dsplit, view=True)
+@provides(np.dsplit)
 def dsplit(ary: Value, indices_or_sections: Any) -> list[Value]:
     return _split_of_rank(ary, indices_or_sections, 2, 3)
 
 
-@provides(np.unstack, view=True)
+@provides(np.unstack)
 def unstack(x: Value, *, axis: int = 0) -> tuple[Value, ...]:
     axis = as_axis(axis, x.ndim)
     return tuple(along(x, axis, i) for i in range(x.shape[axis]))

@@ -81,7 +81,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     return np.result_type(*map(stand_in, arrays_and_dtypes))
 
 
-@provides(np.asarray_chkfinite, view=True)
+@provides(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: str | None = None) -> Value:
     value = array(a, dtype)
     ensure(np.all(np.isfinite(value)), "array must not contain infs or NaNs")

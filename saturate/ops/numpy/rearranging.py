@@ -192,7 +192,7 @@ def insert(arr: Value, obj: Any, values: Any, axis: int | None = None) -> Value:
     return store(result, (*[WHOLE] * axis, _unmarked(n + places.size, targets)), a)
 
 
-@provides(np.trim_zeros, view=True)
+@provides(np.trim_zeros)
 def trim_zeros(filt: Value, trim: str = "fb", axis: Any = None) -> Value:
     if (trim := trim.lower()) not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")

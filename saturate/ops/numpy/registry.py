@@ -16,10 +16,8 @@ from saturate.ir.value import Value, as_value, implements
 
 T = TypeVar("T")
 
-# The functions that are registered here; those of them whose results share memory with their
-# first argument whenever its strides allow; and those that are built around a library call.
+# The functions that are registered here, and those of them that are built around a library call.
 PROVIDED: dict[Any, Callable[..., Any]] = {}
-VIEWS: set[Any] = set()
 LIBRARY: set[Any] = set()
 
 NO_VALUE: Any = np._NoValue
@@ -37,7 +35,7 @@ def register(fn: Callable[..., Any], *functions: Any) -> None:
 
 
 def provides(
-    *functions: Any, view: bool = False, library: bool = False
+    *functions: Any, library: bool = False
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Register a function that has NumPy's parameters, in NumPy's order.
 
@@ -66,7 +64,6 @@ def provides(
 
         register(call, *functions)
         LIBRARY.update(functions if library else ())
-        VIEWS.update(functions if view else ())
         return call
 
     return decorate

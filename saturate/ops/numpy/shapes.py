@@ -63,7 +63,7 @@ def _target(total: Size, shape: Any) -> Shape:
     return tuple(sizes)
 
 
-@provides(np.reshape, view=True)
+@provides(np.reshape)
 def reshape(a: Value, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Value:
     target = _target(a.size, shape)
     if (total := expr.product(target)) != a.size:
@@ -82,12 +82,12 @@ def reshape(a: Value, shape: Any, order: str | None = "C", *, copy: bool | None 
     return primitives.view(a, IndexMap(target, mirrored[::-1]))
 
 
-@provides(np.ravel, view=True)
+@provides(np.ravel)
 def ravel(a: Value, order: str | None = "C") -> Value:
     return reshape(a, a.size, order)
 
 
-@provides(np.transpose, view=True)
+@provides(np.transpose)
 def transpose(a: Value, axes: Any = None) -> Value:
     if axes is not None and len(as_items(axes)) != a.ndim:
         raise ValueError("axes don't match array")
@@ -95,21 +95,21 @@ def transpose(a: Value, axes: Any = None) -> Value:
     return primitives.view(a, IndexMap.transpose(a.shape, order))
 
 
-@provides(np.swapaxes, view=True)
+@provides(np.swapaxes)
 def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     order, i, j = list(range(a.ndim)), as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
     order[i], order[j] = j, i
     return transpose(a, order)
 
 
-@provides(np.matrix_transpose, np.linalg.matrix_transpose, view=True)
+@provides(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Value) -> Value:
     if x.ndim < 2:
         raise ValueError(f"Input array must be at least 2-dimensional, but it is {x.ndim}")
     return swapaxes(x, -1, -2)
 
 
-@provides(np.moveaxis, view=True)
+@provides(np.moveaxis)
 def moveaxis(a: Value, source: Any, destination: Any) -> Value:
     moved, places = as_axes(source, a.ndim), as_axes(destination, a.ndim)
     if len(moved) != len(places):
@@ -120,13 +120,13 @@ def moveaxis(a: Value, source: Any, destination: Any) -> Value:
     return transpose(a, order)
 
 
-@provides(np.rollaxis, view=True)
+@provides(np.rollaxis)
 def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
     axis, start = as_axis(axis, a.ndim), start if start == a.ndim else as_axis(start, a.ndim)
     return moveaxis(a, axis, start - (axis < start))
 
 
-@provides(np.expand_dims, view=True)
+@provides(np.expand_dims)
 def expand_dims(a: Value, axis: Any) -> Value:
     rank = a.ndim + len(as_items(axis))
     new, sizes = as_axes(axis, rank), iter(a.shape)
@@ -135,7 +135,7 @@ def expand_dims(a: Value, axis: Any) -> Value:
     return primitives.view(a, IndexMap(shape, index))
 
 
-@provides(np.squeeze, view=True)
+@provides(np.squeeze)
 def squeeze(a: Value, axis: Any = None) -> Value:
     if axis is None:
         axis = [i for i, n in enumerate(a.shape) if expr.equal(n, 1)]
@@ -155,28 +155,28 @@ def _each(results: list[Value]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@provides(np.atleast_1d, view=True)
+@provides(np.atleast_1d)
 def atleast_1d(*arys: Any) -> Any:
     return _each([with_rank(array(a), 1) for a in arys])
 
 
-@provides(np.atleast_2d, view=True)
+@provides(np.atleast_2d)
 def atleast_2d(*arys: Any) -> Any:
     return _each([with_rank(array(a), 2) for a in arys])
 
 
-@provides(np.atleast_3d, view=True)
+@provides(np.atleast_3d)
 def atleast_3d(*arys: Any) -> Any:
     added = {0: (0, 1, 2), 1: (0, 2), 2: (2,)}
     return _each([expand_dims(a, added.get(a.ndim, ())) for a in map(array, arys)])
 
 
-@provides(np.broadcast_to, view=True)
+@provides(np.broadcast_to)
 def broadcast_to(array: Value, shape: Any, subok: bool = False) -> Value:
     return broadcast(array, as_shape(shape))
 
 
-@provides(np.broadcast_arrays, view=True)
+@provides(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Value, ...]:
     arrays = [array(a) for a in args]
     shape = broadcast_shapes(*(a.shape for a in arrays))
@@ -188,22 +188,22 @@ def _mirrored(source: Shape, flipped: tuple[int, ...]) -> IndexMap:
     return IndexMap(source, tuple(n - 1 - i if at in flipped else i for at, (n, i) in pairs))
 
 
-@provides(np.flip, view=True)
+@provides(np.flip)
 def flip(m: Value, axis: Any = None) -> Value:
     return primitives.view(m, _mirrored(m.shape, as_axes(axis, m.ndim)))
 
 
-@provides(np.flipud, view=True)
+@provides(np.flipud)
 def flipud(m: Value) -> Value:
     return flip(m, 0)
 
 
-@provides(np.fliplr, view=True)
+@provides(np.fliplr)
 def fliplr(m: Value) -> Value:
     return flip(m, 1)
 
 
-@provides(np.rot90, view=True)
+@provides(np.rot90)
 def rot90(m: Value, k: int = 1, axes: Any = (0, 1)) -> Value:
     i, j = as_axes(axes, m.ndim)
     turns, order = operator.index(k) % 4, list(range(m.ndim))

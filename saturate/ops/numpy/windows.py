@@ -17,7 +17,7 @@ from saturate.ops.numpy.sizes import as_items, as_shape, require
 from saturate.ops.numpy.slicing import shifted
 
 
-@provides(np.lib.stride_tricks.sliding_window_view, view=True)
+@provides(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(
     x: Value, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Value:
