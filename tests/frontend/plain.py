@@ -16,6 +16,7 @@ from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, trace_call
 from saturate.ir.interpreter import run
+from saturate.ir.passes.verifier import verify
 from saturate.ir.program import walk
 
 
@@ -47,6 +48,7 @@ class Traced:
 def _runner(program):
     if os.environ.get("SATURATE_TEST_COMPILED"):
         return compiler.executable(program)
+    verify(program)
     return lambda *arrays: run(program, arrays)
 
 

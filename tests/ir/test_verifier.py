@@ -95,3 +95,17 @@ def test_maps_shown_one_to_one_are(rows):
         for n in range(1, 5):
             fixed = concrete(map, {N: n})
             assert len({fixed.at(point) for point in np.ndindex(n, 3)}) == 3 * n
+
+
+def test_an_assumption_counts_whatever_factor_it_is_stated_with():
+    text = """saturate 2
+    symbol n(low=1, high=none, hint=4)
+    symbol s(low=1, high=none, hint=9)
+    program f(%n: f64[3,n], %s: bool[0,s], %x: f64[2*s + n]) {
+      assume 8*s - 8*n + SLACK >= 0
+      %y: f64[2*s + n] = update(%x, %n, map=[3,n] -> [$0*s + $1])
+      return %y
+    }"""
+    saturate.parse(text.replace("SLACK", "7"))
+    with pytest.raises(saturate.Error, match="may reach an element twice"):
+        saturate.parse(text.replace("SLACK", "8"))

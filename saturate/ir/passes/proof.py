@@ -44,6 +44,12 @@ def _rewritten(e: Any, values: Mapping[Symbol, Size]) -> Any:
     return expr.substitute(e, {v: variable(v) for v in e.variables})
 
 
+def _lowest_terms(fact: Size) -> Size:
+    """The same fact about integers without a common factor, as when strides are given in bytes."""
+    factor = math.gcd(*(c for monomial, c in expr.terms_of(fact) if monomial))
+    return fact // factor if factor > 1 else fact
+
+
 class KnownBounds:
     """Expressions known not to be negative.
 
@@ -52,7 +58,7 @@ class KnownBounds:
     """
 
     def __init__(self, facts: Iterable[Size]) -> None:
-        self.given = tuple(dict.fromkeys(facts))
+        self.given = tuple(dict.fromkeys(map(_lowest_terms, facts)))
         self._steps: list[dict[Symbol, Size]] = []
         self._rest = [fact for fact in self.given if not expr.nonnegative(fact)]
         for _ in range(4 * len(self._rest)):
@@ -92,7 +98,7 @@ class KnownBounds:
 
     def prove(self, e: Size) -> bool:
         """Whether `e >= 0` follows."""
-        if expr.nonnegative(e) or e in self.given:
+        if expr.nonnegative(e) or _lowest_terms(e) in self.given:
             return True
         e = functools.reduce(_rewritten, self._steps, e)
         symbols = symbols_in(e)
