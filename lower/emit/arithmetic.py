@@ -23,22 +23,22 @@ from saturate.lower.emit.builder import (
 
 Element = Any  # an Operand, or for a complex number a list of two
 
-# By dtype kind: float, signed, unsigned, bool.
+# By dtype kind: float, signed, unsigned, bool. None where no one instruction does it.
 _BINARY = {
     "add": ("fadd", "add", "add", "or"),
-    "subtract": ("fsub", "sub", "sub", ""),
+    "subtract": ("fsub", "sub", "sub", None),
     "multiply": ("fmul", "mul", "mul", "and"),
-    "divide": ("fdiv", "", "", ""),
+    "divide": ("fdiv", None, None, None),
     "equal": ("fcmp oeq", "icmp eq", "icmp eq", "icmp eq"),
     "not_equal": ("fcmp une", "icmp ne", "icmp ne", "icmp ne"),
     "less": ("fcmp olt", "icmp slt", "icmp ult", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule", "icmp ule"),
-    "bitwise_and": ("", "and", "and", "and"),
-    "bitwise_or": ("", "or", "or", "or"),
-    "bitwise_xor": ("", "xor", "xor", "xor"),
-    "maximum": ("", "", "", "or"),
-    "minimum": ("", "", "", "and"),
-    "fmod": ("frem", "", "", ""),
+    "bitwise_and": (None, "and", "and", "and"),
+    "bitwise_or": (None, "or", "or", "or"),
+    "bitwise_xor": (None, "xor", "xor", "xor"),
+    "maximum": (None, None, None, "or"),
+    "minimum": (None, None, None, "and"),
+    "fmod": ("frem", None, None, None),
 }
 _FLOAT_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fma")}
 _FLOAT_INTRINSICS["absolute"] = "fabs"

@@ -29,7 +29,8 @@ class Storage:
     start: int = 0
     end: int = 0
     temporary: bool = False
-    definition: str = ""
+    definition: str = ""  # LLVM text; a parameter needs none
+    size: LlvmValue | None = None  # of a temporary, in bytes
     parts: list[Storage] = field(default_factory=list)  # the pointer is one of theirs
     argument: Argument | None = None  # the written input whose memory this is
     origin: HeldArguments = HeldArguments()

@@ -115,7 +115,7 @@ class Frame:
     def temporary(self, nbytes: Size) -> Storage:
         size = self.fn.index(maximum(nbytes, 0))
         storage = self.late(nbytes)
-        storage.temporary, storage.definition = True, str(size)
+        storage.temporary, storage.size = True, size
         self.temporaries.append(storage)
         return storage
 
@@ -243,7 +243,7 @@ class Frame:
             if variables(block.nbytes) <= self.given
         }
         for block, slot in slots.items():
-            block.definition = _reserve(fn, block.pointer, self.call, slot, block.definition)
+            block.definition = _reserve(fn, block.pointer, self.call, slot, str(block.size))
         self.slots = max(slots.values(), default=0) + 1
         return self._run(fn.module.define(fn, "i32", "noinline"), inputs, early)
 

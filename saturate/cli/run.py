@@ -22,7 +22,7 @@ from saturate.report.units import printable
 from saturate.storage import replacing
 
 
-def _named(result: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
+def _named(result: Any, name: str | None = None) -> Iterator[tuple[str, np.ndarray]]:
     """Each array of a result, by its key or field, or else numbered as np.savez numbers them."""
     if isinstance(result, SimpleNamespace):
         result = vars(result)

@@ -74,7 +74,7 @@ def rules_in(path: str | Path) -> list[Rule]:
     return list(dict.fromkeys(found))
 
 
-def _function(path: str, name: str) -> Any:
+def _function(path: str, name: str | None) -> Any:
     found = module = imported(path)
     own = [
         key
@@ -93,7 +93,7 @@ def _function(path: str, name: str) -> Any:
     return found
 
 
-def _program(path: str, name: str) -> Any:
+def _program(path: str, name: str | None) -> Any:
     found = saturate.load(existing(path))
     programs = found if isinstance(found, Mapping) else {found.name: found}
     if not name and len(programs) == 1:
@@ -103,12 +103,12 @@ def _program(path: str, name: str) -> Any:
     return programs[name or "main"]
 
 
-def split(target: str) -> tuple[str, str]:
-    """A target's file, and the name after it."""
+def split(target: str) -> tuple[str, str | None]:
+    """A target's file, and the name after it if there is one."""
     if ":" in target and Path(target).suffix.lower() not in SUFFIXES:
         path, _, name = target.rpartition(":")
-        return path, name
-    return target, ""
+        return path, name.strip() or None
+    return target, None
 
 
 def load(target: str) -> Any:
@@ -118,7 +118,7 @@ def load(target: str) -> Any:
     if suffix not in SUFFIXES or (suffix == ".onnx" and name):
         raise Error(f"expected FILE.py:FUNCTION, FILE.sat or FILE.onnx, not {target!r}")
     if suffix != ".onnx":
-        return (_function if suffix == ".py" else _program)(path, name.strip())
+        return (_function if suffix == ".py" else _program)(path, name)
     if importlib.util.find_spec("onnx") is None:
         raise Error("ONNX models need the onnx package: pip install onnx")
     return existing(path)

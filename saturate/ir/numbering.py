@@ -73,7 +73,7 @@ def bind_once(
     error: type[Exception] | None = None,
     message: str = "",
 ) -> Size:
-    """`control.bind`, unless the same computation is already bound to the same range.
+    """`checks.bind`, unless the same computation is already bound to the same range.
 
     Without an `error`, the caller vouches that `x` is in range.
     """

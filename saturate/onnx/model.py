@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import NodeProto
 
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Source, UnsupportedError
@@ -17,7 +18,7 @@ from saturate.ir.program import Program
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.onnx.folding import KnownValues
-from saturate.onnx.graph import Namespace, domain_of, opsets_of
+from saturate.onnx.graph import Namespace, domain_of, opsets_of, schema_of
 from saturate.onnx.survey import survey
 from saturate.onnx.tensors import ModelError, dtype_of, initializers
 from saturate.onnx.weights import Weights
@@ -83,6 +84,31 @@ def _without_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str,
     return bare, stored
 
 
+def _without_deprecated(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A model for the checker, which would stop at the first deprecated operator.
+
+    Such operators keep their last meaning here, so they move to a domain that it leaves alone.
+    """
+
+    def deprecated(nodes: Iterable[NodeProto], opsets: Mapping[str, int]) -> Iterator[NodeProto]:
+        for node in nodes:
+            for attribute in node.attribute:
+                yield from deprecated(attribute.g.node, opsets)
+            schema = schema_of(domain_of(node), node.op_type, opsets.get(domain_of(node), 0))
+            if schema is not None and schema.deprecated:
+                yield node
+
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for owner, nodes in (copy, copy.graph.node), *((f, f.node) for f in copy.functions):
+        found = list(deprecated(nodes, {**opsets_of(model), **opsets_of(owner)}))
+        for node in found:
+            node.domain = "deprecated"
+        if found:
+            owner.opset_import.add(domain="deprecated", version=1)
+    return copy
+
+
 class Model:
     """Takes its inputs by position or by name. Calling it runs the reference interpreter.
 
@@ -103,7 +129,7 @@ class Model:
         self.dimensions = tuple(map(_dimensions, inputs))
         self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
         try:
-            self._check()
+            onnx.checker.check_model(_without_deprecated(self._proto))
             for value in (*inputs, *model.graph.output):
                 if value.type.WhichOneof("value") not in ("tensor_type", None):
                     raise UnsupportedError(f"{value.name!r} is not a tensor")
@@ -113,13 +139,6 @@ class Model:
             raise UnsupportedError(error.cause, Source(name, 0)) from None
         except (onnx.checker.ValidationError, IndexError, ValueError) as error:
             raise ModelError(f"{name} is not a valid model: {error}") from error
-
-    def _check(self) -> None:
-        try:
-            onnx.checker.check_model(self._proto)
-        except onnx.checker.ValidationError as error:
-            if "is deprecated" not in str(error):  # such operators keep their last meaning
-                raise
 
     def arguments(self, /, *args: Any, **kwargs: Any) -> list[np.ndarray]:
         """The inputs in order, after checking their names, dtypes and shapes."""

@@ -52,7 +52,7 @@ def peak_memory(plan: Plan) -> int:
     names: Counter[Var] = Counter()  # how many living values share that memory
     alive = peak = 0
     for at, step in enumerate(plan.steps):
-        name, regions = (step.op.name, step.regions) if isinstance(step, Step) else ("", ())
+        name, regions = (step.op.name, step.regions) if isinstance(step, Step) else (None, ())
         reused = _reused(step)
         for var in () if name == "constant" else step.results:
             base = reused.get(var)

@@ -130,7 +130,9 @@ class Junctions:
         placements: list[Placement] = [Replicate(), *map(Shard, splittable(type))]
         placements += self._context.partials if partial else ()
         ways = [
-            Way("", (p,) * len(needs), (p,) * len(gives)) for p in placements if can_place(type, p)
+            Way("pass_through", (p,) * len(needs), (p,) * len(gives))
+            for p in placements
+            if can_place(type, p)
         ]
         self.all.append(Junction(tuple(needs), tuple(repeats), tuple(gives), ways, fixed))
         return self.all[-1]

@@ -158,3 +158,19 @@ def add():
 def test_a_wrong_input_is_named(add, args, kwargs, error, message):
     with pytest.raises(error, match=message):
         add(*args, **kwargs)
+
+
+def test_the_nodes_after_a_deprecated_operator_are_checked_too():
+    def model(source):
+        nodes = [
+            onnx.helper.make_node("Scatter", ["x", "i", "x"], ["y"]),
+            onnx.helper.make_node("Neg", [source], ["z"]),
+        ]
+        x, i, z = map(onnx.helper.make_tensor_value_info, "xiz", (1, 7, 1), [[2]] * 3)
+        graph = onnx.helper.make_graph(nodes, "g", [x, i], [z])
+        return onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)])
+
+    got = saturate.optimize(model("y"))(np.float32([1, 2]), np.array([1, 0]))
+    np.testing.assert_array_equal(got, [-2, -1])
+    with pytest.raises(ModelError, match="topologically sorted"):
+        saturate.optimize(model("missing"))

@@ -50,7 +50,8 @@ class Expr:
     as_scalar: ClassVar[Callable[[Expr], Any]]
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
-        self.terms, self._hash, self._key = terms, hash(terms), ""
+        self.terms, self._hash = terms, hash(terms)
+        self._key: str | None = None
         self.variables: frozenset[Variable] = frozenset().union(
             *[atom.variables for monomial, _ in terms for atom in monomial]
         )

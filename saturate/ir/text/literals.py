@@ -59,9 +59,9 @@ class Literals(Tokens):
     def _factor(self, domain: Shape) -> Size:
         sign, token = -1 if self.accept("-") else 1, self.peek()
         if token.kind == "integer":
-            return sign * int(self.take("integer", "").text)
+            return sign * int(self.advance().text)
         if token.kind == "axis":
-            position = int(self.take("axis", "").text[1:])
+            position = int(self.advance().text[1:])
             if position >= len(domain):
                 self.fail(f"{token.text} is not an axis of an index map here", token)
             return sign * self._atom(Axis(position, domain[position]))
@@ -126,7 +126,7 @@ class Literals(Tokens):
             return TupleType.of(*self.items("[]", self.type))
         if self.peek().key not in DTYPES:
             self.expected(f"a type such as f32[2,3] (the dtypes are {', '.join(DTYPES)})")
-        return Type(DTYPES[self.take("word", "").text.lower()], self.shape())
+        return Type(DTYPES[self.advance().text.lower()], self.shape())
 
     def _float(self) -> Any:
         sign = -1 if self.accept("-") else 1
@@ -197,7 +197,7 @@ class Literals(Tokens):
         if token.kind == "data":
             if token.text not in self.data:
                 self.fail(f"{token.text} is not declared after the last program")
-            return self.data[self.take("data", "").text]
+            return self.data[self.advance().text]
         if key in LITERALS:
             self.at += 1
             return LITERALS[key]
@@ -228,7 +228,7 @@ class Literals(Tokens):
             type = self.type()
             listed = self.peek().key == "{" and not isinstance(type, TupleType)
             return Tensor(self.elements(type)) if listed else type
-        dtype = DTYPES[self.take("word", "").text.lower()]
+        dtype = DTYPES[self.advance().text.lower()]
         if not self.accept("("):
             return dtype
         scalar = self.element(dtype)
@@ -246,7 +246,7 @@ class Literals(Tokens):
         return Operand(position, weak)
 
     def _record(self) -> Any:
-        token = self.take("word", "")
+        token = self.advance()
         if token.text not in RECORDS:
             self.fail(f"{token.text}(...) is not a kind of value that this version knows", token)
         fields = self.fields()

@@ -104,7 +104,7 @@ class Parser(Literals):
 
     def _at_data(self) -> bool:
         following = {"tensors": "string", "tensor": "data", "parameter": "data"}
-        return following.get(self.peek().key or "") == self.peek(1).kind
+        return (self.peek().key, self.peek(1).kind) in following.items()
 
     def _inline_data(self, type: Type) -> np.ndarray:
         if self.peek().kind != "string":

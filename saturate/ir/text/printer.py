@@ -52,9 +52,9 @@ class Labels:
         self.separator = separator
         self.of: dict[Any, str] = {}
         self._taken: set[str] = set()
-        self._next: dict[str, int] = {}
+        self._next: dict[str | None, int] = {}
 
-    def add(self, key: Any, stem: str) -> str:
+    def add(self, key: Any, stem: str | None) -> str:
         label = stem
         while not label or label in self._taken:
             number = self._next[stem] = self._next.get(stem, 0 if stem else -1) + 1
@@ -123,7 +123,7 @@ class Printer:
         yield indent + "}"
 
     def _definition(self, var: Var) -> str:
-        label = self._vars.add(var, "" if var.name is None else _name(var.name))
+        label = self._vars.add(var, None if var.name is None else _name(var.name))
         return f"%{label}: {self._type(var.type)}"
 
     def _use(self, var: Var) -> str:
@@ -180,7 +180,7 @@ class Printer:
         key = id(item) if isinstance(item, State) else item
         if key not in self._data_labels.of:
             stem = item.name if isinstance(item, State) else stem
-            self.data.append((self._data_labels.add(key, _name(stem) if stem else ""), item))
+            self.data.append((self._data_labels.add(key, _name(stem) if stem else None), item))
         return "@" + self._data_labels.of[key]
 
     def _type(self, type: Type) -> str:

@@ -98,6 +98,10 @@ class Tokens:
     def take(self, kind: str, what: str) -> Token:
         if self.peek().kind != kind:
             self.expected(what)
+        return self.advance()
+
+    def advance(self) -> Token:
+        """The next token, whose kind the caller has already seen."""
         self.at += 1
         return self.all[self.at - 1]
 

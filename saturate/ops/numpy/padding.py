@@ -115,7 +115,8 @@ def pad(
         "reflect_type": reflect_type,
         "stat_length": stat_length,
     }
-    option, a = given.pop(_KEYWORDS[mode] or "", None), array
+    keyword, a = _KEYWORDS[mode], array
+    option = given.pop(keyword) if keyword else None
     if extra := [name for name, value in given.items() if value is not None]:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {extra}")
     if isinstance(pad_width, dict):

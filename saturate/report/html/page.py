@@ -87,7 +87,7 @@ def _details(kernel: Data, loops: str, log: str) -> Markup:
             "p",
             "Stores ",
             tag("code", f"{s['name']}: {s['type']}"),
-            f": {s['because']}".rstrip(": "),
+            f": {s['because']}",
         )
         for s in kernel["stores"]
     )

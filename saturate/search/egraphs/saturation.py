@@ -45,6 +45,9 @@ class Outcome(NamedTuple):
     classes: list[int] | None  # each term's e-class, if a checked rule was applied
 
 
+_UNMATCHED = "<unmatched>"  # a label that no pattern asks for
+
+
 def _label(name: str, arity: int, scalar: bool) -> str:
     """What a pattern asks of an op."""
     return f"{name}/{arity}" + ("/scalar" if scalar and name == "constant" else "")
@@ -150,7 +153,9 @@ class Saturation:
             arity, labels = len(head.operands), self.labels
             if head.elementwise:
                 labels.setdefault(_label(ANY, arity, False), len(labels))
-            name = "" if head.flipped else _label(head.name, arity, not head.results[0].shape)
+            name = (
+                _UNMATCHED if head.flipped else _label(head.name, arity, not head.results[0].shape)
+            )
             self.columns[head] = (
                 head.elementwise * 1,
                 labels.setdefault(name, len(labels)),

@@ -150,8 +150,8 @@ def _choose(state: FusionState, var: Var, readers: list[Var], users: list[Var]) 
     forms: list[Form] = [
         form for form in (Form.INLINED, Form.STAGED) if form in state.legal.get(var, {})
     ]
-    state.stored_because[var] = _why_not_fusable(state, var, forms, users)
-    if state.stored_because[var]:
+    if (cause := _why_not_fusable(state, var, forms, users)) is not None:
+        state.stored_because[var] = cause
         return
     own = state.nest(var)
     reads = [read for nest in readers for read in state.nest(nest).reads if read.var is var]
@@ -209,7 +209,9 @@ def _seconds_to_store(state: FusionState, var: Var) -> float:
     return seconds
 
 
-def _why_not_fusable(state: FusionState, var: Var, forms: list[Form], users: list[Var]) -> str:
+def _why_not_fusable(
+    state: FusionState, var: Var, forms: list[Form], users: list[Var]
+) -> str | None:
     if var in state.program.outputs:
         return "it is a result"
     if state.kind[var] == Kind.WRITE:
@@ -222,4 +224,4 @@ def _why_not_fusable(state: FusionState, var: Var, forms: list[Form], users: lis
     cheap = state.kind[var] in (Kind.INDEXING, Kind.ELEMENTWISE)
     if len(users) > (MOST_RECOMPUTED if cheap else 1):
         return f"{len(users)} kernels read it"
-    return ""
+    return None

@@ -69,5 +69,9 @@ def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan
         steps.append(Kernel(log_of(pattern), replace(cost, flops=sum(map(flops, nests)))))
         if len(unit.gives - {None}) > 1:
             rules.add(MERGE_SIBLINGS)
-    why = {var: state.stored_because.get(var, "") for unit in units for var in unit.roots}
+    why = {
+        var: state.stored_because.get(var, "it was not considered for fusion")
+        for unit in units
+        for var in unit.roots
+    }
     return Plan(program, tuple(steps), why, frozenset(rules))
