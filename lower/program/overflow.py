@@ -42,7 +42,7 @@ def _fits_in(shape: Shape, outer: Shape) -> bool:
 
 
 class SizeChecks:
-    """Those of one region."""
+    """The checks that the sizes of one region's arrays do not overflow."""
 
     def __init__(self, frame: Frame, program: Program, outer: SizeChecks | None) -> None:
         self.frame = frame
@@ -53,7 +53,7 @@ class SizeChecks:
         self.pending = dict.fromkeys(_shapes(program, nested=bool(frame.written)))
 
     def learn(self, *symbols: Symbol) -> None:
-        """Check the shapes that these symbols complete."""
+        """These symbols now have values: check each shape whose symbols all do."""
         self.known.update(symbols)
         for shape, most in [key for key in self.pending if symbols_in(key[0]) <= self.known]:
             del self.pending[shape, most]

@@ -36,7 +36,7 @@ STEPS: OpTable[Callable[..., None]] = OpTable("lowering as a step")
 
 
 class RegionEmitter:
-    """`owned` storage may be overwritten once its values are dead."""
+    """Emits the steps of one region. It may overwrite `owned` storage whose values are dead."""
 
     def __init__(
         self,

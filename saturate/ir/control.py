@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from saturate.ir.types import BOOL, Type
 from saturate.ir.value import Value, as_value
 
 FLAG = Type(BOOL, ())
+
+Runnable = Callable[..., list[np.ndarray]]  # a region, as the interpreter hands it to an op
 
 
 def _types(variables: Sequence[Var]) -> list[Type]:
@@ -58,7 +61,13 @@ def _loop_type(
     return carried
 
 
-def _loop(go: Any, *operands: Any, counter: Symbol, count: int | None, regions: Any) -> list[Any]:
+def _loop(
+    go: np.ndarray,
+    *operands: np.ndarray,
+    counter: Symbol,
+    count: int | None,
+    regions: Sequence[functools.partial[list[np.ndarray]]],
+) -> list[np.ndarray]:
     (body,) = regions
     values, carried = list(operands), len(body.args[0].outputs) - 1
     for trip in itertools.count() if count is None else range(count):
@@ -79,7 +88,7 @@ def loop(
     body: Callable[..., tuple[Any, Sequence[Value]]],
     carried: Sequence[Value],
     count: Size | None = None,
-    go: Any = True,
+    go: Value | bool = True,
 ) -> list[Value]:
     """Repeat `go, carried = body(trip, *carried)` while `go`, at most `count` times."""
     outer = current()
@@ -102,7 +111,9 @@ def _branch_type(condition: Type, *operands: Type, regions: tuple[Program, Progr
     return _types(then.outputs)
 
 
-def _branch(condition: np.ndarray, *operands: np.ndarray, regions: Any) -> list[np.ndarray]:
+def _branch(
+    condition: np.ndarray, *operands: np.ndarray, regions: Sequence[Runnable]
+) -> list[np.ndarray]:
     return regions[0 if condition else 1](operands)
 
 
@@ -144,8 +155,10 @@ def _redo_type(failed: Type, value: Type, *operands: Type, regions: tuple[Progra
     return value
 
 
-def _redo(failed: np.ndarray, value: np.ndarray, *operands: np.ndarray, regions: Any) -> Any:
-    return regions[0](operands) if failed else value
+def _redo(
+    failed: np.ndarray, value: np.ndarray, *operands: np.ndarray, regions: Sequence[Runnable]
+) -> list[np.ndarray]:
+    return regions[0](operands) if failed else [value]
 
 
 # redo(failed, value, *operands): `value`, unless its self-check failed; then the result of the

@@ -114,7 +114,9 @@ def run_op(op: Op, sizes: Sizes, operands: Sequence[np.ndarray]) -> list[np.ndar
     return [np.asarray(r, var.type.dtype) for r, var in zip(results, op.results, strict=True)]
 
 
-def _call(region: Program, sizes: Sizes, args: Any, more: Sizes | None = None) -> list[np.ndarray]:
+def _call(
+    region: Program, sizes: Sizes, args: Sequence[np.ndarray], more: Sizes | None = None
+) -> list[np.ndarray]:
     return run_region(region, sizes | (more or {}), args)
 
 

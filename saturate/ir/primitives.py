@@ -1,6 +1,7 @@
 """The array primitives: each one's type rule, NumPy reference and constructor.
 
-Elementwise primitives are in `scalar.py`, and those with regions or effects in `control.py`.
+Elementwise primitives are in `scalar.py`, and those with regions or effects in `control.py` and
+`checks.py`.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from saturate.ir import scalar
 from saturate.ir.builder import emit
@@ -71,17 +73,17 @@ define(Definition("constant", _constant_type, _constant, kind=_constant_kind, ma
 define(Definition("empty", lambda *, type: type, _empty, kind=Kind.OPAQUE, may_fail=False))
 
 
-def empty(shape: Shape, dtype: Any) -> Value:
+def empty(shape: Shape, dtype: DTypeLike) -> Value:
     """An array whose elements are unspecified until they are updated."""
     return emit("empty", type=Type(np.dtype(dtype), shape))
 
 
-def full(shape: Shape, fill: Any, dtype: Any) -> Value:
+def full(shape: Shape, fill: Any, dtype: DTypeLike) -> Value:
     return view(as_value(fill, dtype), IndexMap(shape, ()))
 
 
 def _iota_type(*, map: IndexMap) -> Type:
-    expect(len(map.index) == 1, "iota takes one expression")
+    expect(len(map.index) == 1, "the index map of an iota must have one expression")
     return Type(I64, map.shape)
 
 
@@ -98,7 +100,7 @@ def iota(shape: Shape, index: Size) -> Value:
 
 
 def _view_type(x: Type, *, map: IndexMap) -> Type:
-    expect(len(map.index) == len(x.shape), f"{len(map.index)} indices for {x}")
+    expect(len(map.index) == len(x.shape), f"{len(map.index)} indices do not match the rank of {x}")
     return Type(x.dtype, map.shape)
 
 
@@ -186,7 +188,7 @@ def update(base: Value, value: Value, map: IndexMap) -> Value:
 
 
 def _gather_type(x: Type, *indices: Type) -> Type:
-    expect(0 < len(indices) <= len(x.shape), f"{len(indices)} index arrays for {x}")
+    expect(0 < len(indices) <= len(x.shape), f"cannot index {x} with {len(indices)} arrays")
     expect(set(indices) == {Type(I64, indices[0].shape)}, "indices must be i64 of one shape")
     return Type(x.dtype, indices[0].shape + x.shape[len(indices) :])
 
@@ -215,7 +217,9 @@ def _scatter_type(base: Type, value: Type, *indices: Type, combine: str | None) 
     return base
 
 
-def _scatter(base: np.ndarray, value: np.ndarray, *indices: np.ndarray, combine: str | None) -> Any:
+def _scatter(
+    base: np.ndarray, value: np.ndarray, *indices: np.ndarray, combine: str | None
+) -> np.ndarray:
     result = base.copy()
     if base.size and combine:
         COMBINERS[combine].at(result, _clamped(base, indices), value)
@@ -239,7 +243,8 @@ def scatter(
 
 def _reduce_type(x: Type, *, combine: str, axes: tuple[int, ...]) -> Type:
     _arithmetic(x, combine)
-    expect(list(axes) == sorted(set(axes) & set(range(len(x.shape)))), f"axes {axes} of {x}")
+    valid = sorted(set(axes) & set(range(len(x.shape))))
+    expect(list(axes) == valid, f"axes {axes} must be distinct axes of {x}, in rising order")
     return Type(x.dtype, tuple(n for i, n in enumerate(x.shape) if i not in axes))
 
 
@@ -272,7 +277,7 @@ def reduce(x: Value, combine: str, over: Sequence[int]) -> Value:
 
 def _scan_type(x: Type, *, combine: str, axis: int) -> Type:
     _arithmetic(x, combine)
-    expect(axis in range(len(x.shape)), f"axis {axis} of {x}")
+    expect(axis in range(len(x.shape)), f"{x} has no axis {axis}")
     return x
 
 
@@ -298,12 +303,14 @@ def _contract_type(a: Type, b: Type, *, spec: str) -> Type:
     left, right, result = labels = contraction_labels(spec)
     _arithmetic(a, "add")
     expect(a.dtype == b.dtype, f"cannot contract {a} with {b}")
-    expect((len(left), len(right)) == (len(a.shape), len(b.shape)), f"{spec} on {a} and {b}")
+    ranks = len(a.shape), len(b.shape)
+    expect((len(left), len(right)) == ranks, f"{spec} needs one label for each axis of {a} and {b}")
     expect(all(len(set(part)) == len(part) for part in labels), f"{spec} repeats a label")
-    expect(set(left) ^ set(right) <= set(result) <= set(left + right), f"{spec} has a lone label")
+    paired = set(left) ^ set(right) <= set(result) <= set(left + right)
+    expect(paired, f"each label of {spec} must be in two of the operands and the result")
     sizes = dict(zip(left, a.shape, strict=True))
     for label, n in zip(right, b.shape, strict=True):
-        expect(sizes.setdefault(label, n) == n, f"{spec} on {a} and {b}")
+        expect(sizes.setdefault(label, n) == n, f"{a} and {b} differ along {label} of {spec}")
     return Type(a.dtype, tuple(sizes[label] for label in result))
 
 

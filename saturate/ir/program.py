@@ -28,7 +28,7 @@ class Var:
         return f"%{self.name or format(id(self) & 0xFFFFF, 'x')}: {self.type}"
 
 
-def _exact(value: Any) -> Any:
+def _exact(value: object) -> object:
     """A key that keeps apart what Python calls equal: 1, 1.0 and True, or 0.0 and -0.0."""
     if type(value) is tuple:
         return tuple(map(_exact, value))
@@ -175,7 +175,7 @@ def define(definition: Definition) -> Definition:
     return definition
 
 
-def symbols_in(value: Any) -> set[Symbol]:
+def symbols_in(value: object) -> set[Symbol]:
     """The symbols in a size, a type, an index map or any tuple of them."""
     if isinstance(value, Variable):
         own = {value} if isinstance(value, Symbol) else set()
@@ -327,7 +327,7 @@ class Program:
         return self.replace(ops=tuple(reversed(kept)))
 
     @functools.cached_property
-    def _structure(self) -> tuple[Any, ...]:
+    def _structure(self) -> tuple[object, ...]:
         defined = (*self.inputs, *(result for op in self.ops for result in op.results))
         number = {var: i for i, var in enumerate(defined)}
         ops = tuple(

@@ -1,1 +1,1 @@
-"""Kernels, their costs and the machine they run on."""
+"""Loop nests, kernels, their schedules and their costs."""

@@ -14,7 +14,7 @@ _UNUSED_POSITIONS = 5000  # no nest has an axis from here on
 
 
 def _elsewhere(e: Size) -> Size:
-    """The index as any other iteration of any nest has it."""
+    """The index over fresh axes, so that it stands for any other iteration of any nest."""
     axes = (v for v in variables(e) if isinstance(v, Axis))
     return substitute(e, {v: Axis(v.position + _UNUSED_POSITIONS, v.extent).expr for v in axes})
 

@@ -60,12 +60,12 @@ def unknown_op(name: str) -> str:
     return f"there is no op called {name!r}" + "".join(f"; did you mean {n!r}?" for n in nearest)
 
 
-def _require(condition: Any, cause: str) -> None:
+def _require(condition: object, cause: str) -> None:
     if not condition:
         raise VerificationError(cause)
 
 
-def _listed(items: Iterable[Any]) -> str:
+def _listed(items: Iterable[object]) -> str:
     return ", ".join(map(str, items)) or "nothing"
 
 
@@ -152,7 +152,8 @@ class _Scope:
             for member in type.members:
                 self.type(member)
         elif type not in self._checked:
-            _require(isinstance(type.dtype, np.dtype) and type.dtype in DTYPE_NAMES, "bad dtype")
+            known = isinstance(type.dtype, np.dtype) and type.dtype in DTYPE_NAMES
+            _require(known, f"the dtype {type.dtype!r} is not supported")
             self.shape(type.shape)
             least = expr.product(max(expr.limits(n)[0] or 1, 1) for n in type.shape)
             _require(least * type.dtype.itemsize < MAX_BYTES, f"{type} is too large")

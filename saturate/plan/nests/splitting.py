@@ -59,7 +59,7 @@ class Piece(NamedTuple):
 
 
 def pieces(nest: Nest) -> tuple[Piece, ...]:
-    """Empty if the nest is best left whole."""
+    """The parts to cut the nest into; none if it is best left whole."""
     if "pieces" not in nest.memo:
         nest.memo["pieces"] = tuple(_pieces(nest))
     return nest.memo["pieces"]

@@ -191,7 +191,7 @@ class _Model:
 
 
 def kernel_cost(kernel: Summary, machine: Machine, thorough: bool = False) -> Cost:
-    """`flops` is left 0: it does not bear on the choice."""
+    """The cost with the best tiles. `flops` is left 0, since no choice depends on it."""
     model = _Model(kernel, machine)
     sizes = model.search(2 if thorough else 4)
     blocks = tuple((axis, size) for axis, size in enumerate(sizes) if size < kernel.space[axis])

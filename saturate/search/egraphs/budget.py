@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
 
 from saturate.ir.errors import Error
 
@@ -30,7 +29,7 @@ class Budget:
         return 4000 + 2 * written
 
 
-def as_budget(given: Any) -> Budget:
+def as_budget(given: object) -> Budget:
     """From None, a number of e-nodes, or a mapping of `Budget`'s fields."""
     if given is None or isinstance(given, Budget):
         return given or Budget()

@@ -105,7 +105,7 @@ def _answer(
 
 
 class Answers:
-    """Asks each question once."""
+    """Runs a rule's guard and right side on a match, and remembers the result for equal matches."""
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms

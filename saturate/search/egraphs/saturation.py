@@ -49,7 +49,7 @@ _UNMATCHED = "<unmatched>"  # a label that no pattern asks for
 
 
 def _label(name: str, arity: int, scalar: bool) -> str:
-    """What a pattern asks of an op."""
+    """The name of the egglog table that holds such ops, for patterns to match against."""
     return f"{name}/{arity}" + ("/scalar" if scalar and name == "constant" else "")
 
 

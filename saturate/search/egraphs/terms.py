@@ -123,7 +123,7 @@ class Partition:
 
 
 def key(head: Head, operands: tuple[int, ...]) -> tuple[int, ...]:
-    """What a term shares with its mirror image."""
+    """A term's identity, which is the same with commuting operands in either order."""
     own = (head.number, *operands)
     return min(own, (head.mirror.number, operands[1], operands[0])) if head.mirror else own
 

@@ -32,7 +32,7 @@ def _cost(summary: Summary, machine: Machine, thorough: bool) -> Cost:
 
 
 class FusionState:
-    """Every value starts out stored."""
+    """The form chosen so far for each value of a program. Every value starts out stored."""
 
     def __init__(self, program: Program, legal: Forms, machine: Machine) -> None:
         self.program, self.legal, self.machine = program, legal, machine
