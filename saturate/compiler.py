@@ -33,12 +33,12 @@ def _verify(stage: str, programs: Iterable[Program], plan: Plan | None = None) -
     """With SATURATE_VERIFY=1, blame a malformed result on the stage that made it."""
     if os.environ.get("SATURATE_VERIFY") != "1":
         return
-    from saturate.ir.passes.verifier import VerificationError, verify
+    from saturate.ir.passes.verifier import VerificationError, check_well_formed
     from saturate.plan.verifier import verify_plan
 
     try:
         for program in programs:
-            verify(program)
+            check_well_formed(program)
         if plan:
             verify_plan(plan)
     except VerificationError as error:

@@ -21,7 +21,7 @@ from saturate.ir.expr import Axis, Expr, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.passes import proof
 from saturate.ir.passes.proof import KnownBounds
-from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in
+from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in, walk
 from saturate.ir.types import DTYPE_NAMES, Tensor, TupleType, Type
 
 MAX_RANK = 64  # NumPy's
@@ -155,8 +155,6 @@ class _Scope:
             known = isinstance(type.dtype, np.dtype) and type.dtype in DTYPE_NAMES
             _require(known, f"the dtype {type.dtype!r} is not supported")
             self.shape(type.shape)
-            least = expr.product(max(expr.limits(n)[0] or 1, 1) for n in type.shape)
-            _require(least * type.dtype.itemsize < MAX_BYTES, f"{type} is too large")
             self._checked.add(type)
 
     def attribute(self, value: Any) -> None:
@@ -265,7 +263,25 @@ class _Scope:
 
 
 def verify(program: Program) -> Program:
-    """Raise VerificationError unless the program is well formed. Returns the program."""
+    """Raise VerificationError unless the program is well formed and its arrays could be addressed.
+
+    Returns the program.
+    """
+    check_well_formed(program)
+    made = ((op, op.results) for op in walk(program, composites=False))
+    for where, variables in ((program, program.inputs), *made):
+        for var in variables:
+            if not isinstance(var.type, TupleType) and _least_bytes(var.type) >= MAX_BYTES:
+                raise VerificationError(f"{var.type} is too large", where)
+    return program
+
+
+def _least_bytes(type: Type) -> Size:
+    return expr.product(max(expr.limits(n)[0] or 1, 1) for n in type.shape) * type.dtype.itemsize
+
+
+def check_well_formed(program: Program) -> None:
+    """What the compiler relies on. For an array that is too large, its code raises MemoryError."""
     for var in (*program.inputs, *program.outputs):
         if isinstance(var.type, TupleType):
             raise VerificationError("a program takes and returns arrays, not tuples", program)
@@ -279,4 +295,3 @@ def verify(program: Program) -> Program:
         raise VerificationError(error.cause, program) from None
     facts = proof.facts_of((*program.assumptions, *(symbol.expr for symbol in sorted(whole))))
     _Scope(whole, facts).block(program, top=True)
-    return program
