@@ -25,6 +25,8 @@ class Site(NamedTuple):
     function: Any  # as Python would find it; None if it is not skipped
     file: str
     owner: Any = None  # the logger whose method it is
+    # What stands for the call in a replay: `skip(its result, function, args, kwargs)`.
+    skip: Callable[..., Any] = lambda result, *_: result
 
 
 class Place(NamedTuple):
@@ -108,7 +110,7 @@ class Replay:
                     self._waiting.popleft()
                     if not self._waiting:
                         self.end()
-                    return result
+                    return site.skip(result, function, args, kwargs)
             return function(*args, **kwargs)
 
         return skipping

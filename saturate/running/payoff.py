@@ -17,12 +17,11 @@ def saving(program: Program) -> float:
 
 
 def _of_op(op: Op) -> float:
-    if op.regions:
-        count = op.attrs.get("count", 1 / len(op.regions))
-        trips = (
-            _UNCOUNTED_TRIPS if count is None else count if type(count) is float else hint(count)
-        )
-        return max(trips, 0) * sum(map(saving, op.regions))
+    if op.name == "loop":
+        count = op.attrs["count"]
+        return (_UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * saving(op.regions[0])
+    if op.regions:  # an arm that only calls back, as to report something, is seldom taken
+        return sum(max(saving(arm), 0) for arm in op.regions) / len(op.regions)
     if op.definition.host:
         return -_CALLBACK
     if op.name in ("constant", "iota", "bind", "write_back", "cast"):

@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 import pytest
+from tqdm import tqdm, trange
 
 import saturate
 from tests.frontend.contract import outcome, runs_in_python
@@ -189,6 +190,29 @@ def test_clocks_are_read_on_each_call():
         before = time.perf_counter()
         start, _ = fast(X)
         assert before < start < time.perf_counter() - 0.002
+
+
+def with_bars(x, stop, at):
+    total = 0.0
+    for _ in trange(2, desc="outer"):
+        for i, v in enumerate(tqdm(x, "inner", leave=False)):
+            total += v * i
+    for i in tqdm(range(stop), desc=f"until {stop}"):
+        if i == 12:
+            break
+    return total, x[at[0]]
+
+
+@pytest.mark.parametrize(("stop", "at"), [(0, 0), (11, 0), (500, 0), (500, 99)])
+def test_progress_bars_end_as_in_python(stop, at, capsys):
+    def shown(fn):
+        result = outcome(fn, (X, stop, np.array([at])))[0]
+        lines = [line.rpartition("\r")[2] for line in capsys.readouterr().err.split("\n")]
+        return result, [line.partition(" [")[0] for line in lines if line.startswith(("o", "u"))]
+
+    fast, want = saturate.optimize(with_bars, fallback=False), shown(with_bars)
+    assert_same(shown(fast), want)
+    assert len(want[1]) >= 2
 
 
 def test_text_that_python_needs_is_refused():

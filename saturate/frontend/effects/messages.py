@@ -73,6 +73,7 @@ class Messages:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.sites: list[Site] = []
+        self.bars: list[Any] = []  # of the loops that are being traced
 
     def replacement(self, x: Any) -> Replacement | None:
         """What traced code gets for one of these functions; None for anything else."""

@@ -8,6 +8,7 @@ from typing import Any
 from saturate.calls.guards import MISSING
 from saturate.frontend.control import flow
 from saturate.frontend.control.snapshot import variables
+from saturate.frontend.effects.progress import watched
 from saturate.frontend.effects.text import formatted, joined, modulo, text_later, text_now
 from saturate.frontend.state.recording import recording
 
@@ -31,3 +32,17 @@ def values_of(closure: Callable[[], Any], names: Sequence[str | None]) -> list[A
     slots = variables(closure)
     mangled = {"__" + name.rpartition("__")[2]: slot for name, slot in slots.items()}
     return [(slots.get(name) or mangled[name]).get() if name else MISSING for name in names]
+
+
+def with_bar(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What a `for` runs over, where its text names tqdm."""
+    messages = recording().environment.messages  # type: ignore[attr-defined]
+    items, bar = watched(messages, fn, args, kwargs)
+    messages.bars.append(bar)
+    return items
+
+
+def close_bar() -> None:
+    """After that loop."""
+    if bar := recording().environment.messages.bars.pop():  # type: ignore[attr-defined]
+        bar.close()

@@ -52,6 +52,8 @@ def _deferrable(*nodes: ast.AST) -> bool:
 class _Expressions(ast.NodeTransformer):
     """`and`, `or`, `not`, `is`, chained comparisons and conditional expressions."""
 
+    bars: int | None = None  # in the head of a `for` statement, how many progress bars it has
+
     def visit(self, node: ast.AST) -> Any:
         return ast.copy_location(super().visit(node), node)
 
@@ -150,6 +152,10 @@ class _Expressions(ast.NodeTransformer):
         if not isinstance(node, ast.Call):
             return self.visit(node)
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
+        if name in ("tqdm", "trange") and self.bars is not None:
+            self.bars += 1
+            args = [self.visit(node.func), *map(self.iterable, node.args)]
+            return ast.copy_location(ast.Call(_flow("with_bar"), args, node.keywords), node)
         if name not in ("range", "enumerate", "zip", "reversed", "product", "ndindex", "count"):
             return self.visit(node)
         args = [self.visit(node.func), *map(self.iterable, node.args)]
@@ -219,7 +225,10 @@ class _Statements(_Expressions):
         names = liveness.assigned([node.target, *node.body])
         take = ast.copy_location(ast.Assign([node.target], load(_ITEM)), node.target)
         body = self._nested("_saturate_body", names, [take, *self.block(node.body)], _ITEM)
-        return [body, self._loop(node, "for_loop", self.iterable(node.iter), names)]
+        self.bars = 0
+        loop = self._loop(node, "for_loop", self.iterable(node.iter), names)
+        bars, self.bars = self.bars, None
+        return [body, loop, *(ast.Expr(_call("close_bar")) for _ in range(bars))]
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         names = liveness.assigned([node.test, *node.body])
