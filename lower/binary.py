@@ -11,7 +11,8 @@ dense, row-major, aligned to their item size and in native byte order. Only inpu
 The caller fills in those that the inputs' shapes give, and the code stores the others as it learns
 them. `call` is the runtime's own state for this call.
 
-The result is 0, `HOST_ERROR` after a runtime function reported an exception, `NO_MEMORY`, or
+The result is 0, `HOST_ERROR` after a runtime function reported an exception, `NO_MEMORY`,
+`DRAWN_MEANWHILE`, or
 `k + 1` when `Binary.checks[k]` failed, with the offending value in the last of `sizes`.
 
 The code may call these functions of the runtime:
@@ -27,6 +28,9 @@ The code may call these functions of the runtime:
         Not 0 if it raised.
     ptr @saturate_output(ptr %call, i64 %k, ptr %sizes)
         Allocates output `k`, one of `Binary.late_outputs`, or gives null if that raised.
+    i32 @saturate_hand_back(ptr %call, i64 %count, ptr %states)
+        Given each random generator's first and last state, stores all the last ones. Not 0 if a
+        generator no longer has its first, and then it stores none.
     i32 @saturate_interrupted(ptr %call)
         Not 0 if a signal handler raised. Loops call it after each millisecond or so of work.
 """
@@ -37,7 +41,7 @@ from saturate.ir.errors import RangeCheck
 from saturate.ir.expr import Symbol
 from saturate.ir.types import Tensor, Type
 
-HOST_ERROR, NO_MEMORY = -1, -2
+HOST_ERROR, NO_MEMORY, DRAWN_MEANWHILE = -1, -2, -3
 
 
 @dataclass(frozen=True)

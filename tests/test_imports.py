@@ -17,7 +17,7 @@ MAY_IMPORT = {
     "ir": {"folders"},
     "target": {"ir"},
     "calls": {"ir"},
-    "ops": {"ir"},
+    "ops": {"calls", "ir"},
     "plan": {"ir", "target"},
     "storage": {"ir"},
     "decomposition": {"ir"},
@@ -41,8 +41,8 @@ SUBFOLDERS = {
     "plan": "nests scheduling .",
     "rewrites": ". algebra check",
     "search": "egraphs extract fusion .",
-    "lower": ". emit loops kernel program runtime",
-    "frontend": "source state arrays control effects python .",
+    "lower": ". emit loops kernel draws program runtime",
+    "frontend": "source state arrays control effects draws python .",
 }
 # `Program` has public methods that run it and print it, and expressions raise the IR's errors.
 AGAINST_THE_ORDER = {

@@ -19,7 +19,7 @@ from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmFunction, LlvmModule
 from saturate.lower.loops.arguments import Argument
 from saturate.target.machine import LINE
 
-LOG_FULL = -3  # the status, less the argument's number; it never leaves `@run`
+LOG_FULL = -4  # the status, less the argument's number; it never leaves `@run`
 
 # Copying, with its snapshot and comparison, costs about as much for these bytes as an entry does.
 _BYTES_AN_ENTRY = 64

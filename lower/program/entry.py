@@ -44,7 +44,7 @@ def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
     late = frozenset(
         k for k, var in enumerate(program.outputs) if not symbols_in(var.type) <= known
     )
-    frame.may_fail = log_all or bool(late)
+    frame.may_fail = log_all or bool(late) or any(op.name == "hand_back" for op in program.ops)
     region = RegionEmitter(frame, plan, inputs, [memory for memory in inputs if memory.argument])
     results = region.run()
     outputs = []
@@ -57,6 +57,8 @@ def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
             outputs.append((results[k], frame.array("output", k, var.type.nbytes)))
     targets = [target for _, target in outputs]
     region.deliver([source for source, _ in outputs], targets, targets)
+    if frame.states:
+        frame.hand_back()
     frame.may_fail = False
     region.write_back(written)
     if frame.may_lack_memory_after_writes:
@@ -74,6 +76,6 @@ def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
         frame.slots,
         plan.seconds,
     )
-    has_loops = any(isinstance(step, Step) and step.regions for step in plan.steps)
+    has_loops = frame.draws or any(isinstance(step, Step) and step.regions for step in plan.steps)
     compiled = Compiled(binary, tuple(frame.host_ops))
     return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, compiled)

@@ -9,7 +9,7 @@ from saturate.ir.expr import Size, Symbol, maximum, substitute, variables
 from saturate.ir.index import IndexMap, Shape, axes, flatten, row_major
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Tensor, Type
-from saturate.lower.binary import HOST_ERROR, NO_MEMORY
+from saturate.lower.binary import DRAWN_MEANWHILE, HOST_ERROR, NO_MEMORY
 from saturate.lower.emit.builder import (
     NULL,
     UNLIKELY,
@@ -39,6 +39,8 @@ class Frame:
         self.symbols: dict[Symbol, int] = {s: at for at, s in enumerate(sorted(self.given))}
         self.checks: list[Op] = []
         self.host_ops: list[Op] = []
+        self.draws = False
+        self.states: list[list[Storage | Tensor]] = []  # of generators: as loaded, and at the end
         self.time = 0
         self.written: list[Argument] = []
         self.logs: dict[Var, Storage] = {}
@@ -223,6 +225,17 @@ class Frame:
             fn.put(fn.offset(pointers, "ptr", at), self.pointer(memory))
         self.runtime("host", "i32", fn.index(len(self.host_ops)), pointers, self.sizes)
         self.host_ops.append(op)
+
+    def hand_back(self) -> None:
+        """Leave the final states in their generators, or fail if one has been used meanwhile."""
+        fn = self.fn
+        pointers = fn.alloca(f"[{2 * len(self.states)} x ptr]")
+        for at, memory in enumerate(memory for pair in self.states for memory in pair):
+            fn.put(fn.offset(pointers, "ptr", at), self.pointer(memory))
+        args = [self.call, fn.index(len(self.states)), pointers]
+        status = fn.here(fn.declared("i32", "saturate_hand_back", args), "i32")
+        with self.failing(fn.binary("icmp ne", status, literal(0, "i32")), DRAWN_MEANWHILE):
+            pass
 
     def finish(self, inputs: int) -> str:
         """Place the temporaries, and give the text of `@run`."""

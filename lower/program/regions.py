@@ -11,6 +11,7 @@ from typing import Any
 from saturate.ir.expr import Size, Symbol, hint, nonnegative, product, variables
 from saturate.ir.program import Family, Op, OpTable, Var
 from saturate.ir.types import Tensor
+from saturate.lower.draws.emit import drawing_function, scratch_bytes
 from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import emit_kernel, launch
 from saturate.lower.loops.looptree import NEGLIGIBLE, LoopTree, build_tree
@@ -221,6 +222,24 @@ class RegionEmitter:
     @STEPS.register("write_back")
     def _write_back(self, op: Op) -> None:
         """Made by the entry function, after the last step."""
+
+    @STEPS.register("hand_back")
+    def _hand_back(self, op: Op) -> None:
+        """Made by the entry function, once nothing else can fail."""
+        self.frame.states.append(self.memories(op.operands))
+
+    @STEPS.register("draw")
+    def _draw(self, op: Op) -> None:
+        fn, frame, drawn = self.fn, self.frame, op.results[-1]
+        pairs = zip(op.results, op.overwritten, strict=False)
+        states = [frame.pointer(self.take(new, old, op.operands)) for new, old in pairs]
+        scratch = NULL if scratch_bytes(op) == 0 else frame.temporary(scratch_bytes(op)).pointer
+        args = [*states, NULL][:2] + [frame.pointer(self.new(drawn)), fn.index(drawn.type.size)]
+        args += [scratch, fn.index(op.attrs["total"])]
+        for var in op.operands[len(states) :]:
+            args += [frame.pointer(self.live.storage[var]), fn.index(var.type.size)]
+        frame.draws = True
+        fn.call(drawing_function(fn.module, op, self.looped), args)
 
     @STEPS.register("bind")
     def _bind(self, op: Op) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from saturate.calls import generators
 from saturate.calls.copies import WorkingCopy
 from saturate.calls.guards import Read, address, run_reads
 from saturate.calls.sending import Outbox
@@ -41,6 +42,7 @@ class Input(NamedTuple):
     "copy"     a dense copy in native byte order; the elements that change are copied back
     "scalar"   a Python or NumPy scalar, as a 0-d array of the input's dtype
     "sharded"  this rank's block of a sharded array
+    "state"    a copy of a random generator's state, of the kind `source`
 
     The memory of an input that is `written` must not overlap that of any other.
     """
@@ -52,6 +54,7 @@ class Input(NamedTuple):
     offset: int = 0
     length: int = 0
     axis: int = 0
+    source: str = ""
 
     def memory(self, x: Any) -> np.ndarray:
         if self.form == "dense":
@@ -65,6 +68,8 @@ class Input(NamedTuple):
             return np.empty((0, x.shape[self.axis]), bool)
         if self.form == "stride":
             return np.empty((0, abs(x.strides[self.axis]) // x.itemsize), bool)
+        if self.form == "state":
+            return generators.saved(self.source, x)
         if self.form == "sharded":
             return np.empty(0) if x.local is None else x.local
         return np.asarray(x)
@@ -187,6 +192,8 @@ class TracedCall:
                 arrays[at] = copies[-1].array
             elif input.form == "copy":
                 arrays[at] = np.array(arrays[at], as_dtype(arrays[at].dtype), order="C")
+            elif input.form == "state":
+                generators.attach(arrays[at], input.source, seen[input.read])
         outputs = execute(*arrays)
         for copy in copies:
             copy.commit()

@@ -14,6 +14,7 @@ from saturate.plan.tracker import FusionGroup, Log, log_of
 
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
+DRAW_SECONDS = 5e-9  # a uniform number takes about a third of this, and a gamma four times
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Step:
 STEP_SECONDS: OpTable[Callable[[Step], float]] = OpTable("predicted time as a step")
 
 
-@STEP_SECONDS.register("constant", "empty", "view", "bind", "write_back", "redo")
+@STEP_SECONDS.register("constant", "empty", "view", "bind", "write_back", "hand_back", "redo")
 def _no_time(step: Step) -> float:
     """These name memory or test a scalar. A self-check is expected to pass."""
     return 0
@@ -82,6 +83,11 @@ def _no_time(step: Step) -> float:
 @STEP_SECONDS.register("loop", "branch")
 def _region_seconds(step: Step) -> float:
     return sum(region.seconds * step.repeats for region in step.regions)
+
+
+@STEP_SECONDS.register("draw")
+def _draw_seconds(step: Step) -> float:
+    return DRAW_SECONDS * hint(step.results[-1].type.size)
 
 
 @STEP_SECONDS.register(Family.HOST)

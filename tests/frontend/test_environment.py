@@ -207,10 +207,8 @@ def swallows(x):
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x: x + np.random.rand(3),
-        lambda x: x + np.random.default_rng().normal(),
-        lambda x: x + GENERATOR.normal(),
-        lambda x: x + stdlib_random.random(),
+        lambda x: x + GENERATOR.normal() + len(GENERATOR.bytes(2)),
+        lambda x: x + stdlib_random.SystemRandom().random(),
         lambda x: x * len(os.environ.get("HOME", "")),
         lambda x: (print("called"), LOG.append(x), SETTINGS.update(mode=1), counts(x), input()),
         lambda x: SETTINGS.clear(),

@@ -17,7 +17,7 @@ from saturate.ir.interpreter import Sizes, concrete, run_op
 from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program
 from saturate.ir.types import Type
-from saturate.lower.binary import NO_MEMORY
+from saturate.lower.binary import DRAWN_MEANWHILE, NO_MEMORY
 from saturate.lower.compiled import Compiled
 from saturate.lower.runtime.python.failures import Failures
 from saturate.lower.runtime.python.loader import runtime
@@ -64,6 +64,8 @@ class Callbacks:
     def fail(self, status: int, sizes: int) -> NoReturn:
         if status == NO_MEMORY:
             self._raise(MemoryError("out of memory for the arrays inside a compiled program"))
+        if status == DRAWN_MEANWHILE:
+            self._raise(RuntimeError("another thread drew from a generator that this call uses"))
         value = _words(sizes, len(self._binary.symbols) + 1)[-1]
         self._raise(self._binary.checks[status - 1].failure(value))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from saturate.calls import generators
 from saturate.calls.guards import Equal, OfType, Read, Shaped
 from saturate.calls.traced_call import (
     Build,
@@ -83,6 +84,10 @@ class _Translation:
             if guard.type is bool:
                 return table.words([table.call("PyObject_IsTrue", x)])
             return table.step(Opcode.ADD, x, abi.NUMBER)
+        if input.form == "state" and (layout := generators.layout(input.source)) is not None:
+            state = table.step(Opcode.LOAD, table.new_array(type), abi.DATA)
+            table.require("load_generator", layout.ctypes.data, x, state)
+            return state
         if not isinstance(guard, Shaped):
             raise PythonOnly
         if input.form in ("size", "stride"):

@@ -15,6 +15,7 @@ from saturate.ir.program import Program, Var
 from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.compiled import Compiled
+from saturate.lower.draws.library import sampler_imports
 from saturate.lower.runtime.python.abi import ALIGNED, C_CONTIGUOUS, DATA, WRITEABLE
 from saturate.lower.runtime.python.callbacks import Callbacks, RegionCompiler
 from saturate.lower.runtime.python.failures import Failures
@@ -45,7 +46,8 @@ class Executable:
     ) -> None:
         binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)
-        self._library = jit.Library(binary.code, ["run"], runtime().services)
+        imports = runtime().services | sampler_imports(binary.code)
+        self._library = jit.Library(binary.code, ["run"], imports)
         checked = any(op.name == "redo" for op in compiled.host_ops)
         self._failures = (
             Failures(binary.seconds, compile_written) if checked and compile_written else None

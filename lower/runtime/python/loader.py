@@ -10,6 +10,7 @@ from string import Template
 
 import numpy as np
 
+from saturate.calls import generators
 from saturate.lower import jit
 from saturate.lower.binary import HOST_ERROR
 from saturate.lower.runtime import core
@@ -19,11 +20,24 @@ from saturate.process.forking import COMPILING
 from saturate.target.host import baseline_machine
 from saturate.target.machine import Machine
 
-_SERVICES = (*core.SERVICES, "saturate_host", "saturate_output", "saturate_interrupted")
+_SERVICES = (
+    *core.SERVICES,
+    "saturate_host",
+    "saturate_output",
+    "saturate_interrupted",
+    "saturate_hand_back",
+)
 _EXPORTS = (
     *_SERVICES,
     *core.AFTER_FORK,
-    *("dispatch_method", "launch", "new_array", "spans_apart", "context_is_plain"),
+    *(
+        "dispatch_method",
+        "launch",
+        "new_array",
+        "spans_apart",
+        "context_is_plain",
+        "load_generator",
+    ),
     *("handler", "handler_name", "handler_capsule", "kept_bytes"),
 )
 
@@ -72,9 +86,12 @@ def runtime(code: bytes | None = None) -> Runtime:
 def runtime_code(machine: Machine) -> bytes:
     """The core and the Python side as one object file, so that calls between them are inlined."""
     folder = Path(__file__).parent
-    files = (folder / f"{name}.ll" for name in ("dispatch", "guards", "call", "arrays"))
+    files = (
+        folder / f"{name}.ll" for name in ("dispatch", "guards", "call", "arrays", "generators")
+    )
     text = Template("\n".join(file.read_text("utf-8") for file in files)).substitute(
         abi.constants(),
+        **{name: getattr(generators, name) for name in generators.SHARED_WITH_THE_RUNTIME},
         HOST_ERROR=HOST_ERROR,
         OPERANDS=opcodes.OPERANDS,
         OPCODE_CASES=opcodes.switch_cases(),

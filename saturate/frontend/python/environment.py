@@ -26,6 +26,7 @@ from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control import flow
 from saturate.frontend.control.snapshot import Globals, Slot
+from saturate.frontend.draws import objects as generators
 from saturate.frontend.effects.journal import Journal
 from saturate.frontend.effects.messages import Messages
 from saturate.frontend.python import higher_order, intrinsics, substitutes
@@ -318,6 +319,8 @@ class Environment:
     def _object(self, read: int, x: Any) -> Any:
         """An object is known by its type, and read through a proxy. Code is known by itself."""
         trace, kind = self.recording, type(x)
+        if (generator := generators.adopted(read, x)) is not None:
+            return generator
         if kind is types.MethodType and type(x.__func__) is not types.BuiltinFunctionType:
             trace.guard(read, OfType(kind))
             function, owner = self._member(read, "__func__"), self._member(read, "__self__")

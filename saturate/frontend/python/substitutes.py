@@ -20,7 +20,6 @@ from saturate.frontend.control.cases import as_elements, by_cases, cased
 from saturate.frontend.python import numbers
 from saturate.frontend.state import convert, purity
 from saturate.frontend.state.convert import Replacement, real, stand_in
-from saturate.frontend.state.memory import REGION
 from saturate.frontend.state.proxies import Proxy, class_of, side_effect, subject
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, Mixed, as_python, is_traced
@@ -164,30 +163,6 @@ def _suppress(*classes: Any) -> Any:
     return contextlib.suppress(*_real_classes(classes))
 
 
-class _Seeded:
-    """A generator that is made from a fixed seed on every call, and so draws the same numbers."""
-
-    def __init__(self, make: Any, seed: Any = None) -> None:
-        if not isinstance(seed, int):
-            refused(f"np.random.{make.__name__}")()
-        self._generator, self._region = make(operator.index(seed)), REGION.get()
-
-    def __getattribute__(self, name: str) -> Any:
-        own = object.__getattribute__(self, "__dict__")
-        if name == "__class__":
-            return type(own["_generator"])
-        method = getattr(own["_generator"], name)
-        if name in ("shuffle", "seed") or name.startswith("_") or not callable(method):
-            raise refusal(f"{name} of a random generator is not supported")
-
-        def draw(*args: Any, **kwargs: Any) -> Any:
-            if REGION.get() is not own["_region"]:
-                raise refusal("random numbers are drawn where control depends on data")
-            return dispatch.compute_now(method, args, kwargs)
-
-        return draw
-
-
 class _Indexer:
     """`np.r_`, `np.mgrid` and their kin."""
 
@@ -285,6 +260,4 @@ def routine(x: Any) -> Any:
 def impure(thing: Any) -> Replacement:
     module = purity.module_of(thing)
     name = getattr(thing, "__qualname__", None) or type(thing).__name__
-    if module.startswith("numpy.random") and name in ("default_rng", "RandomState"):
-        return Replacement(thing, functools.partial(_Seeded, thing))
     return Replacement(thing, refused(name if module in ("", "builtins") else f"{module}.{name}"))

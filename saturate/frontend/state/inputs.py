@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from saturate.calls.generators import state_type
 from saturate.calls.guards import Equal, OfType, Shaped, address
 from saturate.calls.traced_call import Input, overlapping
 from saturate.frontend.state import layout
@@ -130,6 +132,15 @@ class Inputs:
         return self._adopted(
             read, Array(storage, layout.dense(type.shape, rows, type.dtype.itemsize))
         )
+
+    def generator(self, read: int, source: str) -> Memory:
+        """A state of the random generator that a read gives. All its names share it."""
+        for input, _, storage in self.bindings:
+            if not storage or input.source != source:
+                continue
+            if input.read == read or self.recording.assume(operator.is_, input.read, read):
+                return storage
+        return self._bind(Input(read, "state", source=source), state_type(source))
 
     def sharded(self, read: int, x: Any) -> Array:
         """A sharded array is traced as the whole array."""
@@ -284,6 +295,9 @@ class Inputs:
         """Leave in the caller's arrays what the function wrote to them."""
         for at, (input, value, storage) in enumerate(self.bindings):
             if storage and (final := storage.load()).var is not value.var:
+                if input.form == "state":
+                    self.recording.builder.emit("hand_back", [value, final], {})
+                    continue
                 control.write_back(value, final)
                 self.bindings[at] = Binding(input._replace(written=True), value, storage)
         bound = [

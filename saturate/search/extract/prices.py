@@ -57,7 +57,7 @@ def _free(head: Head, machine: Machine) -> float:
     return 0.0
 
 
-@PRICES.register("iota", "pad", "bind", "write_back", "loop", "branch")
+@PRICES.register("iota", "pad", "bind", "write_back", "loop", "branch", "draw", "hand_back")
 def _nominal(head: Head, machine: Machine) -> float:
     """The first two vanish into their readers, and every form of a program has the others."""
     return STEP

@@ -1,0 +1,1 @@
+"""Random draws as native code, with the streams of NumPy and of Python."""

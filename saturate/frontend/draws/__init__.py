@@ -1,0 +1,1 @@
+"""Random generators as traced code sees them."""
