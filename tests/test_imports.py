@@ -42,7 +42,7 @@ SUBFOLDERS = {
     "rewrites": ". algebra check",
     "search": "egraphs extract fusion .",
     "lower": ". emit loops kernel draws program runtime",
-    "frontend": "source state arrays control effects draws python .",
+    "frontend": "source state arrays control effects draws scipy python .",
 }
 # `Program` has public methods that run it and print it, and expressions raise the IR's errors.
 AGAINST_THE_ORDER = {

@@ -18,6 +18,7 @@ from saturate.frontend.arrays import dispatch, views
 from saturate.frontend.control import branches, flow
 from saturate.frontend.control.cases import as_elements, by_cases, cased
 from saturate.frontend.python import numbers
+from saturate.frontend.scipy import objects as scipy_objects
 from saturate.frontend.state import convert, purity
 from saturate.frontend.state.convert import Replacement, real, stand_in
 from saturate.frontend.state.proxies import Proxy, class_of, side_effect, subject
@@ -228,7 +229,7 @@ def replacement(thing: Any) -> Any:
     """What the user's code gets in place of one of these objects; None for any other."""
     if id(thing) not in REPLACED and type(thing) is type and issubclass(thing, np.number | np.bool):
         REPLACED[id(thing)] = _traced_when(thing, functools.partial(_numpy_scalar, thing))
-    return REPLACED.get(id(thing))
+    return REPLACED[id(thing)] if id(thing) in REPLACED else scipy_objects.replacement(thing)
 
 
 def _array_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:

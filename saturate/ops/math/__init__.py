@@ -12,7 +12,6 @@ from saturate.ops.math import (  # noqa: F401 (they register NumPy's functions)
     logarithm,
     power,
     representation,
-    scipy_special,
     trigonometric,
 )
 from saturate.ops.math.error_function import erf, erfc

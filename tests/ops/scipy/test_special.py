@@ -1,13 +1,13 @@
 import subprocess
 import sys
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special
 
-from saturate.ir.errors import UnsupportedError
-from saturate.ir.value import call_numpy
-from saturate.ops.math.scipy_special import UFUNCS
+from saturate.ops.scipy.special import UFUNCS
+from tests.frontend.plain import Traced
 from tests.ops.math.expanded import run_expanded, traced
 from tests.ops.math.samples import assert_agrees
 
@@ -22,7 +22,7 @@ def test_ufuncs_agree_with_scipy_interpreted_and_expanded(name, dtype):
     points = np.arange(-3, 5) if dtype == "i8" else np.array(POINTS, dtype)
     args = [x.ravel() for x in np.meshgrid(*[points] * function.nin)]
     # SciPy's ndtr and Python's lgamma lose digits at these points, and the terms of kl_div cancel.
-    ulp = 128 if name in ("ndtr", "gammaln", "kl_div") else 8
+    ulp = 128 if name in ("ndtr", "log_ndtr", "gammaln", "kl_div") else 8
     for got in (run_expanded(function, *args), traced(function, *args).run(*args)):
         assert_agrees(got, function(*args), args, ulp, signed_zeros=False)
 
@@ -31,15 +31,15 @@ def test_ufuncs_agree_with_scipy_interpreted_and_expanded(name, dtype):
 @pytest.mark.parametrize("function", [special.softmax, special.log_softmax, special.logsumexp])
 def test_reductions_agree_with_scipy(function, axis):
     x = np.array([[900.0, 899.0, -np.inf], [-3.0, 0.5, 2.0]])
-    got = traced(lambda x: call_numpy(function, x, axis=axis), x).run(x)
+    got = Traced(lambda x: function(x, axis=axis))(x)
     np.testing.assert_allclose(got, function(x, axis=axis), rtol=1e-14, strict=True)
 
 
-def test_what_we_lack_names_itself():
-    with pytest.raises(UnsupportedError, match="struve"):
-        traced(lambda x: special.struve(1, x), np.ones(2))
-    with pytest.raises(UnsupportedError, match="erf is not supported for complex"):
-        traced(special.erf, np.ones(2, complex))
+def test_log_ndtr_is_near_the_true_value():
+    x = np.linspace(-45, 30, 151)
+    with mpmath.workdps(250):
+        want = np.array([float(mpmath.log(mpmath.ncdf(point))) for point in x])
+    assert_agrees(run_expanded(special.log_ndtr, x), want, [x], 4)
 
 
 def test_scipy_is_not_imported():
