@@ -109,7 +109,7 @@ class Keyed:
 
 @dataclass(frozen=True)
 class Shaped:
-    """Exactly an ndarray, of this dtype and shape. A symbol takes its first size, and keeps it.
+    """Exactly a `kind`, of this dtype and shape. A symbol takes its first size, and keeps it.
 
     With `order`, `x.transpose(order)` is C-contiguous; with `strides`, those are its strides; with
     neither, any will do. `aligned` and `writeable` are required if not None. `anchor` is an earlier
@@ -123,9 +123,10 @@ class Shaped:
     aligned: bool | None = True
     writeable: bool | None = None
     anchor: tuple[int, int] | None = None
+    kind: Any = np.ndarray  # or np.memmap
 
     def holds(self, x: Any, seen: Sequence[Any], sizes: Sizes) -> bool:
-        if type(x) is not np.ndarray or x.dtype != self.dtype or x.ndim != len(self.shape):
+        if type(x) is not self.kind or x.dtype != self.dtype or x.ndim != len(self.shape):
             return False
         for size, actual in zip(self.shape, x.shape, strict=True):
             if actual != (sizes.setdefault(size, actual) if isinstance(size, Symbol) else size):

@@ -30,6 +30,18 @@ def window(base: np.ndarray, offset: int, shape: Any, strides: Any, writeable: b
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, base=base))
 
 
+def retyped(dtype: np.dtype, items: list[np.ndarray]) -> np.ndarray:
+    """An array with the addresses of the only item's elements, and elements of another size."""
+    (base,) = items
+    raw = f"|V{dtype.itemsize}"
+    interface = base.__array_interface__ | {
+        "typestr": raw,
+        "descr": [("", raw)],
+        "strides": base.strides,
+    }
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, base=base)).view(dtype)
+
+
 class Input(NamedTuple):
     """How one input of the program is made from the object of a read.
 
@@ -58,7 +70,7 @@ class Input(NamedTuple):
 
     def memory(self, x: Any) -> np.ndarray:
         if self.form == "dense":
-            return x.transpose(self.order)
+            return np.asarray(x).transpose(self.order)
         if self.form == "flat":
             return window(x, self.offset, (self.length,), (x.itemsize,), True)
         if self.form == "span":

@@ -12,9 +12,10 @@ import numpy as np
 
 from saturate.calls import trees
 from saturate.calls.guards import MISSING
-from saturate.calls.traced_call import Build, Given, Literal, Output, Recipe, View
+from saturate.calls.traced_call import Build, Given, Literal, Output, Recipe, View, retyped
 from saturate.frontend.control.joins import PerhapsBound, argument_of
 from saturate.frontend.effects.journal import commit
+from saturate.frontend.python.containers import Container
 from saturate.frontend.python.environment import Trace
 from saturate.frontend.state import layout, purity
 from saturate.frontend.state.convert import real
@@ -22,7 +23,15 @@ from saturate.frontend.state.layout import Order, Strides
 from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.proxies import Opaque, Proxy, fields, rebuilt, subject
 from saturate.frontend.state.recording import refusal
-from saturate.frontend.state.traced import NUMBERS, Array, Mixed, Scalar, is_traced, settled
+from saturate.frontend.state.traced import (
+    NUMBERS,
+    UNKNOWN_CLASS,
+    Array,
+    Mixed,
+    Scalar,
+    is_traced,
+    settled,
+)
 from saturate.ir import checks, primitives
 from saturate.ir.errors import Obstacle, UnsupportedError
 from saturate.ir.expr import Size
@@ -34,6 +43,10 @@ _CONSTANT = (*NUMBERS, str, bytes, range, type, np.dtype, np.generic, enum.Enum)
 
 def _transposed(order: Order, items: list[np.ndarray]) -> np.ndarray:
     return items[0].transpose(order)
+
+
+def _mapped(items: list[np.ndarray]) -> np.ndarray:
+    return items[0].view(np.memmap)
 
 
 def _copied(items: list[Any]) -> Any:
@@ -84,6 +97,9 @@ class Results:
     def _parts(self, x: Any) -> trees.Parts | None:
         if self.recording.environment.read_of(x) is not None:
             return None
+        if hasattr(type(x), "__saturate_result__"):
+            make, words = x.__saturate_result__()
+            return trees.Parts(None, [words], make)
         if isinstance(x, Proxy) and subject(x).read is None:
             return trees.keyed(functools.partial(rebuilt, subject(x).kind), fields(x), None)
         if isinstance(x, dict) and not all(map(purity.is_data, trees.leaves(tuple(x)))):
@@ -119,7 +135,7 @@ class Results:
         x = real(settled(x))
         if type(x) is Array:
             if id(x) not in self._made:
-                self._made[id(x)] = self._perhaps_given(x, self._array(x))
+                self._made[id(x)] = self._perhaps_given(x, self._of_its_class(x))
             return self._made[id(x)]
         if type(x) is Scalar:
             return self._output(x.read(), "python" if x.weak else "scalar")
@@ -132,6 +148,8 @@ class Results:
             return Build(found.make, tuple(map(self._recipe, found.items)))
         if (read := self.recording.environment.read_of(x)) is not None:
             return Given(read)
+        if isinstance(x, Container):
+            raise refusal(f"returning this {x.__class__.__name__} is not supported")
         if (
             x is None
             or x is ...
@@ -154,6 +172,13 @@ class Results:
         checks.check(which >= 0, UnsupportedError, "the result is a view of an argument")
         items = self._output(which, "python"), made, *map(Given, reads)
         return Build(functools.partial(_argument_or_new, reads), items)
+
+    def _of_its_class(self, array: Array) -> Recipe:
+        if array.kind is np.ndarray or self.recording.inputs.is_given(array):
+            return self._array(array)
+        if array.kind is not np.memmap or array.origin is not None:
+            raise refusal(UNKNOWN_CLASS)
+        return Build(_mapped, (self._array(array),))
 
     def _array(self, array: Array) -> Recipe:
         if self.recording.inputs.any_sharded:  # blocks have no views, and no order in memory
@@ -192,7 +217,7 @@ class Results:
         stored = self._output(primitives.view(value, IndexMap.transpose(value.shape, order)))
         return Build(functools.partial(_transposed, layout.inverse(order)), (stored,))
 
-    def _view(self, base: Output | Given, array: Array, place: Strides | None) -> View:
+    def _view(self, base: Output | Given, array: Array, place: Strides | None) -> Recipe:
         if place is None:
             raise refusal(
                 "this view cannot be returned, as its strides are unknown; return a .copy()"
@@ -202,4 +227,7 @@ class Results:
             return size if isinstance(size, int) else self._output(as_value(size), "python")
 
         shape, strides = (tuple(map(number, sizes)) for sizes in (array.type.shape, place.strides))
-        return View(base, number(place.offset), shape, strides, array.writeable is not False)
+        view = View(base, number(place.offset), shape, strides, array.writeable is not False)
+        if array.packed is None:
+            return view
+        return Build(functools.partial(retyped, array.packed), (view,))

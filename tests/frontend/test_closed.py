@@ -235,7 +235,7 @@ class Counting:
         lambda x: x + np.frompyfunc(print, 1, 1)(1),
         lambda x: x + scipy.integrate.quad(math.sin, 0, 1)[0],
         lambda x: x + id(x),
-        lambda x, row=np.zeros(1, [("a", float)])[0]: x + row["a"],  # noqa: B008
+        lambda x, row=np.zeros(1, [("a", object)])[0]: x + row["a"],  # noqa: B008
         lambda x, n=Counting(): np.hanning(n),  # noqa: B008
         lambda x: saturate.load("model.sat"),
     ],

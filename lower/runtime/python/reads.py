@@ -219,6 +219,9 @@ class Reads:
 
     def _shaped(self, read: int, guard: Shaped) -> None:
         table, x, shape = self.table, self.objects[read], sizes(guard)
+        if guard.kind is not np.ndarray:
+            self._of_type(x, guard.kind)
+            x = table.fetch(*table.invocation(np.asarray, x))
         axes = tuple(range(len(shape)))
         dense = {axes[::-1]: abi.F_CONTIGUOUS, axes: abi.C_CONTIGUOUS}.get(guard.order, 0)  # type: ignore[arg-type]
         states = [(abi.ALIGNED, guard.aligned), (abi.WRITEABLE, guard.writeable)]

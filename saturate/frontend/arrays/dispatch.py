@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
-from saturate.frontend.arrays import views
+from saturate.frontend.arrays import mapped, views
 from saturate.frontend.arrays.overlap import check_masked, check_store
 from saturate.frontend.state import convert, layout, purity
 from saturate.frontend.state.constants import data_of
@@ -60,6 +62,7 @@ _PASSING = {
     *(np.asarray_chkfinite, np.ix_, np.diff, np.polyder, np.polyint, np.linalg.matrix_power),
     *(np.histogram, np.histogram_bin_edges, np.histogram2d, np.histogramdd),
 }
+_FLOATING_POINT = re.compile("(divide by zero|overflow|underflow|invalid value) encountered in")
 _PYTHON_BOOLS = {np.allclose, np.array_equal, np.array_equiv}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
@@ -252,6 +255,17 @@ def _by_name(function: Any, first: str, args: Any, kwargs: Any) -> tuple[Any, di
 def function_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in _SPECIAL:
         return _SPECIAL[function](*args, **kwargs)
+    return mapped.classify(function, args, kwargs, _computed(function, args, kwargs))
+
+
+def _computed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (
+        function in (np.nanmin, np.nanmax)
+        and "where" in kwargs
+        and type((*args, kwargs.get("a"))[0]) is not Array
+    ):
+        # Without an array NumPy takes another way, on which `initial` does not replace a NaN.
+        raise refusal(f"{function.__name__} with where= is supported only on an array")
     if function in OF_LISTS and args and (rows := views.stacked(args[0])) is not None:
         if function is not np.stack:
             args = rows, *args[1:]
@@ -381,13 +395,22 @@ def compute_now(function: Any, args: Any, kwargs: Any) -> Any:
 
     args, kwargs = map_leaves(plain, (args, kwargs))
     try:
-        results = function(*args, **kwargs)
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            results = function(*args, **kwargs)
     except Exception as error:
         if from_signal(error):
             raise
         if arrays:  # it may have tried to write to our copy, which is read-only
             raise refusal(f"{name} is not supported with these arguments ({error})") from None
         raise numpy_error(error) from None
+    for warning in warned or ():
+        # Compiled code raises none of the floating-point warnings, which all read like this.
+        if not _FLOATING_POINT.match(str(warning.message)):
+            with convert.heeding_warnings():
+                try:
+                    warns(str(warning.message))
+                except UnsupportedError as error:
+                    raise refusal(error.cause) from None
     return map_leaves(traced, results)
 
 

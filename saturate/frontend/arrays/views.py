@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
+from saturate.frontend.arrays import mapped
 from saturate.frontend.arrays.overlap import check_store
 from saturate.frontend.state import convert, layout
 from saturate.frontend.state.convert import compute, operand, sized
 from saturate.frontend.state.layout import Order
 from saturate.frontend.state.recording import recording, refusal
-from saturate.frontend.state.traced import Array, Scalar, is_traced, numpy_error
+from saturate.frontend.state.traced import Array, PerhapsMapped, Scalar, is_traced, numpy_error
 from saturate.ir import expr, scalar
 from saturate.ir.builder import current, decomposition
 from saturate.ir.errors import UnsupportedError
@@ -150,7 +151,7 @@ def getitem(array: Any, key: Any) -> Any:
         ordered = ordered and (type(items[0]) is not Array or items[0].is_dense())
         return convert.result(compute(operator.getitem, (array, key), {}), element, ordered)
     view = array.through(window)
-    return Scalar(view.read()) if element and not window.shape else view
+    return Scalar(view.read()) if element and not window.shape else mapped.sliced(array, view)
 
 
 def setitem(array: Array, key: Any, value: Any) -> None:
@@ -207,6 +208,7 @@ def perhaps_copy(array: Array, value: Value, order: Order | None) -> Array:
     """An array that NumPy may give as a view of `array` or as a copy."""
     twin = Array.new(value, order)
     twin.storage.may_be(array.storage.aliases())
+    twin.kind = np.ndarray if array.kind is np.ndarray else PerhapsMapped
     return twin
 
 
@@ -222,7 +224,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     value = compute(np.reshape, (array, shape), {})
     found, rows = map_of(value, array), tuple(range(value.ndim))
     if found is None or copy:
-        return Array.new(value, rows)
+        return mapped.copied(array, Array.new(value, rows))
     # Strides with no common factor allow only the reshapes that every layout allows.
     generic = layout.Strides(0, tuple(1_000_003**i + 1 for i in range(len(array.type.shape))))
     if layout.viewed(array.layout or generic, found):
@@ -231,7 +233,7 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
         raise numpy_error(ValueError("Unable to avoid creating a copy while reshaping."))
     if array.layout is None or expr.variables(value.size):
         return perhaps_copy(array, value, None)
-    return Array.new(value, rows)
+    return mapped.copied(array, Array.new(value, rows))
 
 
 def reshape_any(a: Any, *args: Any, **kwargs: Any) -> Any:
@@ -250,7 +252,9 @@ def ravel(a: Any, order: Any = "C") -> Array:
         return reshape(array, -1)
     value = array.read().reshape(-1)
     certain = array.layout and not expr.variables(value.size)
-    return Array.new(value, None) if certain else perhaps_copy(array, value, None)
+    if not certain:
+        return perhaps_copy(array, value, None)
+    return mapped.copied(array, Array.new(value, None))
 
 
 def stacked(items: Any) -> Array | None:
@@ -302,6 +306,10 @@ def array(
             source = Array.new(source.read(), wanted)
     if copy is False and source is not object:
         raise refusal("with copy=False, NumPy raises an error if it needs a copy; use copy=None")
+    if type(object) is Array and object.kind is not np.ndarray:
+        if source is object and not subok:
+            source = source.through(IndexMap.identity(source.type.shape))
+        source.kind = object.kind if subok else np.ndarray
     extra = operator.index(ndmin) - len(source.type.shape)
     return getitem(source, (*[None] * extra, ...)) if extra > 0 else source
 
@@ -328,8 +336,14 @@ def astype(
             raise refusal("casting='same_value' is not supported")
     if str(order).upper() == "A" and type(x) is Array:  # here it means C or F, not any
         order = "C" if _known_order(x, order) == tuple(range(len(x.type.shape))) else "F"
-    converted = array(x, np.dtype(dtype), copy=copy or None, order=order)
+    converted = array(x, np.dtype(dtype), copy=copy or None, order=order, subok=subok)
     return converted if type(x) is Array else getitem(converted, ())
+
+
+def _astype_function(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    if not (type(x) is Array or _is_numpy_scalar(x)) or device not in (None, "cpu"):
+        raise convert.diagnosis(TypeError(), np.astype, (x, dtype), {"device": device})
+    return astype(x, dtype, copy=copy)
 
 
 def reinterpret(a: Any, dtype: Any = None, *kind: Any, **named: Any) -> Any:
@@ -363,7 +377,7 @@ def _part(function: Any) -> Callable[[Any], Any]:
             return val
         zeros = Array.new(np.imag(val.read()), order_for(val, "K"))
         zeros.writeable = False
-        return zeros
+        return mapped.copied(val, zeros)
 
     return part
 
@@ -373,11 +387,13 @@ SHARING: dict[Any, Callable[..., Any]] = {
     np.ravel: ravel,
     np.array: array,
     np.asarray: asarray,
-    np.asanyarray: asarray,
+    np.asanyarray: lambda a, dtype=None, order=None, *, copy=None, **rest: array(
+        a, dtype, copy=copy, order=order, subok=True
+    ),
     np.ascontiguousarray: lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1),
     np.asfortranarray: lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1),
-    np.copy: lambda a, order="K", subok=False: array(a, order=order),
-    np.astype: lambda x, dtype, *, copy=True, device=None: astype(x, dtype, copy=copy),
+    np.copy: lambda a, order="K", subok=False: array(a, order=order, subok=subok),
+    np.astype: _astype_function,
     np.real: _part(np.real),
     np.imag: _part(np.imag),
 }

@@ -19,6 +19,7 @@ from saturate.frontend.state.recording import recording
 from saturate.frontend.state.traced import (
     NUMBERS,
     PYTHON_TYPES,
+    UNKNOWN_CLASS,
     Array,
     Mixed,
     NumberKind,
@@ -145,6 +146,8 @@ def _parts(x: Any) -> trees.Parts | None:
 
 
 def varying(x: Any) -> Varying | None:
+    if type(x) is Array and x.kind is not np.ndarray:
+        raise UnsupportedError(UNKNOWN_CLASS)
     if type(x) is Array:
         borrowed = x.origin is not None or x.storage.argument is not None
         return Varying("array", x.type, x.is_dense(), borrowed=borrowed)

@@ -81,11 +81,13 @@ def _range(*args: Any) -> Counted:
 def as_counted(x: Any) -> Counted | None:
     if type(x) is range:
         return _range(x.start, x.stop, x.step)
+    n = x.__saturate_rows__() if hasattr(type(x), "__saturate_rows__") else None
     if type(x) is Array and x.type.shape:
         n = x.type.shape[0]
+    if n is not None:
         return Counted(
             lambda: n,
-            lambda i: getitem(x, i),
+            lambda i: getitem(x, i) if type(x) is Array else x[i],
             lambda k: _surely(lambda: as_python(n) > k),
             lambda: x,
         )

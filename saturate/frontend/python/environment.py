@@ -29,16 +29,24 @@ from saturate.frontend.control.snapshot import Globals, Slot
 from saturate.frontend.draws import objects as generators
 from saturate.frontend.effects.journal import Journal
 from saturate.frontend.effects.messages import Messages
-from saturate.frontend.python import higher_order, intrinsics, substitutes
+from saturate.frontend.python import containers, higher_order, intrinsics, records, substitutes
+from saturate.frontend.python.jitted import functions as jitted_functions
 from saturate.frontend.source import lookup
 from saturate.frontend.state import purity
 from saturate.frontend.state.convert import Replacement, real
-from saturate.frontend.state.inputs import Declared, Inputs
+from saturate.frontend.state.inputs import ARRAYS, Declared, Inputs
 from saturate.frontend.state.memory import REGION
 from saturate.frontend.state.proxies import CACHED, Opaque, Proxy, fields, subject
 from saturate.frontend.state.purity import CodeOrigin
 from saturate.frontend.state.recording import Recording, recording, refusal
-from saturate.frontend.state.traced import NUMBERS, Traced, is_traced, numpy_error
+from saturate.frontend.state.traced import (
+    NUMBERS,
+    UNKNOWN_CLASS,
+    PerhapsMapped,
+    Traced,
+    is_traced,
+    numpy_error,
+)
 from saturate.ir.composite import USER_OPS, Composite
 from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.structure import group
@@ -195,7 +203,7 @@ class Environment:
 
     def _convert(self, read: int, x: Any) -> Any:
         trace, kind = self.recording, type(x)
-        if kind is np.ndarray:
+        if kind in ARRAYS and not x.dtype.names:
             trace.guard(read, OfType(kind))
             return trace.inputs.array(read, x)
         if kind is Declared:
@@ -321,6 +329,16 @@ class Environment:
         trace, kind = self.recording, type(x)
         if (generator := generators.adopted(read, x)) is not None:
             return generator
+        if x is PerhapsMapped:
+            raise refusal(UNKNOWN_CLASS)
+        held = (
+            containers.PandasObject(read)
+            if containers.is_pandas(kind)
+            else records.adopted(read, x)
+        )
+        if held is not None:
+            self.reads[id(held)] = read
+            return held
         if kind is types.MethodType and type(x.__func__) is not types.BuiltinFunctionType:
             trace.guard(read, OfType(kind))
             function, owner = self._member(read, "__func__"), self._member(read, "__self__")
@@ -339,6 +357,7 @@ class Environment:
             settings = {name: self._member(read, name) for name in higher_order.VECTORIZE_SETTINGS}
             return higher_order.vectorize(**settings)
         known = higher_order.REPLACED.get(id(x), substitutes.replacement(x))
+        known = jitted_functions.adopted(x) if known is None else known
         if known is None and kind is types.FunctionType and purity.is_traced_like_the_users(x):
             return self._function(read, x)
         trace.guard(read, Is(x))

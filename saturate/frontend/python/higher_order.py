@@ -22,12 +22,12 @@ from saturate.ir.errors import user_source
 VECTORIZE_SETTINGS = ("pyfunc", "otypes", "excluded", "signature")
 
 
-def _reaching(block: Any, fn: Any) -> Any:
+def reaching(block: Any, fn: Any) -> Any:
     return flow.reaching(block, fn, (user_source(), block.__code__))
 
 
-def _repeat(body: Callable[[Any], None], fn: Any, *shape: Any) -> None:
-    flow.for_loop(flow.sequence(np.ndindex, shape), _reaching(body, fn), None, (), ())
+def repeat(body: Callable[[Any], None], fn: Any, *shape: Any) -> None:
+    flow.for_loop(flow.sequence(np.ndindex, shape), reaching(body, fn), None, (), ())
 
 
 def _first(call: Callable[[], Any], advice: str) -> Any:
@@ -58,7 +58,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
             rest //= n
         flat[trip[0] + 1] = func1d(rows[(*index[::-1], ...)], *args, **kwargs)
 
-    _repeat(body, func1d, flat.shape[0] - 1)
+    repeat(body, func1d, flat.shape[0] - 1)
     axes = list(range(out.ndim))
     return out.transpose(axes[:at] + axes[len(outer) :] + axes[at : len(outer)])
 
@@ -81,7 +81,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) 
         def store() -> None:
             y[mask] = piece(x[mask], *args, **kwargs)
 
-        flow.branch(mask.any(), _reaching(store, piece), flow.nothing)
+        flow.branch(mask.any(), reaching(store, piece), flow.nothing)
 
     for mask, piece in zip(masks, funclist, strict=True):
         if callable(piece):
@@ -112,12 +112,12 @@ def _elementwise(fn: Any, dtypes: list[np.dtype] | None, /, *args: Any, **kwargs
 
     def along(index: tuple[Any, ...]) -> None:
         if len(index) < len(shape):
-            return _repeat(lambda trip: along(index + trip), fn, shape[len(index)])
+            return repeat(lambda trip: along(index + trip), fn, shape[len(index)])
         # NumPy passes the elements as Python numbers.
         for out, item in zip(outs, call([x[index].item() for x in arrays]), strict=True):
             out[index] = item
 
-    _reaching(along, fn)(())
+    reaching(along, fn)(())
     return outs[0] if len(outs) == 1 else tuple(outs)
 
 

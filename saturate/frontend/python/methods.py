@@ -14,6 +14,7 @@ from saturate.frontend.arrays import views
 from saturate.frontend.arrays.dispatch import function_call, ufunc_call, ufunc_method
 from saturate.frontend.control.cases import by_cases, cased
 from saturate.frontend.python import numbers
+from saturate.frontend.python.containers import Container
 from saturate.frontend.state import convert
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
@@ -84,6 +85,8 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
 
     def apply(self: Any, other: Any) -> Any:
         other = convert.real(other)
+        if isinstance(other, Container):
+            other._refuse()
         if (
             isinstance(other, enum.Enum)
             and isinstance(other, int | float)
@@ -271,7 +274,7 @@ def _round(self: Scalar, ndigits: Any = None) -> Any:
 
 
 def _copy(self: Any, order: Any = "C") -> Any:
-    return views.array(self, order=order) if type(self) is Array else self
+    return views.array(self, order=order, subok=True) if type(self) is Array else self
 
 
 def _getitem(self: Any, key: Any) -> Any:
@@ -329,7 +332,7 @@ _SHARED: dict[str, Any] = {
     "transpose": lambda self, *axes: function_call(
         np.transpose, self, _one_or_many(axes) if axes else None
     ),
-    "flatten": lambda self, order="C": views.array(views.ravel(self, order)),
+    "flatten": lambda self, order="C": views.array(views.ravel(self, order), subok=True),
     "compress": lambda self, mask, *args, **kwargs: function_call(
         np.compress, mask, self, *args, **kwargs
     ),

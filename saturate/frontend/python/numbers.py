@@ -384,12 +384,12 @@ def _hypot(*values: Value) -> Value:
     return functools.reduce(np.hypot, values[1:], abs(values[0]))
 
 
-_PLAIN = {
+PLAIN = {
     **{name: name for name in ("tanh", "cbrt", "fabs", "copysign")},
     **{name: name for name in ("isnan", "isinf", "isfinite", "degrees", "radians")},
     **{"atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh"},
 }
-_PARTIAL = {
+PARTIAL = {
     **{name: name for name in ("sqrt", "sin", "cos", "tan", "log2", "log10", "log1p", "fmod")},
     **{
         "asin": "arcsin",
@@ -399,7 +399,7 @@ _PARTIAL = {
         "pow": "float_power",
     },
 }
-_GROWING = {name: name for name in ("exp", "exp2", "expm1", "sinh", "cosh")}
+GROWING = {name: name for name in ("exp", "exp2", "expm1", "sinh", "cosh")}
 
 
 def _rounding(fn: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
@@ -409,7 +409,7 @@ def _rounding(fn: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
 MATH: dict[Any, Callable[..., Any]] = {
     **{
         getattr(math, name): functools.partial(_math, getattr(math, name), getattr(np, ours), error)
-        for names, error in ((_PLAIN, None), (_PARTIAL, ValueError), (_GROWING, OverflowError))
+        for names, error in ((PLAIN, None), (PARTIAL, ValueError), (GROWING, OverflowError))
         for name, ours in names.items()
     },
     **{fn: functools.partial(_math, fn, _op(fn.__name__), None) for fn in (math.erf, math.erfc)},

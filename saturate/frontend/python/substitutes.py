@@ -17,13 +17,21 @@ from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import dispatch, views
 from saturate.frontend.control import branches, flow
 from saturate.frontend.control.cases import as_elements, by_cases, cased
-from saturate.frontend.python import numbers
+from saturate.frontend.python import numbers, records
+from saturate.frontend.python.containers import Container
 from saturate.frontend.scipy import objects as scipy_objects
 from saturate.frontend.state import convert, purity
 from saturate.frontend.state.convert import Replacement, real, stand_in
 from saturate.frontend.state.proxies import Proxy, class_of, side_effect, subject
 from saturate.frontend.state.recording import recording, refusal
-from saturate.frontend.state.traced import Array, Mixed, as_python, is_traced
+from saturate.frontend.state.traced import (
+    UNKNOWN_CLASS,
+    Array,
+    Mixed,
+    PerhapsMapped,
+    as_python,
+    is_traced,
+)
 
 
 def refused(name: str) -> Callable[..., Any]:
@@ -75,7 +83,15 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _isinstance(x: Any, classes: Any) -> Any:
     if type(x) is Mixed:
         return by_cases(_isinstance, x, classes)
-    if is_traced(x):  # an abstract class would look at our own methods too
+    if (
+        type(x) is Array
+        and x.kind is PerhapsMapped
+        and len({issubclass(c, _real_classes(classes)) for c in (np.ndarray, np.memmap)}) > 1
+    ):
+        raise refusal(UNKNOWN_CLASS)
+    if is_traced(x) or isinstance(
+        x, Container
+    ):  # an abstract class would look at our own methods too
         return issubclass(x.__class__, _real_classes(classes))
     return isinstance(real(x), _real_classes(classes))
 
@@ -84,6 +100,8 @@ def _attribute(fn: Callable[..., Any], x: Any, name: str, *default: Any) -> Any:
     """`getattr` or `hasattr`, which must find no attribute that is only a stand-in's."""
     if type(x) is Mixed:
         return by_cases(_attribute, fn, x, name, *default)
+    if type(x) is Array and x.kind is not np.ndarray and not hasattr(np.ndarray, name):
+        raise refusal(f"memmap.{name} is not supported")
     if is_traced(x) and fn is hasattr and name != "mT":
         return hasattr(x.__class__, name)
     return _AS_TRACED_CODE(fn, x, name, *default)
@@ -100,6 +118,8 @@ def _real_classes(classes: Any) -> Any:
 
 
 def _len(x: Any) -> Any:
+    if hasattr(type(x), "__saturate_len__"):
+        return x.__saturate_len__()
     return as_python(x.type.shape[0]) if type(x) is Array and x.type.shape else len(x)
 
 
@@ -233,6 +253,16 @@ def replacement(thing: Any) -> Any:
 
 
 def _array_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], Container):
+        return args[0].__saturate_numpy__(function, *args[1:], **kwargs)
+    if (
+        function in (np.zeros, np.empty)
+        and (made := records.created(function, *args, **kwargs)) is not None
+    ):
+        return made
+    for x in leaves((args, kwargs)):
+        if isinstance(x, Container):
+            x._refuse()
     if any(type(x) is np.ndarray and x.flags.writeable for x in leaves((args, kwargs))):
         raise refusal("this array was made by code that is not traced")
     if args and function in _FROM_LISTS and recording().mixed:

@@ -156,7 +156,7 @@ class _Expressions(ast.NodeTransformer):
             self.bars += 1
             args = [self.visit(node.func), *map(self.iterable, node.args)]
             return ast.copy_location(ast.Call(_flow("with_bar"), args, node.keywords), node)
-        if name not in ("range", "enumerate", "zip", "reversed", "product", "ndindex", "count"):
+        if name not in _SEQUENCES:
             return self.visit(node)
         args = [self.visit(node.func), *map(self.iterable, node.args)]
         return ast.copy_location(ast.Call(_flow("sequence"), args, node.keywords), node)

@@ -18,12 +18,14 @@ from saturate.frontend.state.layout import Strides
 from saturate.frontend.state.memory import REGION, Memory
 from saturate.frontend.state.recording import GuardedScalar, Recording, Retrace, refusal
 from saturate.frontend.state.sizing import Sizing
-from saturate.frontend.state.traced import NUMBERS, Array, Scalar
+from saturate.frontend.state.traced import NUMBERS, Array, PerhapsMapped, Scalar
 from saturate.ir import control
 from saturate.ir.expr import Expr, Size, Symbol, hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import BOOL, Tensor, Type, as_dtype
 from saturate.ir.value import Value
+
+ARRAYS = (np.ndarray, np.memmap)
 
 
 class Declared(NamedTuple):
@@ -156,6 +158,12 @@ class Inputs:
 
     def _adopted(self, read: int, array: Array) -> Array:
         array.origin, self.arrays[read] = read, array
+        recording = self.recording
+        if type(recording.seen[read]) is np.memmap:
+            # A copy of a memory map has its class, but no file, and hands the class on less often.
+            file, found = recording.read("attribute", read, "_mmap")
+            recording.guard(file, OfType(type(found)))
+            array.kind = PerhapsMapped if found is None else np.memmap
         return array
 
     def array(self, read: int, x: np.ndarray) -> Array:
@@ -165,9 +173,11 @@ class Inputs:
             if recording.is_argument(read):
                 storage = self._bind(Input(read, "copy"), Type(dtype, x.shape))
             else:
-                storage = self._outermost(recording.builder.constant(Tensor(x.copy())))
+                storage = self._outermost(
+                    recording.builder.constant(Tensor(np.array(x, order="C")))
+                )
             return self._adopted(read, Array(storage, actual))
-        guard = Shaped(x.dtype, x.shape, None, x.strides, x.flags.aligned)
+        guard = Shaped(x.dtype, x.shape, None, x.strides, x.flags.aligned, kind=type(x))
         if shared := recording.choices.shared.get(recording.paths[read]):
             return self._flat(read, x, guard, *shared)
         sizes = self.sizing.shape(recording.paths[read], x.shape)
@@ -192,7 +202,7 @@ class Inputs:
         if shape != x.shape and _addressable(x):
             return self._spanned(read, x, sizes, changing)
         if shape != x.shape:
-            recording.guard(read, Shaped(x.dtype, sizes, None, None, None))
+            recording.guard(read, Shaped(x.dtype, sizes, None, None, None, kind=type(x)))
             return self._copied(read, Type(dtype, shape), None)
         if not _addressable(x):
             recording.guard(read, guard)
@@ -230,7 +240,7 @@ class Inputs:
             index += step * (n - 1 - i if x.strides[axis] < 0 else i)
             reach += step * (n - 1)
             actual_reach += actual * (x.shape[axis] - 1)
-        self.recording.guard(read, Shaped(x.dtype, sizes, None, tuple(strides)))
+        self.recording.guard(read, Shaped(x.dtype, sizes, None, tuple(strides), kind=type(x)))
         storage = self._bind(Input(read, "span"), Type(as_dtype(x.dtype), (reach,)))
         return self._adopted(read, Array(storage, None, IndexMap(shape, (index,))))
 
@@ -279,7 +289,7 @@ class Inputs:
 
     def may_write(self, read: int) -> bool:
         x, guard = self.recording.seen[read], self.recording.reads[read].guard
-        if type(x) is not np.ndarray:
+        if type(x) not in ARRAYS:
             return True
         if not self.recording.guarded and not self.recording.is_argument(read):
             raise refusal("a captured array is written; pass it as an argument")
@@ -301,7 +311,7 @@ class Inputs:
                 control.write_back(value, final)
                 self.bindings[at] = Binding(input._replace(written=True), value, storage)
         bound = [
-            b.input for b in self.bindings if type(self.recording.seen[b.input.read]) is np.ndarray
+            b.input for b in self.bindings if type(self.recording.seen[b.input.read]) in ARRAYS
         ]
         memory = [input.memory(self.recording.seen[input.read]) for input in bound]
         groups = [[bound[at] for at in group] for group in overlapping(memory)]

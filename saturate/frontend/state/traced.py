@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturate.frontend.state import bounds, layout
+from saturate.frontend.state import bounds, layout, packing
 from saturate.frontend.state.bounds import INT64, LARGEST_SIZE, Bounds
 from saturate.frontend.state.constants import AFFORDABLE, CHEAP, data_of
 from saturate.frontend.state.layout import Order, Strides
 from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.recording import RECORDING, GuardedScalar, recording, refusal
-from saturate.ir import expr, primitives, scalar
+from saturate.ir import expr, scalar
 from saturate.ir.builder import at_run_time, current
 from saturate.ir.errors import Obstacle, UnsupportedError
 from saturate.ir.expr import Expr, Size
@@ -24,11 +24,12 @@ from saturate.ir.index import IndexMap, Shape
 from saturate.ir.numbering import bind_once, history
 from saturate.ir.types import BOOL, I64, Type
 from saturate.ir.value import Value, as_value
-from saturate.ops.numpy.scattering import update_view
 from saturate.ops.numpy.sizes import as_int64
 
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 NUMBERS = frozenset(PYTHON_TYPES.values())
+
+_OF_MEMORY_MAPS = ("filename", "offset", "mode", "_mmap")
 
 TOO_LARGE = "a Python integer outgrew 64 bits, which compiled code cannot follow"
 
@@ -68,7 +69,12 @@ class Traced:
         return dir(self.__class__)
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(self.__class__, name) and (in_traced_code(1) or not name.startswith("_")):
+        mapped = issubclass(self.__class__, np.memmap) and name in _OF_MEMORY_MAPS
+        if (
+            mapped
+            or hasattr(self.__class__, name)
+            and (in_traced_code(1) or not name.startswith("_"))
+        ):
             raise refusal(f"{self.__class__.__name__}.{name} is not supported")
         error = AttributeError(f"'{self.__class__.__name__}' object has no attribute {name!r}")
         raise numpy_error(error) if in_traced_code(1) else error
@@ -116,18 +122,28 @@ class Traced:
         raise refusal("an array that is not computed yet cannot be pickled")
 
 
+class PerhapsMapped(np.memmap):
+    """The class of an array that NumPy may give as a memory map or as a plain array."""
+
+
+UNKNOWN_CLASS = "this array may or may not be an np.memmap; convert it with np.asarray()"
+
+
 class Array(Traced):
     """An ndarray: a `map` into a block of memory, or the whole block.
 
     `layout` is None where NumPy's strides for it are unknown. `origin` is the read that gave the
-    caller's array which this is, or is a view of.
+    caller's array which this is, or is a view of. `kind` is its class. Elements that are `packed`
+    have that dtype, and not the memory's.
     """
 
-    __slots__ = ("_last", "layout", "map", "origin", "storage", "writeable")
+    __slots__ = ("_last", "kind", "layout", "map", "origin", "packed", "storage", "writeable")
 
     def __init__(self, storage: Memory, layout: Strides | None, map: IndexMap | None = None):
         self.storage, self.layout, self.map = storage, layout, map
         self.origin: int | None = None
+        self.kind: Any = np.ndarray
+        self.packed: np.dtype | None = None
         self.writeable: bool | None = True  # None: it is, but its elements may overlap
         self._last: tuple[Value, Value] | None = None
 
@@ -141,12 +157,13 @@ class Array(Traced):
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        return np.ndarray
+        return self.kind
 
     @property
     def type(self) -> Type:
         whole = self.storage.value.type
-        return whole if self.map is None else Type(whole.dtype, self.map.shape)
+        dtype = whole.dtype if self.packed is None else self.packed
+        return whole if self.map is None else Type(dtype, self.map.shape)
 
     def is_dense(self, order: Order | None = None) -> bool:
         """Whether it is known to be contiguous in this order, or else in its own."""
@@ -156,10 +173,11 @@ class Array(Traced):
 
     def through(self, map: IndexMap, writeable: bool | None = True) -> Array:
         composed = map if self.map is None else map.through(self.map)
-        whole = composed.is_identity(self.storage.value.shape)
+        whole = self.packed is None and composed.is_identity(self.storage.value.shape)
         strides = self.layout and layout.viewed(self.layout, map)
         view = Array(self.storage, strides, None if whole else composed)
         view.origin, view.writeable = self.origin, self.writeable and writeable
+        view.kind, view.packed = self.kind, self.packed
         return view
 
     def read(self) -> Value:
@@ -167,7 +185,7 @@ class Array(Traced):
         if self.map is None:
             return whole
         if not self._last or self._last[0] is not whole or self._last[1].builder is not current():
-            self._last = whole, primitives.view(whole, self.map)
+            self._last = whole, packing.unpacked(whole, self.map, self.type.dtype)
         return self._last[1]
 
     def write(self, value: Value) -> None:
@@ -180,7 +198,7 @@ class Array(Traced):
             raise numpy_error(ValueError("assignment destination is read-only"))
         value = value.weakened(False) if value.weak else value
         if self.map is not None:
-            value = update_view(self.storage.load(), value, self.map)
+            value = packing.packed(self.storage.load(), self.map, value)
         self.storage.store(value)
 
     def __format__(self, spec: str) -> str:
