@@ -138,7 +138,7 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (plain and same_value(a, b))
 
 
-def _parts(x: Any) -> trees.Parts | None:
+def parts_of(x: Any) -> trees.Parts | None:
     if isinstance(x, Proxy) and subject(x).read is None:
         kind = subject(x).kind
         return trees.keyed(functools.partial(remade, kind), fields(x), kind)
@@ -172,12 +172,12 @@ def number(x: Any) -> Varying | Either | None:
     return found if found and found.form != "array" else None
 
 
-def _alone(x: Any) -> Join:
+def alone(x: Any) -> Join:
     """The join with a path on which there is no object."""
     if type(x) is PerhapsBound:
-        return Optional(_alone(x.value))
-    if found := _parts(x):
-        return Nested(found, tuple(map(_alone, found.items)))
+        return Optional(alone(x.value))
+    if found := parts_of(x):
+        return Nested(found, tuple(map(alone, found.items)))
     return (number(x) or varying(x)) if is_traced(x) or type(x) is Mixed else Kept(x)  # type: ignore[return-value]
 
 
@@ -209,9 +209,9 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
     if type(known) is Kept and _same(known.value, x):
         return known
     if type(known) is Kept and known.value is MISSING:
-        return _alone(x)
+        return alone(x)
     if x is MISSING:
-        return _alone(known.value) if type(known) is Kept else known
+        return alone(known.value) if type(known) is Kept else known
     before = (
         _described(known.value)
         if type(known) is Kept
@@ -219,10 +219,10 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
         if type(known) is Nested
         else str(known)
     )
-    if type(known) is Kept and (found := _parts(known.value)):
+    if type(known) is Kept and (found := parts_of(known.value)):
         known = Nested(found, tuple(map(Kept, found.items)))
     if type(known) is Nested:
-        if (found := _parts(x)) and found.form == known.parts.form:
+        if (found := parts_of(x)) and found.form == known.parts.form:
             pairs = zip(known.items, found.items, strict=True)
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
@@ -369,7 +369,7 @@ def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
         yield _FLAG, x.bound if type(x) is PerhapsBound else x is not MISSING
         yield from varying_leaves(known.inner, x.value if type(x) is PerhapsBound else x)
     elif type(known) is Nested:
-        found = _parts(x)
+        found = parts_of(x)
         for at, item in enumerate(known.items):
             yield from varying_leaves(item, found.items[at] if found else MISSING)
 
