@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from saturate.calls.guards import Read
-from saturate.ir.errors import GaveWay
 
 FULL = "a list outgrew its buffer"
 
@@ -24,9 +23,9 @@ def rooms(reads: Iterable[Read]) -> list[Room]:
     return [read.key for read in reads if type(read.key) is Room]
 
 
-def enlarged(reads: Iterable[Read], stopped: GaveWay) -> bool:
+def enlarged(reads: Iterable[Read], error: BaseException) -> bool:
     """Make more room if the call stopped for lack of it. It can then be made again."""
-    full = getattr(stopped.__cause__, "cause", None) == FULL
+    full = getattr(error, "cause", None) == FULL
     found = [room for room in rooms(reads) if room.nbytes < _MOST] if full else []
     for room in found:
         room.nbytes *= _FACTOR

@@ -13,10 +13,12 @@ import numpy as np
 from saturate.calls import trees
 from saturate.calls.guards import MISSING
 from saturate.calls.traced_call import Build, Given, Literal, Output, Recipe, View, retyped
-from saturate.frontend.control.joins import PerhapsBound, argument_of
+from saturate.frontend.control.joins import PerhapsBound, PerhapsNone, argument_of
+from saturate.frontend.control.lists import Growing
 from saturate.frontend.effects.journal import commit
 from saturate.frontend.python.containers import Container
 from saturate.frontend.python.environment import Trace
+from saturate.frontend.python.list_results import list_recipe
 from saturate.frontend.state import layout, purity
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.layout import Order, Strides
@@ -73,6 +75,10 @@ def _if_bound(items: list[Any]) -> Any:
     return items[1] if items[0] else MISSING
 
 
+def _if_present(items: list[Any]) -> Any:
+    return items[1] if items[0] else None
+
+
 class Results:
     def __init__(self, recording: Trace, returned: Any) -> None:
         self.recording = recording
@@ -111,8 +117,13 @@ class Results:
     def _count(self, x: Any) -> None:
         if type(x) is Array:
             self._sharing[x.storage].add(id(x))
-        elif type(x) is PerhapsBound:
+        elif type(x) in (PerhapsBound, PerhapsNone):
             self._count(x.value)
+        elif type(x) is Growing:
+            if id(x.held) in self._made:
+                raise refusal("a list of run-time length is kept in two places")
+            self._made[id(x.held)] = x
+            self._count(x.rows.tail if x.rows.is_plain else x.rows.head)
         elif found := self._parts(x):
             if id(x) in self._containers and not issubclass(type(x), tuple):
                 raise refusal(f"a new {x.__class__.__name__} is kept in two places")
@@ -142,6 +153,10 @@ class Results:
         if type(x) is Mixed:
             flags = (self._output(flag, "scalar") for flag in x.flags)
             return Build(_chosen, (*flags, *(self._recipe(x.case(kind)) for kind in x.kinds)))
+        if type(x) is PerhapsNone:
+            return Build(_if_present, (self._output(x.present, "scalar"), self._recipe(x.value)))
+        if type(x) is Growing and self.recording.environment.read_of(x) is None:
+            return list_recipe(x, self._recipe)
         if type(x) is Value:
             return self._output(x, "array" if x.shape else "scalar")
         if found := self._parts(x):

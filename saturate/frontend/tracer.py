@@ -153,7 +153,10 @@ def _attempts(start: Callable[[TraceChoices], Trace], finish: Callable[[Trace], 
         recording = start(choices)
         try:
             with _running(recording):
-                return finish(recording)
+                result = finish(recording)
+                for check in recording.final_checks:
+                    check()
+                return result
         except Retrace:
             continue
         except Interrupted as carrier:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from saturate import compiler
+from saturate.calls import room
 from saturate.calls.sending import REPLAYS, Replay
 from saturate.calls.traced_call import TracedCall
 from saturate.calls.trees import parts
@@ -151,6 +152,8 @@ class Versions:
         replay = next(
             filter(None, (e.call.outbox and e.call.outbox.replay() for e in entries)), None
         )
+        if entries and room.enlarged(entries[0].call.reads, error):
+            return self._plain(replay, args, kwargs) if replay else self(*args, **kwargs)
         entry = entries[0] if entries and self._family.fallback else None
         if entry and (why := self._hopeless(entry, error)):
             self._entries = [other for other in self._entries if other not in entries]

@@ -266,11 +266,6 @@ def _computed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     ):
         # Without an array NumPy takes another way, on which `initial` does not replace a NaN.
         raise refusal(f"{function.__name__} with where= is supported only on an array")
-    if function in OF_LISTS and args and (rows := views.stacked(args[0])) is not None:
-        if function is not np.stack:
-            args = rows, *args[1:]
-        elif len(args) == 1 and not kwargs:
-            return rows
     found = list(leaves((args, kwargs)))
     if function in _OF_TYPES:
         return function(*map_leaves(_specimen, args), **map_leaves(_specimen, kwargs))

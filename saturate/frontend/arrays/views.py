@@ -257,24 +257,6 @@ def ravel(a: Any, order: Any = "C") -> Array:
     return mapped.copied(array, Array.new(value, None))
 
 
-def stacked(items: Any) -> Array | None:
-    """The array of a list that holds the rows which a loop filled; None for anything else."""
-    rows = recording().rows
-    if type(items) is not list or not any(id(x) in rows for x in items):
-        return None
-    runs: list[list[Any]] = []  # each is an array, and a start and a stop in it
-    for x in items:
-        _, whole, at = rows.get(id(x)) or (x, getitem(x, None), 0)
-        if runs and runs[-1][0] is whole and runs[-1][2] == at:
-            runs[-1][2] += 1
-        else:
-            runs.append([whole, at, at + 1])
-    parts = [getitem(whole, slice(start, stop)) for whole, start, stop in runs]
-    return convert.result(
-        compute(np.concatenate, (parts,), {}), ordered=all(x.is_dense() for x in parts)
-    )
-
-
 def array(
     object: Any,
     dtype: Any = None,
@@ -288,8 +270,6 @@ def array(
     if hasattr(type(object), "__saturate_value__"):
         object = object.value
     source, dtype = object, None if dtype is None else convert.real(dtype)
-    if (rows := stacked(source)) is not None:
-        source = rows
     if type(source) is not Array:
         if not any(is_traced(x) or type(x) is Value for x in leaves(source)):
             return convert.result(np.array(source, dtype, copy=copy, order=order, ndmin=ndmin))

@@ -14,6 +14,7 @@ import numpy as np
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control.branches import fork
 from saturate.frontend.control.joins import Unstable
+from saturate.frontend.control.nullable import opened
 from saturate.frontend.control.snapshot import Snapshot
 from saturate.frontend.state import bounds
 from saturate.frontend.state.recording import recording, refusal
@@ -32,6 +33,8 @@ def by_cases(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`fn(*args, **kwargs)`, where `fn` sees no `Mixed`, also inside containers."""
     if not recording().mixed:
         return fn(*args, **kwargs)
+    if recording().nullable:
+        args, kwargs = opened((args, kwargs))
     found = list({id(x): x for x in leaves((args, kwargs)) if type(x) is Mixed}.values())
     if not found:
         return fn(*args, **kwargs)

@@ -13,15 +13,16 @@ import numpy as np
 from saturate.calls.trees import leaves
 from saturate.frontend.control import flow, lists
 from saturate.frontend.control.branches import branch, condition, negation
+from saturate.frontend.control.flow import for_each
 from saturate.frontend.control.lists import Growing
-from saturate.frontend.control.sequences import Counted, as_counted
+from saturate.frontend.control.sequences import Counted, as_counted, as_plain
 from saturate.frontend.control.snapshot import Holder
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.memory import now
 from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import Array, Mixed, as_python, is_traced
 from saturate.ir import checks, primitives
-from saturate.ir.errors import UnsupportedError, user_source
+from saturate.ir.errors import UnsupportedError
 from saturate.ops.numpy.sizes import require
 
 # With up to this many items a comprehension is unrolled: they are often of different shapes, or
@@ -33,20 +34,14 @@ class Sink(Holder):
     """Where a comprehension's items go. Rewritten code calls `each` for a `for`, and `take`."""
 
     def __init__(self, take: Callable[[Any], None], stopped: Any = None) -> None:
-        self.take, self._stopped = flow.reaching(take, take, None), stopped
+        self.take, self.stopped = flow.reaching(take, take, None), stopped
         self.held = {"take": take}
 
     def each(self, iterable: Any, body: Callable[[Any], None]) -> None:
-        flow.for_loop(iterable, body, self._stopped, (), (), _FEW)
+        flow.for_loop(iterable, body, self.stopped, (), (), _FEW)
 
 
 Comprehension = Callable[[Any, Sink], None]  # runs over its first iterable
-
-
-def for_each(iterable: Any, body: Callable[[Any], None], reached: Any, stopped: Any = None) -> None:
-    """A loop whose body is ours. It leads to the user's state by its variables."""
-    site = user_source(), body.__code__
-    flow.for_loop(iterable, flow.reaching(body, reached, site), stopped, (), ())
 
 
 def _collected(fill: Callable[[Sink], None]) -> Any:
@@ -62,14 +57,14 @@ def comprehension(iterable: Any, run: Comprehension) -> Any:
 def listed(fn: Any, /, *args: Any) -> Any:
     """`fn(*args)`, where the function is written `list`."""
     if real(fn) is not list:
-        return fn(*map(flow.unrolled, args))
+        return fn(*map(as_plain, args))
     frame, counted = sys._getframe(1), as_counted(args[0]) if args else None
     if args and type(args[0]) is Growing:
         made = args[0].copy()
     elif counted and _is_long(counted):
         made = _mapped(lambda x: x, counted)
     else:
-        made = list(*map(flow.unrolled, args))
+        made = list(*map(as_plain, args))
     return lists.growable(made, (frame.f_code, frame.f_lasti))
 
 
@@ -89,9 +84,9 @@ def _mapped(fn: Callable[[Any], Any], items: Any) -> Any:
 
 
 def gathered(fn: Any, iterable: Any, run: Comprehension, written: Any, /, **kwargs: Any) -> Any:
-    """`fn(generator, **kwargs)`. `written(iterable)` is the generator, or the list, itself."""
+    """`fn(generator, **kwargs)`. `written(iterable)` is the generator; a list has none."""
     kind, fill = real(fn), functools.partial(run, iterable)
-    lazy = bool(getattr(written, "lazy", True))
+    lazy = written is not None
     if kind is sum and not kwargs and recording().choices.loops.get(run.__code__) is not False:
         return _summed(fill, 0, None if lazy else run.__code__)
     if (kind is any or kind is all) and lazy and not kwargs:
@@ -99,14 +94,7 @@ def gathered(fn: Any, iterable: Any, run: Comprehension, written: Any, /, **kwar
     if not lazy or any(kind is eager for eager in (min, max, sorted, list, tuple)):
         made = _collected(fill)
         return lists.growable(made, run.__code__) if kind is list else fn(made, **kwargs)
-    return fn(written(flow.unrolled(iterable)), **kwargs)
-
-
-def eager(_: Any) -> None:
-    """What `gathered` gets as `written` for a list comprehension."""
-
-
-eager.lazy = False  # type: ignore[attr-defined]
+    return fn(written(as_plain(iterable)), **kwargs)
 
 
 def _summed(fill: Callable[[Sink], None], total: Any, site: Any = None) -> Any:
@@ -137,7 +125,7 @@ def _quantified(kind: Any, fill: Callable[[Sink], None]) -> Any:
 
 
 def _over(items: Any) -> Callable[[Sink], None]:
-    return lambda sink: for_each(items, lambda x: sink.take(x), sink, sink._stopped)
+    return lambda sink: for_each(items, lambda x: sink.take(x), sink, sink.stopped)
 
 
 def total(items: Any, start: Any) -> Any:
@@ -150,7 +138,7 @@ def quantify(kind: Any, items: Any) -> Any:
 
 def contains(items: Any, x: Any) -> Any:
     def fill(sink: Sink) -> None:
-        for_each(items, lambda item: sink.take(item is x or item == x), sink, sink._stopped)
+        for_each(items, lambda item: sink.take(item is x or item == x), sink, sink.stopped)
 
     found = _quantified(any, fill)
     if not isinstance(x, int | np.integer):  # Python finds a NaN by its identity

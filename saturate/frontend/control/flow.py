@@ -12,13 +12,10 @@ from typing import Any
 import numpy as np
 
 from saturate.calls.guards import MISSING
-from saturate.calls.trees import leaves
-from saturate.frontend.arrays import views
-from saturate.frontend.control.appending import emit_appending
 from saturate.frontend.control.branches import branch, condition, negation
-from saturate.frontend.control.cases import as_element, by_cases, check_dtype
+from saturate.frontend.control.cases import by_cases
 from saturate.frontend.control.exceptions import attempt, caught, managed, raised
-from saturate.frontend.control.joins import PerhapsBound, Unstable, varying
+from saturate.frontend.control.joins import PerhapsBound, PerhapsNone, Unstable
 from saturate.frontend.control.loops import Loop, emit_loop
 from saturate.frontend.control.sequences import (
     ENDLESS,
@@ -28,9 +25,7 @@ from saturate.frontend.control.sequences import (
     least,
     sequence,
 )
-from saturate.frontend.control.snapshot import Grown, Snapshot, traced_source, variables
-from saturate.frontend.state.convert import real
-from saturate.frontend.state.memory import now
+from saturate.frontend.control.snapshot import Snapshot, traced_source, variables
 from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import (
     Array,
@@ -41,9 +36,9 @@ from saturate.frontend.state.traced import (
     numpy_error,
     truth,
 )
-from saturate.ir import checks, expr, primitives
+from saturate.ir import checks
 from saturate.ir.builder import at_run_time, current
-from saturate.ir.errors import UnsupportedError, from_signal
+from saturate.ir.errors import UnsupportedError, from_signal, user_source
 from saturate.ir.expr import Size
 from saturate.ir.value import Value
 
@@ -87,6 +82,9 @@ def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Callable[[], Any
 def same(a: Any, b: Any) -> Any:
     """`a is b`, of the objects that these stand for."""
     trace = recording()
+    for x, other in (a, b), (b, a):
+        if a is not b and type(x) is PerhapsNone:
+            return branch(x.present, *(functools.partial(same, y, other) for y in (x.value, None)))
     if a is not b and Mixed in (type(a), type(b)):
         return by_cases(same, a, b)
     if a is not b and type(a) is Array and type(b) is Array:
@@ -141,7 +139,7 @@ class _Site:
                 if rest.go is False or rest.count == 0:
                     return
                 try:
-                    return self._emit(rest, state)
+                    return emit_loop(rest, state, self.assigned)
                 except Unstable:
                     state.restore()
                     if peeled == _PEELS or not rest.runs():
@@ -158,22 +156,14 @@ class _Site:
             self.trace.choices.failures[self.key] = failure
             raise self.retrace(False) from None
 
-    def _emit(self, loop: Loop, state: Snapshot) -> None:
-        try:
-            return emit_loop(loop, state, self.assigned)
-        except Grown:
-            lists = state.shorten()
-            state.restore()
-        emit_appending(loop, lists, lambda: Snapshot(self.functions, self.dead), self.assigned)
-
-    def unrolls(self, count: Size) -> bool:
+    def unrolls(self, count: Size, short: int) -> bool:
         """Of a nest of short loops with too many trips in all, the outer ones become regions."""
         trace = self.trace
         if not isinstance(count, int) or count == ENDLESS:
             return False
         if trace.choices.unroll or count <= 1:
             return True
-        if count > _SHORT or self.key in trace.choices.outer:
+        if count > short or self.key in trace.choices.outer:
             return False
         if count * math.prod(trips for _, trips in trace.unrolling) <= _COPIES:
             return True
@@ -203,13 +193,14 @@ def for_loop(
     stopped: Callable[[], Any] | None,
     dead: Collection[str],
     assigned: Collection[str],
+    short: int = _SHORT,
 ) -> None:
     """A `for` statement. `stopped` tells whether the body has left it."""
     site, counted = _Site(body, [stopped] if stopped else [], dead, assigned), as_counted(iterable)
     trace = site.trace
     if counted and site.choice is not False:
         count = counted.size()
-        if site.choice or not site.unrolls(count):
+        if site.choice or not site.unrolls(count, short):
             if not at_run_time(count):
                 count = -least(-count, 0)
             return _counted_region(site, counted, count, body, stopped)
@@ -236,79 +227,15 @@ def for_loop(
         trace.unrolling.pop()
 
 
-def gathered(fn: Any, iterable: Any, comprehend: Callable[[Any], Any]) -> Any:
-    """`fn(comprehend(iterable))`: the sum or the array of a comprehension's items."""
-    total: Any = 0
-    typed: Any = False  # whether an item has the dtype of the array
-
-    def item(x: Any) -> Any:
-        began, found = now(), next(iter(comprehend([x])))
-        memory = found.storage.aliases() if type(found) is Array else ()
-        reused = any(storage.made < began < storage.stored for storage in memory)
-        if reused or (
-            kind is not sum and type(found) is not Mixed and not all(map(varying, leaves(found)))
-        ):
-            raise site.retrace(False)
-        return found
-
-    def add(x: Any) -> None:
-        nonlocal total
-        total = total + item(x)
-
-    def row_of(x: Any) -> Array:
-        nonlocal typed
-        element, sure = as_element(item(x))
-        typed = sure is True or (typed is True or typed | Scalar(sure.weakened()))  # type: ignore[union-attr]
-        return views.array(element)
-
-    def store(pair: Any) -> None:
-        row = row_of(pair[1])
-        if row.type != first.type:
-            raise UnsupportedError("the items of this list differ in type")
-        total[pair[0]] = row
-
-    for block in item, add, row_of, store:
-        reaching(block, comprehend, comprehend.__code__)
-    kind, counted = real(fn), as_counted(iterable)
-    site = _Site(add, [], (), ())
-    stacks = any(kind is known for known in (np.array, np.asarray, np.stack))
-    if not counted or not (stacks or kind is sum) or site.choice is False:
-        return fn(comprehend(_unrolled(site, iterable)))
-    size = counted.size()
-    if stacks:  # an argument that gives the result its shape is more than a count
-        site.trace.specialize(expr.variables(size))
-        stacks = expr.variables(size).isdisjoint(site.trace.counts) and counted.has(0)
-    if kind is sum and not site.unrolls(size):
-        for_loop(counted, add, None, (), ("total",))
-    elif stacks and not site.unrolls(size):
-        first = row_of(counted.item(0))
-        rows = primitives.empty((size, *first.type.shape), first.type.dtype)
-        total = Array.new(rows, tuple(range(rows.ndim)) if first.is_dense() else None)
-        total[0] = first
-        rest = counted._replace(
-            size=lambda: size - 1,
-            item=lambda i: (i + 1, counted.item(i + 1)),
-            has=lambda k: counted.has(k + 1),
-        )
-        _counted_region(_Site(store, [], (), ()), rest, size - 1, store, None)
-        check_dtype(typed)
-    else:
-        return fn(comprehend(_unrolled(site, iterable)))
-    return total
+def for_each(iterable: Any, body: Callable[[Any], None], reached: Any, stopped: Any = None) -> None:
+    """A loop whose body is ours. Its variables lead to the user's state."""
+    for_loop(iterable, reaching(body, reached, (user_source(), body.__code__)), stopped, (), ())
 
 
 def reaching(block: Any, fn: Any, site: Hashable) -> Any:
     """Mark a block of ours as one whose variables lead to the user's state, for one loop."""
     block.__wrapped__, block.site = fn, site
     return block
-
-
-def _unrolled(site: _Site, iterable: Any) -> Any:
-    try:
-        return as_plain(iterable)
-    except UnsupportedError:
-        site.trace.refusal = None
-        raise site.refuse("the loop's count is known only at run time") from None
 
 
 def _counted_region(site: _Site, counted: Counted, count: Size, body: Any, stopped: Any) -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from saturate.calls import trees
 from saturate.calls.guards import MISSING, same_value
-from saturate.frontend.state import bounds
+from saturate.frontend.state import bounds, purity
 from saturate.frontend.state.bounds import INT64, Bounds
 from saturate.frontend.state.convert import operand
+from saturate.frontend.state.memory import REGION
 from saturate.frontend.state.proxies import Proxy, fields, remade, subject
 from saturate.frontend.state.recording import recording
 from saturate.frontend.state.traced import (
@@ -21,17 +22,20 @@ from saturate.frontend.state.traced import (
     PYTHON_TYPES,
     UNKNOWN_CLASS,
     Array,
+    Deferred,
     Mixed,
     NumberKind,
     Scalar,
     bounds_of,
+    in_traced_code,
     is_traced,
+    truth,
 )
-from saturate.ir import expr, primitives, scalar
-from saturate.ir.builder import at_run_time
+from saturate.ir import checks, expr, primitives, scalar
+from saturate.ir.builder import at_run_time, current
 from saturate.ir.elementwise import broadcast
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Size
+from saturate.ir.expr import Size, Symbol
 from saturate.ir.numbering import bind_once
 from saturate.ir.types import BOOL, F64, I64, Type, as_dtype
 from saturate.ir.value import Value, as_value
@@ -120,7 +124,77 @@ class PerhapsBound:
         self.bound, self.value = bound, value
 
 
-Join = Varying | Kept | Nested | Ragged | Either | Optional
+@dataclass(frozen=True)
+class Nullable:
+    """A value that is None on some paths: whether it is present, and then its object."""
+
+    inner: Join
+
+
+class PerhapsNone(Deferred):
+    """What the user's code holds for such a value. `nullable.py` gives it its operators."""
+
+    def __init__(self, present: Value, value: Any) -> None:
+        self.present, self.value = present, value
+
+    def __getattribute__(self, name: str) -> Any:
+        if in_traced_code(1):
+            return getattr(self.operand(), name)
+        return object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__saturate_"):
+            raise AttributeError(name)
+        return getattr(self.operand(), name)
+
+    def truth(self) -> bool | Value:
+        value = self.value
+        if type(value) is Array and value.type.size != 1:
+            checks.check(~self.present, UnsupportedError, "the truth of an array is ambiguous")
+            return False
+        return self.present & as_value(truth(value, 0), BOOL)
+
+    def operand(self) -> Any:
+        checks.check(self.present, TypeError, "a value is None where it is used")
+        return self.value
+
+
+class Joinable:
+    """A value that knows how it joins, as the `Rows` of a list do."""
+
+    def alone(self) -> Join:
+        raise NotImplementedError
+
+    def join(self, other: Any) -> Join:
+        raise NotImplementedError
+
+    def reaches(self) -> Iterable[Any]:
+        """The user's objects that it holds."""
+        raise NotImplementedError
+
+
+class SelfJoining:
+    """The join of such values. Its methods are the functions of this file."""
+
+    def join(self, x: Any, name: str) -> Join:
+        raise NotImplementedError
+
+    def leaves(self, x: Any) -> Iterator[tuple[Varying, Any]]:
+        raise NotImplementedError
+
+    def filled(self, leaves: Iterator[Any]) -> Any:
+        raise NotImplementedError
+
+
+class Trips(NamedTuple):
+    """A loop makes at `most` this many trips, or with `all_run` exactly so many."""
+
+    counter: Symbol
+    most: Size | None
+    all_run: bool
+
+
+Join = Varying | Kept | Nested | Ragged | Either | Optional | Nullable | SelfJoining
 _FLAG = Varying("scalar", Type(BOOL, ()))
 
 _MOST_ROWS = 1 << 31  # a higher ceiling comes from a dtype's range, and not from any array
@@ -136,6 +210,31 @@ def _same(a: Any, b: Any) -> bool:
         )
     plain = type(a) in NUMBERS or type(a) is str or issubclass(type(a), np.generic)
     return a is b or (plain and same_value(a, b))
+
+
+def in_scope(size: Size) -> bool:
+    """Whether all the symbols of a size have values here."""
+    open_ = set(expr.variables(size) - current().root.argument_symbols)
+    region, builder = REGION.get(), current()
+    while region and open_:
+        open_.discard(region.counter)  # type: ignore[arg-type]
+        region = region.parent
+    while builder and open_:
+        open_.difference_update(op.binds for op in builder.ops)
+        builder = builder.parent  # type: ignore[assignment]
+    return not open_
+
+
+def layout(known: Join | None) -> list[Varying]:
+    """The parts of a join that are values of the program."""
+    return [] if known is None else [part for part, _ in varying_leaves(known, MISSING)]
+
+
+def _copied_parts(x: Any) -> trees.Parts | None:
+    """The parts of a container that the join will make a copy of."""
+    if id(x) in recording().listed:
+        raise Unstable("a container is in a list of run-time length, and is used by another name")
+    return parts_of(x)
 
 
 def parts_of(x: Any) -> trees.Parts | None:
@@ -176,7 +275,11 @@ def alone(x: Any) -> Join:
     """The join with a path on which there is no object."""
     if type(x) is PerhapsBound:
         return Optional(alone(x.value))
-    if found := parts_of(x):
+    if type(x) is PerhapsNone:
+        return Nullable(alone(x.value))
+    if issubclass(type(x), Joinable):
+        return x.alone()
+    if found := _copied_parts(x):
         return Nested(found, tuple(map(alone, found.items)))
     return (number(x) or varying(x)) if is_traced(x) or type(x) is Mixed else Kept(x)  # type: ignore[return-value]
 
@@ -212,6 +315,12 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
         return alone(x)
     if x is MISSING:
         return alone(known.value) if type(known) is Kept else known
+    if isinstance(known, SelfJoining):
+        return known.join(x, name)
+    if type(known) is Kept and issubclass(type(known.value), Joinable):
+        return known.value.join(x)
+    if both := _nullable(known, x, name, shrinks):
+        return both
     before = (
         _described(known.value)
         if type(known) is Kept
@@ -219,10 +328,10 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
         if type(known) is Nested
         else str(known)
     )
-    if type(known) is Kept and (found := parts_of(known.value)):
+    if type(known) is Kept and (found := _copied_parts(known.value)):
         known = Nested(found, tuple(map(Kept, found.items)))
     if type(known) is Nested:
-        if (found := parts_of(x)) and found.form == known.parts.form:
+        if (found := _copied_parts(x)) and found.form == known.parts.form:
             pairs = zip(known.items, found.items, strict=True)
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
@@ -243,6 +352,32 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
     raise Unstable(
         f"{name} is {before} on one path and {_described(x)} on another; give it one type and shape"
     )
+
+
+def _nullable(known: Join, x: Any, name: str, shrinks: bool) -> Nullable | None:
+    """The join, if there is None on some path and something unchangeable on the others."""
+    ends = [x, *([known.value] if type(known) is Kept else [])]
+    if type(known) is not Nullable and not any(y is None or type(y) is PerhapsNone for y in ends):
+        return None
+    x, *before = (MISSING if y is None else y.value if type(y) is PerhapsNone else y for y in ends)
+    known = known.inner if type(known) is Nullable else Kept(*before) if before else known
+    inner, trace = join(known, x, name, shrinks), recording()
+    sizes = (size for part in layout(inner) for size in part.type.shape)
+    if trace.choices.unrewritten or not _is_value(inner) or not all(map(in_scope, sizes)):
+        return None
+    trace.mixed = trace.nullable = True
+    return Nullable(inner)
+
+
+def _is_value(known: Join) -> bool:
+    """Whether a copy of it is as good as itself. The tracer follows which arrays may be one."""
+    if type(known) is Nested:
+        whole = known.parts.make(known.parts.items)
+        return issubclass(type(whole), tuple) and all(map(_is_value, known.items))
+    if type(known) is Kept:
+        plain = known.value is MISSING or purity.is_data(known.value) or type(known.value) is tuple
+        return plain or is_traced(known.value) or type(known.value) is Mixed
+    return type(known) in (Varying, Either, Ragged, Nullable)
 
 
 def _is_number(known: Join | None) -> bool:
@@ -288,8 +423,8 @@ def as_carried(known: Join) -> Join:
     """The join with the bounds that a loop assumes of its integers on every trip."""
     if isinstance(known, Nested):
         return Nested(known.parts, tuple(map(as_carried, known.items)))
-    if isinstance(known, Optional):
-        return Optional(as_carried(known.inner))
+    if isinstance(known, Optional | Nullable):
+        return type(known)(as_carried(known.inner))
     if isinstance(known, Varying | Either) and known.bounds:
         return replace(known, bounds=bounds.carried(known.bounds))
     return known
@@ -368,6 +503,12 @@ def varying_leaves(known: Join, x: Any) -> Iterator[tuple[Varying, Any]]:
     elif type(known) is Optional:
         yield _FLAG, x.bound if type(x) is PerhapsBound else x is not MISSING
         yield from varying_leaves(known.inner, x.value if type(x) is PerhapsBound else x)
+    elif type(known) is Nullable:
+        x = MISSING if x is None else x
+        yield _FLAG, x.present if type(x) is PerhapsNone else x is not MISSING
+        yield from varying_leaves(known.inner, x.value if type(x) is PerhapsNone else x)
+    elif isinstance(known, SelfJoining):
+        yield from known.leaves(x)
     elif type(known) is Nested:
         found = parts_of(x)
         for at, item in enumerate(known.items):
@@ -436,6 +577,10 @@ def filled(known: Join, leaves: Iterator[Any], sizes: dict[int, Size]) -> Any:
         return Mixed(known.kinds, flags, held, known.bounds or INT64)
     if isinstance(known, Optional):
         return PerhapsBound(next(leaves).read(), filled(known.inner, leaves, sizes))
+    if isinstance(known, Nullable):
+        return PerhapsNone(next(leaves).read(), filled(known.inner, leaves, sizes))
+    if isinstance(known, SelfJoining):
+        return known.filled(leaves)
     if isinstance(known, Ragged):
         buffer, length, shape = (
             filled(known.buffer, leaves, sizes),

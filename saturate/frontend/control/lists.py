@@ -15,12 +15,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
-from saturate.frontend.control import joins
+from saturate.frontend.control import flow, joins
 from saturate.frontend.control.cases import as_element, check_dtype
-from saturate.frontend.control.joins import Join, Kept, Nested, Unstable, Varying
-from saturate.frontend.control.rows import Listed, Listing, Originals, Rows, layout
+from saturate.frontend.control.joins import Join, Kept, Nested, Unstable, Varying, layout
+from saturate.frontend.control.rows import Listed, Listing, Originals, Rows
 from saturate.frontend.control.sequences import Counted, Indexable, as_counted
 from saturate.frontend.state import convert
+from saturate.frontend.state.constants import CHEAP, data_of
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
     Array,
@@ -34,9 +35,10 @@ from saturate.frontend.state.traced import (
     truth,
 )
 from saturate.ir import expr, primitives
+from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
-from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.index import Shape
 from saturate.ir.numbering import bind_once
 from saturate.ir.types import F64
 from saturate.ir.value import Value, as_value
@@ -150,7 +152,9 @@ class Growing(Listing, Deferred, Indexable):
             return stored_item(rows, convert.sized(at))
 
         size = rows.length
-        return Counted(lambda: size, item, lambda k: truth(as_python(size) > k) is True, lambda: self)
+        return Counted(
+            lambda: size, item, lambda k: truth(as_python(size) > k) is True, lambda: self
+        )
 
     def array(self, dtype_given: bool = False) -> Array:
         """`np.array` of it. An empty list has neither the shape nor the dtype of its items."""
@@ -181,7 +185,7 @@ class Growing(Listing, Deferred, Indexable):
         source = items.copy() if items is self else items
         if as_counted(source) is None:
             return self._become(self.rows.extended(list(source)))
-        recording().environment.for_each(source, add, self)
+        flow.for_each(source, add, self)
 
     def pop(self, at: Any = -1, /) -> Any:
         rows = self.rows
@@ -238,7 +242,9 @@ class Growing(Listing, Deferred, Indexable):
 
     def __len__(self) -> int:
         length = as_python(self.rows.length)
-        return length.concrete("Python needs the length of a list,") if is_traced(length) else length
+        return (
+            length.concrete("Python needs the length of a list,") if is_traced(length) else length
+        )
 
     def __bool__(self) -> bool:
         return bool(as_python(self.rows.length) > 0)
@@ -246,7 +252,6 @@ class Growing(Listing, Deferred, Indexable):
     def __iter__(self) -> Iterator[Any]:
         at = 0
         while at < len(self):
-            recording().spend()
             yield self._at(at)
             at += 1
 
@@ -263,7 +268,8 @@ def _delegated(name: str) -> Callable[..., Any]:
     return lambda self, *args: self.as_python(name, *args)
 
 
-for _name in "eq ne lt le gt ge mul rmul imul contains delitem repr reversed".split():
+_COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
+for _name in (*_COMPARISONS, "mul", "rmul", "imul", "contains", "delitem", "repr", "reversed"):
     setattr(Growing, f"__{_name}__", _delegated(f"__{_name}__"))
 
 
@@ -290,9 +296,26 @@ def stored_item(rows: Rows, at: Size) -> Any:
 
     item = map_leaves(inner, rows.item(at))
     if joins.parts_of(item):
-        rows.originals.watch(item)
-        recording().list_items.append(rows.originals)
+        copies = Originals()
+        copies.add(item)
+        recording().final_checks += [copies.check_containers, rows.originals.check_containers]
     return item
+
+
+def is_known(x: Scalar) -> bool:
+    """Whether Python may look at a number, if need be under a guard."""
+    if isinstance(x.source, expr.Expr):
+        return x.source.variables <= {*current().root.argument_symbols, *recording().counts}
+    return bool(x.term) or data_of(x.source, CHEAP) is not None
+
+
+def is_sortable(element: Join | None) -> bool:
+    """Whether items compare as their columns do, from the first to the last."""
+    if type(element) is Nested:
+        return element.parts.make in (tuple, list) and all(map(is_sortable, element.items))
+    if type(element) is Varying:
+        return element.form != "array" and element.type.dtype.kind != "c"
+    return type(element) is Kept and type(element.value) in (int, bool, str)
 
 
 def _joined(element: Join | None, columns: Iterator[Value], shape: Shape) -> Value:
@@ -303,25 +326,23 @@ def _joined(element: Join | None, columns: Iterator[Value], shape: Shape) -> Val
         return primitives.full(shape, element.value, np.asarray(element.value).dtype)
     if type(element) is Listed:
         return _joined(element.element, columns, (*shape, element.capacity))
-    if type(element) is Nested and isinstance(element.parts.make(element.parts.items), list | tuple):
+    if type(element) is Nested and isinstance(
+        element.parts.make(element.parts.items), list | tuple
+    ):
         if element.items:
             return np.stack([_joined(x, columns, shape) for x in element.items], len(shape))  # type: ignore[call-overload]
     if type(element) is joins.Either:
         number = joins.filled(element, (Scalar(next(columns)) for _ in layout(element)), {})
-        value, sure = as_element(number) if np.result_type(*number.held) in number.held else (None, None)
+        value, sure = (
+            as_element(number) if np.result_type(*number.held) in number.held else (None, None)
+        )
         if value is not None:
             check_dtype(sure is True or sure.any())  # type: ignore[union-attr]
             return value.read()
     raise refusal("these items of a list of run-time length make no array of numbers")
 
 
-def from_array(array: Array, python: bool) -> Growing:
-    """The list of an array's items. With `python`, they are numbers as `tolist` gives them."""
-    value = array.read()
-    item = primitives.view(value, IndexMap(value.shape[1:], (0, *axes(value.shape[1:]))))
-    form = "array" if item.shape else "python" if python else "scalar"
-    example = Array.new(item, None) if item.shape else Scalar(item.weakened(form == "python"))
-    originals = Originals()
-    originals.add(array if item.shape else None)
-    length = value.shape[0]
-    return Growing(Rows(originals, (), joins.varying(example), (as_value(value),), length, length))
+def of_numbers(column: Value) -> Growing:
+    """The list of Python's numbers that `tolist` gives."""
+    element, length = joins.varying(Scalar(as_value(0, column.dtype).weakened())), column.shape[0]
+    return Growing(Rows(Originals(), (), element, (column,), length, length))

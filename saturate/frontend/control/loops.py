@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control import joins
+from saturate.frontend.control import joins, rows
 from saturate.frontend.control.joins import Join, Kept, Unstable, Varying
 from saturate.frontend.control.snapshot import Slot, Snapshot
 from saturate.frontend.state.memory import Memory, Region
@@ -74,6 +74,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     long = not isinstance(loop.count, int) or loop.count > _LONG
     while True:
         region = Region(Builder(outer), repeats=True)
+        region.counter = counter
         entries = _leaves(joined, state.before)
         with region.active():
             inputs = [region.builder.input(known.type) for known, _ in entries]
@@ -89,7 +90,15 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
                     )
                 )
                 for slot, end in ends.items()
+                if type(end) is not rows.Rows
             }
+        _peel_if_none_ends(loop, state, ends, found)
+        most = None if loop.count is None else expr.maximum(loop.count, 0)
+        trips = joins.Trips(counter, most, most is not None and loop.go is again is True)
+        lists = [slot for slot, end in ends.items() if type(end) is rows.Rows]
+        for slot in lists:
+            assumed: Any = joined[slot].in_trip if slot in joined else rows.entering  # type: ignore[union-attr]
+            found[slot] = assumed(state.before[slot], ends[slot], trips)
         found = {slot: known for slot, known in found.items() if known != Kept(state.before[slot])}
         paths = ([objects[slot] for slot in found] for objects in (state.before, ends))
         found = dict(zip(found, joins.tied(found.values(), *paths), strict=True))
@@ -108,9 +117,25 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     results = _emit(loop, counter, region, carried, again)
     for slot in state.dead:
         slot.set(MISSING)
-    _assign(joined, results)
+    final = {slot: joined[slot].after(state.before[slot], trips) for slot in lists}  # type: ignore[union-attr]
+    _assign(joined | final, results)
     for slot in joined:
         slot.set(joins.narrowed(slot.get(), ends[slot], loop.runs))
+
+
+def _peel_if_none_ends(
+    loop: Loop, state: Snapshot, ends: dict[Slot, Any], found: dict[Slot, Join]
+) -> None:
+    """A variable that is None only before the first trip needs no flag once that has run."""
+    for slot, known in found.items():
+        definite = ends[slot] is not None and type(ends[slot]) is not joins.PerhapsNone
+        if (
+            type(known) is joins.Nullable
+            and state.before[slot] is None
+            and definite
+            and loop.runs()
+        ):
+            raise Unstable(f"{slot.name} is None only before the first trip")
 
 
 def _emit(

@@ -47,8 +47,10 @@ def _comparison(fn: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda self, other: either_way(lambda x: fn(x, other), self)
 
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
-_OTHERS = "lt le gt ge neg pos abs invert index getitem setitem contains".split()
+_ARITHMETIC = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow"]
+_ARITHMETIC += ["and", "or", "xor", "lshift", "rshift"]
+_OTHERS = ["lt", "le", "gt", "ge", "neg", "pos", "abs", "invert", "index"]
+_OTHERS += ["getitem", "setitem", "contains"]
 _BUILTINS = int, float, complex, bool, len, iter, reversed, hash, repr, str, format, round, divmod
 _METHODS = {
     **{name: _forwarded(getattr(operator, f"__{name}__")) for name in (*_ARITHMETIC, *_OTHERS)},

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from saturate.calls import trees
 from saturate.calls.guards import MISSING
 from saturate.calls.room import FULL, Room
 from saturate.frontend.control import joins
-from saturate.frontend.control.joins import Join, Joinable, SelfJoining, Unstable, Varying
+from saturate.frontend.control.joins import Join, Joinable, SelfJoining, Unstable, Varying, layout
 from saturate.frontend.control.snapshot import Holder, contents
 from saturate.frontend.state import bounds
+from saturate.frontend.state.convert import front_end
 from saturate.frontend.state.memory import REGION, Memory
 from saturate.frontend.state.proxies import Proxy, fields
 from saturate.frontend.state.recording import recording, refusal
@@ -47,14 +47,16 @@ class Originals:
         with current().root.active():
             self.memory = Memory(as_value(0, I64))  # a write to any of the arrays spoils it
         REGION.reset(token)
-        self.containers: list[tuple[Any, dict[Any, Any]]] = []
+        self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.inner: dict[Originals, None] = {}
 
     def add(self, item: Any) -> None:
         if type(item) is Array:
             self.memory.may_be(item.storage.aliases())
+        elif type(item) is joins.PerhapsNone:
+            self.add(item.value)
         elif issubclass(type(item), Listing):
-            self._watch(item.held)
+            self._keep(item.held)
             self.inner[item.rows.originals] = None
             self.add(item.rows.tail)
             self.memory.may_be(item.rows.originals.memory.aliases())
@@ -62,20 +64,26 @@ class Originals:
             if not issubclass(type(item), tuple | slice):
                 recording().listed[id(item)] = item
                 plain = type(item) is list or issubclass(type(item), dict)
-                self._watch(item if plain else fields(item) if isinstance(item, Proxy) else vars(item))
+                self._keep(
+                    item if plain else fields(item) if isinstance(item, Proxy) else vars(item)
+                )
             for part in found.items:
                 self.add(part)
 
-    def _watch(self, place: Any) -> None:
-        self.containers.append((place, contents(place)))
+    def _keep(self, place: Any) -> None:
+        self.containers.setdefault(id(place), (place, contents(place)))
 
     def check(self) -> None:
+        """Before the items are read."""
         for other in self, *self.inner:
             other.memory.load()
-            for place, before in other.containers:
-                now = contents(place)
-                if len(now) != len(before) or any(now.get(k) is not x for k, x in before.items()):
-                    raise refusal("an item of a list of run-time length is changed; append a copy")
+            other.check_containers()
+
+    def check_containers(self) -> None:
+        for place, before in self.containers.values():
+            now = contents(place)
+            if len(now) != len(before) or any(now.get(k) is not x for k, x in before.items()):
+                raise refusal("an item of a list of run-time length is changed; use a copy")
 
 
 class Listing(Holder):
@@ -128,7 +136,7 @@ class Rows(Joinable):
         """The join of all the items, and of what is `known`."""
         if self.element is not None and known is not self.element:
             known = self.element if known is None else _with(known, _specimen(self.element))
-        for item in self.tail:
+        for item in {id(x): x for x in self.tail}.values():
             self.originals.add(item)
             known = _with(known, frozen(item))
         return known
@@ -162,13 +170,19 @@ class Rows(Joinable):
 
     def in_columns(self, element: Join | None, capacity: Size, checked: bool) -> tuple[Value, ...]:
         """All the items, in columns of this form."""
-        if self.is_plain and self.tail and capacity == len(self.tail):
-            return tuple(map(_stacked, zip(*(_cells(element, x) for x in self.tail), strict=True)))
+        count = len(self.tail)
+        if self.is_plain and count and (capacity == count or count > 2):
+            cells = {key: _cells(element, x) for key, x in {id(x): x for x in self.tail}.items()}
+            whole = tuple(map(_stacked, zip(*(cells[id(x)] for x in self.tail), strict=True)))
+            packed = Rows(self.originals, (), element, whole, count, count)
+            return packed.in_columns(element, capacity, checked)
         columns = list(self.columns)
         if self.is_plain or self.element != element or self.capacity != capacity:
             columns = self._moved(element, capacity, checked)
         for at, item in enumerate(self.tail):
-            columns = put(columns, _cells(element, item), _within(self.stored + at, capacity - 1, checked))
+            columns = put(
+                columns, _cells(element, item), _within(self.stored + at, capacity - 1, checked)
+            )
         return tuple(columns)
 
     def _moved(self, element: Join | None, capacity: Size, checked: bool) -> list[Value]:
@@ -279,7 +293,9 @@ class Listed(SelfJoining):
         growth = None if None in (self.growth, end.added) else ceiling(end.added)
         growth = None if growth is None else _larger(self.growth, growth)  # type: ignore[arg-type]
         regular = self.length is not None and end.length - self.length == self.step
-        return _in_loop(before, end, end.described(self.element), trips, growth, self.step if regular else None)
+        return _in_loop(
+            before, end, end.described(self.element), trips, growth, self.step if regular else None
+        )
 
     def after(self, before: Rows, trips: joins.Trips) -> Listed:
         """The list once the loop is over."""
@@ -305,7 +321,9 @@ class _Pending(SelfJoining):
 
     def filled(self, leaves: Iterator[Any]) -> Rows:
         known, stored = self.whole, self.base.stored
-        columns = replace(self.base, tail=()).in_columns(known.element, known.capacity, known.checked)
+        columns = replace(self.base, tail=()).in_columns(
+            known.element, known.capacity, known.checked
+        )
         for at in range(self.count):
             place = _within(stored + at, known.capacity - 1, known.checked)
             columns = tuple(put(columns, [next(leaves).read() for _ in columns], place))
@@ -315,7 +333,9 @@ class _Pending(SelfJoining):
 
 def entering(before: Rows, end: Rows, trips: joins.Trips) -> Listed:
     """What a loop first assumes of a list, after a trip that started with it as it was."""
-    growth = None if before.added is None or end.added is None else ceiling(end.added - before.added)
+    growth = (
+        None if before.added is None or end.added is None else ceiling(end.added - before.added)
+    )
     element = end.described(before.described())
     # With no bound so far, the next pass counts from zero.
     growth = 0 if before.added is None else growth
@@ -338,9 +358,12 @@ def _in_loop(
 
 
 def _gained(growth: Size | None, trips: joins.Trips) -> Size | None:
-    return 0 if growth == 0 else None if growth is None or trips.most is None else growth * trips.most
+    return (
+        0 if growth == 0 else None if growth is None or trips.most is None else growth * trips.most
+    )
 
 
+@front_end(None)
 def _capacity(most: Size | None, element: Any, filled: bool, least: Size) -> tuple[Size, bool]:
     """The capacity for `most` items, and whether it may be too small. They may well be fewer,
     unless the columns will be `filled`."""
@@ -366,7 +389,12 @@ def ceiling(size: Size | None) -> Size | None:
     if size is None or joins.in_scope(size):
         return size
     symbol: Any = max((s for s in expr.variables(size) if not joins.in_scope(s.expr)), key=_depth)
-    if floors := [a for atoms, _ in expr.terms_of(size) for a in atoms if symbol in a.variables and a != symbol]:
+    if floors := [
+        a
+        for atoms, _ in expr.terms_of(size)
+        for a in atoms
+        if symbol in a.variables and a != symbol
+    ]:
         return _ceiling_over(size, floors[0])
     return _ceiling_over(size, symbol)
 
@@ -379,7 +407,9 @@ def _ceiling_over(size: Size, atom: Any) -> Size | None:
     """The ceiling of a size that only rises, or only falls, with one of its factors."""
     rest = expr.from_terms(term for term in expr.terms_of(size) if atom not in term[0])
     factor = expr.from_terms(
-        (tuple(a for a in atoms if a != atom), c) for atoms, c in expr.terms_of(size) if atom in atoms
+        (tuple(a for a in atoms if a != atom), c)
+        for atoms, c in expr.terms_of(size)
+        if atom in atoms
     )
     if factor * atom.expr + rest != size:
         return None
@@ -425,19 +455,17 @@ def put(columns: Sequence[Value], cells: Sequence[Value], at: Size) -> list[Valu
     return [primitives.update(x, cell, _row(x, at)) for x, cell in zip(columns, cells, strict=True)]
 
 
+@front_end(None)
 def _stacked(cells: Sequence[Value]) -> Value:
     if all(cell.constant is not None for cell in cells):
         return as_value(np.stack([cell.constant.array for cell in cells]))  # type: ignore[union-attr]
     return np.stack(cells)  # type: ignore[call-overload]
 
 
-def layout(element: Join | None) -> list[Varying]:
-    """What each column holds of an item."""
-    return [] if element is None else [part for part, _ in joins.varying_leaves(element, MISSING)]
-
-
 def _cells(element: Any, item: Any) -> list[Value]:
-    return [joins.as_joined(*x).weakened(False) for x in joins.varying_leaves(element, frozen(item))]
+    return [
+        joins.as_joined(*x).weakened(False) for x in joins.varying_leaves(element, frozen(item))
+    ]
 
 
 def frozen(item: Any) -> Any:
@@ -468,9 +496,6 @@ def _general(known: Join) -> Join:
     sizes = (known.capacity,) if type(known) is Listed else sizes
     if type(known) is joins.Ragged or not all(map(joins.in_scope, sizes)):
         raise Unstable("the items of a list of run-time length must all have one shape")
-    return replace(known, borrowed=False) if type(known) is Varying else known
-
-
-def thawed(item: Any, make: Any) -> Any:
-    """A stored item as the user's code sees it. `make` gives the list for some rows."""
-    return trees.map_leaves(lambda x: make(x) if type(x) is Rows else x, item)
+    if type(known) is Varying:
+        return Varying(known.form, known.type, known.dense, bounds=known.bounds)
+    return known

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from saturate.frontend.arrays import views
+from saturate.frontend.arrays.dispatch import function_call
 from saturate.frontend.arrays.views import getitem
+from saturate.frontend.control.joins import PerhapsNone
 from saturate.frontend.state.convert import real
+from saturate.frontend.state.recording import refusal
 from saturate.frontend.state.traced import (
     Array,
+    Scalar,
     as_index,
     as_python,
     as_size,
@@ -24,7 +30,7 @@ from saturate.frontend.state.traced import (
 from saturate.ir import expr
 from saturate.ir.builder import at_run_time
 from saturate.ir.expr import Size
-from saturate.ir.index import unflatten
+from saturate.ir.index import IndexMap, unflatten
 
 # The length of `itertools.count()`: more trips than any program lives to make.
 ENDLESS = 1 << 48
@@ -39,6 +45,22 @@ class Counted(NamedTuple):
     plain: Callable[[], Any]
     endless: bool = False  # then its size is not its true one
 
+    def rest(self) -> Counted:
+        """Without the first item."""
+        return self._replace(
+            size=lambda: self.size() - 1,
+            item=lambda i: self.item(i + 1),
+            has=lambda k: self.has(k + 1),
+            plain=lambda: itertools.islice(self.plain(), 1, None),
+        )
+
+
+class Indexable:
+    """A stand-in that may be such a sequence."""
+
+    def counted(self) -> Counted | None:
+        raise NotImplementedError
+
 
 def _surely(test: Callable[[], Any]) -> bool:
     return truth(test()) is True
@@ -49,7 +71,7 @@ def _endless(start: int, step: int, plain: Callable[[], Any]) -> Counted:
 
 
 def _range(*args: Any) -> Counted:
-    args = tuple(settled(as_index(x)) for x in args)
+    args = tuple(settled(as_index(x.operand() if type(x) is PerhapsNone else x)) for x in args)
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     range(*(1 if is_traced(x) else x for x in args))  # for Python's own errors
     forward = bool(step > 0)
@@ -78,7 +100,38 @@ def _range(*args: Any) -> Counted:
     )
 
 
+def positions(fn: Any, /, *args: Any) -> Any:
+    """`fn(*args)` in a subscript. A range whose ends are symbols is as good as an array there."""
+    symbolic = any(type(x) is Scalar and not x.term for x in map(settled, args))
+    if real(fn) is range and symbolic and all(x.__class__ is int for x in args):
+        return function_call(np.arange, *args)
+    return fn(*args)
+
+
+def elements(array: Array, make: Callable[[tuple[Any, ...]], Any]) -> Counted:
+    """`make(index)` for each index of an array, in row-major order."""
+    shape = array.type.shape
+    indices = _product([_range(as_python(n)) for n in shape], lambda: None)
+    return indices._replace(
+        item=lambda i: make(indices.item(i)),
+        plain=lambda: map(make, np.ndindex(*map(operator.index, shape))),
+    )
+
+
+def _read_in_memory_order(array: Array) -> Counted:
+    """What `np.nditer` gives: arrays of no axes, which cannot be written."""
+    order = views.order_for(array, "K")
+    if order is None or not array.is_dense(order) or not _surely(lambda: array.size > 0):
+        raise refusal("np.nditer compiles only over one contiguous array, for reading")
+    ordered = array.through(IndexMap.transpose(array.type.shape, order), False)
+    return elements(ordered, lambda index: getitem(ordered, (*index, ...)))
+
+
 def as_counted(x: Any) -> Counted | None:
+    if issubclass(type(x), Indexable):
+        return type(x).counted(x)
+    if type(x) is PerhapsNone:
+        return as_counted(x.operand())
     if type(x) is range:
         return _range(x.start, x.stop, x.step)
     n = x.__saturate_rows__() if hasattr(type(x), "__saturate_rows__") else None
@@ -117,6 +170,11 @@ def sequence(fn: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kind is np.ndindex and args and not kwargs:
         extents = args[0] if type(args[0]) is tuple else args
         return _product([_range(n) for n in extents], plain)
+    if (kind is np.ndenumerate or kind is np.nditer) and len(args) == 1 and not kwargs:
+        if kind is np.nditer:
+            return _read_in_memory_order(args[0]) if type(args[0]) is Array else plain()
+        array = views.asarray(as_plain(args[0]))
+        return elements(array, lambda index: (index, getitem(array, index)))
     parts: Any = [as_counted(x) for x in (args[:1] if kind is enumerate else args)]
     if (
         not parts

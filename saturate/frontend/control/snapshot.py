@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control.joins import PerhapsBound, Unstable
+from saturate.frontend.control.joins import Joinable, PerhapsBound, PerhapsNone, Unstable
 from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.proxies import Proxy, fields, subject
-from saturate.frontend.state.recording import recording
+from saturate.frontend.state.recording import Retrace, recording
 from saturate.frontend.state.traced import NUMBERS, Array, Scalar
 from saturate.ir.errors import Source, UnsupportedError, from_signal
 
@@ -114,8 +114,12 @@ class Holder:
     held: dict[str, Any]
 
 
-class Grown(UnsupportedError):
-    """A list has changed its length where control depends on data."""
+def must_grow(items: list[Any]) -> None:
+    """Start again with a list of run-time length in place of this one, if its maker is known."""
+    trace = recording()
+    if id(items) in trace.list_sites:
+        trace.choices.growing.add(trace.list_sites[id(items)][1])
+        raise Retrace
 
 
 class Snapshot:
@@ -152,16 +156,6 @@ class Snapshot:
         """What the arrays that can be reached may be."""
         return {storage for x in self._arrays for storage in x.storage.aliases()}
 
-    def reaches(self, place: Any) -> bool:
-        return any(place is x for x, _ in self._shapes)
-
-    def shorten(self) -> list[list[Any]]:
-        """Cut the lists that have grown back to their lengths, and return them."""
-        grown = [(x, n) for x, n in self._shapes if type(x) is list and len(x) > n]
-        for items, length in grown:
-            del items[length:]
-        return [items for items, _ in grown]
-
     def _visit(self, x: Any) -> Iterable[Any]:
         kind = type(x)
         if kind is types.FunctionType:
@@ -174,9 +168,13 @@ class Snapshot:
             return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
         if kind is Slot:
             return [self.before.setdefault(x, x.get())]
-        if kind is PerhapsBound:
+        if kind is PerhapsBound or kind is PerhapsNone:
             return [x.value]
+        if issubclass(kind, Joinable):
+            return x.reaches()
         if issubclass(kind, Holder):
+            growable = recording().environment.growable
+            x.held.update({name: growable(item, (kind, name)) for name, item in x.held.items()})
             return [x.held]
         if issubclass(kind, Proxy):
             return [fields(x)] if subject(x).read is None else ()
@@ -208,14 +206,14 @@ class Snapshot:
     def changed(self) -> list[Slot]:
         for place, shape in self._shapes:
             if _shape(place) != shape:
-                grown = type(place) is list and len(place) > shape
-                if grown:
+                if type(place) is list and len(place) > shape:
                     recording().environment.has_grown(place)
+                must_grow(place)
                 if isinstance(place, dict) and tuple(place)[: len(shape)] == shape:
                     for key in tuple(place)[len(shape) :]:  # a loop then runs one trip by itself
                         del place[key]
                     raise Unstable("a dict gains a key where control depends on data")
-                raise (Grown if grown else UnsupportedError)(
+                raise UnsupportedError(
                     f"a {type(place).__name__} changes where control depends on data;"
                     " fill an array instead"
                 )

@@ -12,8 +12,9 @@ from saturate.calls.trees import leaves
 from saturate.frontend.control import comprehensions
 from saturate.frontend.control.branches import branch, condition
 from saturate.frontend.control.cases import by_cases
+from saturate.frontend.control.joins import PerhapsNone
 from saturate.frontend.control.lists import Growing, is_known
-from saturate.frontend.control.nullable import opened
+from saturate.frontend.control.nullable import either_way, opened
 from saturate.frontend.control.snapshot import must_grow
 from saturate.frontend.state import bounds
 from saturate.frontend.state.recording import refusal
@@ -27,6 +28,7 @@ from saturate.frontend.state.traced import (
     numpy_error,
 )
 from saturate.ir import checks, primitives
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.sizes import as_int64
@@ -54,7 +56,7 @@ class _Table:
             if type(items) is not dict:
                 return Growing.of(items)[index]
             at, found = _look_up(items, index)
-            checks.check(found, LookupError, "a key is not in its dict")
+            checks.check(found, UnsupportedError, "a key is not in its dict")
             return Growing.of(list(items.values()))[Scalar(at)]
         try:
             return items[key]
@@ -108,6 +110,8 @@ def _look_up(keys: Any, key: Scalar) -> tuple[Value, Value]:
 def contains(x: Any, items: Any) -> Any:
     """`x in items`."""
     kind = type(items)
+    if type(x) is PerhapsNone:
+        return either_way(lambda value: contains(value, items), x)
     if kind is Growing and not items.rows.is_plain:
         return comprehensions.contains(items, x)
     if kind is Array and (is_traced(x) or type(x) in (*NUMBERS, Mixed)):

@@ -24,12 +24,19 @@ import numpy as np
 
 from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.calls.trees import leaves, map_leaves
-from saturate.frontend.control import flow
+from saturate.frontend.control import flow, lists
 from saturate.frontend.control.snapshot import Globals, Slot
 from saturate.frontend.draws import objects as generators
 from saturate.frontend.effects.journal import Journal
 from saturate.frontend.effects.messages import Messages
-from saturate.frontend.python import containers, higher_order, intrinsics, records, substitutes
+from saturate.frontend.python import (
+    containers,
+    higher_order,
+    intrinsics,
+    list_arguments,
+    records,
+    substitutes,
+)
 from saturate.frontend.python.jitted import functions as jitted_functions
 from saturate.frontend.source import lookup
 from saturate.frontend.state import purity
@@ -38,7 +45,7 @@ from saturate.frontend.state.inputs import ARRAYS, Declared, Inputs
 from saturate.frontend.state.memory import REGION
 from saturate.frontend.state.proxies import CACHED, Opaque, Proxy, fields, subject
 from saturate.frontend.state.purity import CodeOrigin
-from saturate.frontend.state.recording import Recording, recording, refusal
+from saturate.frontend.state.recording import Recording, Retrace, recording, refusal
 from saturate.frontend.state.traced import (
     NUMBERS,
     UNKNOWN_CLASS,
@@ -136,6 +143,8 @@ class Environment:
     def read_of(self, x: Any) -> int | None:
         """The read of the user's object that `x` stands for, if it is a proxy or a copy."""
         return subject(x).read if issubclass(type(x), Proxy) else self.reads.get(id(x))
+
+    growable = staticmethod(lists.growable)
 
     def original(self, x: Any) -> Any:
         """The user's object that `x` stands for."""
@@ -238,7 +247,13 @@ class Environment:
                 self._adopted[first].__dict__ = self._attributes(first)  # the code can now see them
             return self._adopted[first]
         self.journal.objects.append(read)
-        if kind is list and (against or trace.choices.appended.get(trace.paths[read])):
+        appended = kind is list and trace.choices.appended.get(trace.paths[read])
+        if kind is list and not appended:
+            numbers = list_arguments.generalized(trace, read)
+            if numbers is not None:
+                self.reads[id(numbers)] = read
+                return numbers
+        if kind is list and (against or appended):
             trace.guard(read, OfType(kind))
             self.reads[id(made := self.journal.appended(read, against))] = read
             return made
@@ -479,6 +494,10 @@ class Environment:
             rewritten = lookup.rewritten(code, function.__globals__)
         except UnsupportedError as error:
             raise refusal(error.cause, error.source) from None
+        if rewritten is code and lookup.tests_for_none(code) and not trace.choices.unrewritten:
+            trace.choices.unrewritten = True
+            if trace.nullable:
+                raise Retrace
         closure = tuple(cells[name] for name in rewritten.co_freevars)
         copy = types.FunctionType(
             rewritten, self._namespace(function.__globals__), function.__name__, None, closure

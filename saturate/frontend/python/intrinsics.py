@@ -7,12 +7,19 @@ from typing import Any
 
 from saturate.calls.guards import MISSING
 from saturate.frontend.control import flow
+from saturate.frontend.control.comprehensions import comprehension, gathered, listed
+from saturate.frontend.control.lists import growable
+from saturate.frontend.control.nullable import is_none, is_not_none, opened
+from saturate.frontend.control.sequences import positions
 from saturate.frontend.control.snapshot import variables
+from saturate.frontend.control.tables import contains, indexable
 from saturate.frontend.effects.progress import watched
 from saturate.frontend.effects.text import formatted, joined, modulo, text_later, text_now
 from saturate.frontend.state.recording import recording
 
 __all__ = ["formatted", "joined", "modulo", "text_later", "text_now"]
+__all__ += ["comprehension", "contains", "gathered", "growable", "indexable", "is_none"]
+__all__ += ["is_not_none", "listed", "opened", "positions"]
 
 
 def __getattr__(name: str) -> Any:

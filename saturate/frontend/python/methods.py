@@ -13,6 +13,7 @@ from saturate.calls.trees import map_leaves
 from saturate.frontend.arrays import views
 from saturate.frontend.arrays.dispatch import function_call, ufunc_call, ufunc_method
 from saturate.frontend.control.cases import by_cases, cased
+from saturate.frontend.control.sequences import Counted, Indexable, elements
 from saturate.frontend.python import numbers
 from saturate.frontend.python.containers import Container
 from saturate.frontend.state import convert
@@ -235,7 +236,7 @@ class _Flags:
         raise refusal("setting an array's flags is not supported")
 
 
-class _Flat:
+class _Flat(Indexable):
     """`ndarray.flat`."""
 
     def __init__(self, array: Array) -> None:
@@ -245,6 +246,9 @@ class _Flat:
         if in_traced_code(1) and not name.endswith("item__"):
             raise refusal(f"flat.{name} is not supported")
         return object.__getattribute__(self, name)
+
+    def counted(self) -> Counted:
+        return elements(self.array, self.array.__getitem__)
 
     def __getitem__(self, key: Any) -> Any:
         return self.array.flatten()[key]

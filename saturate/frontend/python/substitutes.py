@@ -15,9 +15,12 @@ import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import dispatch, views
-from saturate.frontend.control import branches, flow
+from saturate.frontend.control import branches, comprehensions, flow
 from saturate.frontend.control.cases import as_elements, by_cases, cased
-from saturate.frontend.python import numbers, records
+from saturate.frontend.control.joins import PerhapsNone
+from saturate.frontend.control.lists import Growing
+from saturate.frontend.control.nullable import either_way, opened
+from saturate.frontend.python import list_arguments, numbers, records
 from saturate.frontend.python.containers import Container
 from saturate.frontend.scipy import objects as scipy_objects
 from saturate.frontend.state import convert, purity
@@ -71,7 +74,7 @@ def _numpy_scalar(kind: type, x: Any) -> Any:
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         raise refusal("making a class inside a traced function is not supported")
-    if type(args[0]) is Mixed:
+    if type(args[0]) in (Mixed, PerhapsNone):
         return by_cases(_type, args[0])
     if type(args[0]) is convert.StandIn:
         return REPLACED[id(type)]
@@ -81,6 +84,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _isinstance(x: Any, classes: Any) -> Any:
+    if type(x) is PerhapsNone:
+        return either_way(lambda value: _isinstance(value, classes), x)
     if type(x) is Mixed:
         return by_cases(_isinstance, x, classes)
     if (
@@ -98,7 +103,7 @@ def _isinstance(x: Any, classes: Any) -> Any:
 
 def _attribute(fn: Callable[..., Any], x: Any, name: str, *default: Any) -> Any:
     """`getattr` or `hasattr`, which must find no attribute that is only a stand-in's."""
-    if type(x) is Mixed:
+    if type(x) in (Mixed, PerhapsNone):
         return by_cases(_attribute, fn, x, name, *default)
     if type(x) is Array and x.kind is not np.ndarray and not hasattr(np.ndarray, name):
         raise refusal(f"memmap.{name} is not supported")
@@ -120,12 +125,18 @@ def _real_classes(classes: Any) -> Any:
 def _len(x: Any) -> Any:
     if hasattr(type(x), "__saturate_len__"):
         return x.__saturate_len__()
+    x = x.operand() if type(x) is PerhapsNone else x
+    if type(x) is Growing:
+        return as_python(x.rows.length)
     return as_python(x.type.shape[0]) if type(x) is Array and x.type.shape else len(x)
 
 
 def _extreme(fn: Any, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or not args:
+    args = args if kwargs else opened(args)
+    if not args or (len(args) > 1 and "default" in kwargs):
         return fn(*args, **kwargs)
+    if kwargs or (len(args) == 1 and type(args[0]) is Growing):
+        return comprehensions.best(fn, args[0] if len(args) == 1 else args, **kwargs)
     if len(args) == 1 and type(args[0]) is Array and len(args[0].type.shape) == 1:
         # Nothing beats a NaN that comes first, and a later NaN beats nothing.
         first: Any = views.getitem(args[0], 0) if _len(args[0]) else fn(())
@@ -133,20 +144,22 @@ def _extreme(fn: Any, *args: Any, **kwargs: Any) -> Any:
         return branches.choose(first != first, first, rest)
     items = list(args[0]) if len(args) == 1 else args
     if not any(is_traced(x) or type(x) is Mixed for x in items):
-        return fn(items)
+        return comprehensions.best(fn, items)
     return functools.reduce(functools.partial(numbers.extreme, fn), items)
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is Array and items.type.shape and _len(items) > 8:
         return start + np.sum(items, 0, (0 + np.zeros(1, items.type.dtype)).dtype)
-    return sum(items, start)
+    return comprehensions.total(items, start) if type(items) is Growing else sum(items, start)
 
 
 def _quantifier(fn: Any, items: Any) -> Any:
     if type(items) is Array and len(items.type.shape) == 1:
         return numbers.as_number(bool, getattr(items, fn.__name__)())
-    return fn(items)
+    return (
+        comprehensions.quantify(fn, items) if type(items) in (Growing, list, tuple) else fn(items)
+    )
 
 
 def _super(*args: Any) -> Any:
@@ -213,6 +226,7 @@ class _Indexer:
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     len: _len,
     sum: _sum,
+    sorted: comprehensions.ordered,
     isinstance: _isinstance,
     **{fn: functools.partial(_attribute, fn) for fn in (getattr, hasattr)},
     callable: lambda x: not is_traced(x) and callable(x),
@@ -265,11 +279,12 @@ def _array_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             x._refuse()
     if any(type(x) is np.ndarray and x.flags.writeable for x in leaves((args, kwargs))):
         raise refusal("this array was made by code that is not traced")
+    if any(type(x) is Growing for x in leaves((args, kwargs))):
+        return list_arguments.numpy_call(
+            functools.partial(_array_function, function), function, args, kwargs
+        )
     if args and function in _FROM_LISTS and recording().mixed:
-        stacked = views.stacked(args[0]) is not None
-        args = args[0] if stacked else as_elements(args[0]), *args[1:]
-        if stacked:
-            return dispatch.function_call(function, *args, **kwargs)
+        args = as_elements(opened(args[0])), *args[1:]
     return by_cases(dispatch.function_call, function, *args, **kwargs)
 
 

@@ -16,7 +16,12 @@ from saturate.frontend.source.texts import Texts
 _FRAME_BOUND = (ast.Yield, ast.YieldFrom, ast.Await)
 _FRAME_READERS = {"locals", "vars", "dir", "eval", "exec"}
 
-_ITEM = "_saturate_item"
+_ITEM, _SINK = "_saturate_item", "_saturate_sink"
+
+# By these names a builtin is likely to be called. What is really called is looked at later.
+_CONSUMERS = {"sum", "any", "all", "min", "max", "sorted", "list", "tuple"}
+_SEQUENCES = {"range", "prange", "enumerate", "zip", "reversed", "product", "count"}
+_SEQUENCES |= {"ndindex", "ndenumerate", "nditer"}
 
 
 def _flow(name: str) -> ast.expr:
@@ -25,6 +30,30 @@ def _flow(name: str) -> ast.expr:
 
 def _call(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(_flow(name), list(args), [])
+
+
+def _name_of(node: ast.expr) -> str:
+    """The last word in the name of the function that is called, if this is a call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "id", getattr(function, "attr", ""))
+
+
+def _is_loop(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """Whether a comprehension can be a loop. Closures in it would share one variable."""
+    keyed = {
+        k.value
+        for n in ast.walk(node)
+        if isinstance(n, ast.Call)
+        for k in n.keywords
+        if k.arg == "key"
+    }
+    taken = {n.args[0] for n in ast.walk(node) if _name_of(n) in _CONSUMERS and n.args}  # type: ignore[arg-type,attr-defined]
+    odd = (ast.NamedExpr, ast.Lambda, ast.GeneratorExp, *_FRAME_BOUND)
+    inside = set(ast.walk(node)) - keyed - taken - {node}
+    return not any(
+        isinstance(n, odd) or getattr(n, "is_async", 0) or getattr(n, "id", "") in _FRAME_READERS
+        for n in inside
+    )
 
 
 def _parameters(*names: str) -> ast.arguments:
@@ -50,7 +79,7 @@ def _deferrable(*nodes: ast.AST) -> bool:
 
 
 class _Expressions(ast.NodeTransformer):
-    """`and`, `or`, `not`, `is`, chained comparisons and conditional expressions."""
+    """Operators that Python does not let an object define, and what makes or indexes a list."""
 
     bars: int | None = None  # in the head of a `for` statement, how many progress bars it has
 
@@ -84,6 +113,11 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         for item in node.items:
             item.context_expr = _call("managed", item.context_expr)
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        node.subject = _call("opened", node.subject)
         return node
 
     def visit_pattern(self, node: ast.AST) -> ast.AST:
@@ -132,40 +166,91 @@ class _Expressions(ast.NodeTransformer):
         )
         return _call("compare", left, *links)
 
+    def visit_List(self, node: ast.List) -> ast.AST:
+        self.generic_visit(node)
+        return _call("growable", node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        makes = any(isinstance(x, ast.List | ast.ListComp) for x in (node.left, node.right))
+        self.generic_visit(node)
+        return _call("growable", node) if makes else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.slice, ast.Tuple):
+            node.slice.elts = list(map(_index, node.slice.elts))
+        elif not isinstance(node.slice, ast.Constant | ast.Slice) and type(node.ctx) is not ast.Del:
+            node.value, node.slice = _call("indexable", node.value), _index(node.slice)
+        return node
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if not _is_loop(node):
+            return _call("growable", self.generic_visit(node))  # type: ignore[arg-type]
+        return _call("comprehension", *self._loops(node))
+
+    def _loops(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[ast.expr, ast.expr]:
+        """A comprehension's first iterable, and a function that gives its items to a `Sink`."""
+
+        def sink(method: str, *args: ast.expr) -> ast.expr:
+            return ast.Call(ast.Attribute(load(_SINK), method, ast.Load()), list(args), [])
+
+        step = sink("take", self.visit(node.elt))
+        for loop in reversed(node.generators):
+            for test in reversed(loop.ifs):
+                step = _call("branch", self.test(test), _later(step), _flow("nothing"))
+            # Only a comprehension can unpack into a target without being a statement.
+            once = ast.comprehension(loop.target, ast.Tuple([load(_ITEM)], ast.Load()), [], 0)
+            body = ast.Subscript(ast.ListComp(step, [once]), ast.Constant(0), ast.Load())
+            over = load(_ITEM) if loop is node.generators[0] else self.iterable(loop.iter)
+            step = sink("each", over, ast.copy_location(_later(body, _ITEM), loop.target))
+        run = ast.copy_location(_later(step, _ITEM, _SINK), node)
+        return self.iterable(node.generators[0].iter), run
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        """`sum(... for ...)` and `np.array([... for ...])`, which may be loops."""
-        name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        kinds = (ast.ListComp, ast.GeneratorExp) if name == "sum" else (ast.ListComp,)
-        over: Any = node.args[0] if len(node.args) == 1 and not node.keywords else None
-        if name not in ("sum", "array", "asarray", "stack") or not isinstance(over, kinds):
-            return self.generic_visit(node)
-        loop, *others = over.generators
-        deferrable = not any(isinstance(n, (ast.NamedExpr, *_FRAME_BOUND)) for n in ast.walk(over))
-        if others or loop.ifs or loop.is_async or not deferrable:
-            return self.generic_visit(node)
-        items = self.iterable(loop.iter)
-        loop.iter, over.elt = load(_ITEM), self.visit(over.elt)
-        return _call("gathered", self.visit(node.func), items, _later(over, _ITEM))
+        name, over = _name_of(node), node.args[0] if len(node.args) == 1 else None
+        lazy = isinstance(over, ast.GeneratorExp) and name in _CONSUMERS
+        if (lazy or (isinstance(over, ast.ListComp) and name == "sum")) and _is_loop(over):  # type: ignore[arg-type]
+            written: Any = copy.deepcopy(over)
+            written.generators[0].iter = load(_ITEM)
+            written = _later(self.generic_visit(written), _ITEM) if lazy else ast.Constant(None)  # type: ignore[arg-type]
+            call = _call("gathered", self.visit(node.func), *self._loops(over), written)  # type: ignore[arg-type]
+            call.keywords = list(map(self.visit, node.keywords))
+            return call
+        if isinstance(node.func, ast.Name) and name == "list" and not node.keywords:
+            return _call("listed", node.func, *map(self.iterable, node.args))
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and name == "get":
+            node.func.value = _call("indexable", node.func.value)
+        return node
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a `for` runs over."""
         if not isinstance(node, ast.Call):
             return self.visit(node)
-        name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if name in ("tqdm", "trange") and self.bars is not None:
+        if _name_of(node) in ("tqdm", "trange") and self.bars is not None:
             self.bars += 1
             args = [self.visit(node.func), *map(self.iterable, node.args)]
             return ast.copy_location(ast.Call(_flow("with_bar"), args, node.keywords), node)
-        if name not in _SEQUENCES:
+        if _name_of(node) not in _SEQUENCES:
             return self.visit(node)
         args = [self.visit(node.func), *map(self.iterable, node.args)]
         return ast.copy_location(ast.Call(_flow("sequence"), args, node.keywords), node)
 
 
+def _index(node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.Call) and _name_of(node) == "range" and not node.keywords:
+        return _call("positions", node.func, *node.args)
+    return node
+
+
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
-    none = isinstance(right, ast.Constant) and right.value is None
-    if none or not isinstance(op, ast.Is | ast.IsNot):
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _call("contains", left, right)
+        return found if isinstance(op, ast.In) else _call("negation", found)
+    if not isinstance(op, ast.Is | ast.IsNot):
         return ast.Compare(left, [op], [right])
+    if isinstance(right, ast.Constant) and right.value is None:
+        return _call("is_none" if isinstance(op, ast.Is) else "is_not_none", left)
     same = _call("same", left, right)
     return same if isinstance(op, ast.Is) else _call("negation", same)
 

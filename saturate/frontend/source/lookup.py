@@ -20,6 +20,7 @@ _CONTROL = {
     *opcode.hasjrel,
     *(opcode.opmap[name] for name in ("IS_OP", "UNARY_NOT", "PUSH_EXC_INFO", "RAISE_VARARGS")),
     *(number for name, number in opcode.opmap.items() if name.startswith("FORMAT_")),
+    *(opcode.opmap[name] for name in ("BUILD_LIST", "CONTAINS_OP")),
 }
 
 
@@ -39,6 +40,22 @@ def assigned_globals(code: types.CodeType) -> list[str]:
     changing = {opcode.opmap["STORE_GLOBAL"], opcode.opmap["DELETE_GLOBAL"]}
     parts = (code, *_inner(code)) if _uses(code, changing) else ()
     return [s.argval for part in parts for s in dis.get_instructions(part) if s.opcode in changing]
+
+
+def tests_for_none(code: types.CodeType) -> bool:
+    tests = {number for name, number in opcode.opmap.items() if name.endswith("_NONE")}
+    return _uses(code, {*tests, opcode.opmap["IS_OP"]})
+
+
+def _looks_up(code: types.CodeType) -> bool:
+    """Whether it has a subscript that may index a list with data."""
+    for part in code, *_inner(code):
+        steps = list(dis.get_instructions(part))
+        for before, step in zip(steps, steps[1:], strict=False):
+            subscript = step.opname == "BINARY_SUBSCR" or step.argrepr == "[]"
+            if subscript and before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT", "BUILD_SLICE"):
+                return True
+    return False
 
 
 def _needs_source(code: types.CodeType) -> str | None:
@@ -131,14 +148,15 @@ def definition(code: types.CodeType, globals: dict[str, Any]) -> tuple[Any, str 
 
 def rewritten(code: types.CodeType, globals: dict[str, Any]) -> types.CodeType:
     """The code itself, if there is nothing to rewrite or its source is not to be had."""
-    if "__saturate__" in code.co_names or not (_uses(code, _CONTROL) or _sends_messages(code)):
+    needed = _uses(code, _CONTROL) or _sends_messages(code) or _looks_up(code)
+    if "__saturate__" in code.co_names or not needed:
         return code
     if (found := definition(code, globals)) and (made := _rewritten(code, *found)):
         return made
-    if needed := _needs_source(code):
+    if form := _needs_source(code):
         place = Source(code.co_filename, code.co_firstlineno)
         raise UnsupportedError(
-            f"{needed} compiles only in a function whose source is in a file", place
+            f"{form} compiles only in a function whose source is in a file", place
         )
     return code
 

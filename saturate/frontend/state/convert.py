@@ -15,6 +15,7 @@ from saturate.frontend.state.proxies import Proxy, value_of
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
     Array,
+    Deferred,
     Scalar,
     as_size,
     in_traced_code,
@@ -110,6 +111,8 @@ def operand(x: Any) -> Any:
     if type(x) is Scalar:
         x = settled(x)
         return x if type(x) is not Scalar else x.source if x.fits is None else x.read()
+    if issubclass(type(x), Deferred):
+        return map_leaves(operand, x.operand())
     return x.copy() if type(x) is np.ndarray else real(x)
 
 

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Source, UnsupportedError, user_source
+from saturate.ir.expr import Symbol
 from saturate.ir.value import Value
 
 REGION: ContextVar[Region | None] = ContextVar("region", default=None)
@@ -100,6 +101,7 @@ class Region:
 
     def __init__(self, builder: Builder, repeats: bool = False) -> None:
         self.parent, self.builder, self.repeats = REGION.get(), builder, repeats
+        self.counter: Symbol | None = None  # of the loop
         self.outside: dict[Memory, Value] = {}
         self.at_start: dict[Memory, Value] = {}
         self.at_end: dict[Memory, Value] = {}

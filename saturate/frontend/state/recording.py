@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from saturate.calls.guards import Equal, Guard, Is, OfType, Read, Same, renumbered, same_value
+from saturate.calls.room import Room
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.expr import Expr, Symbol
@@ -42,6 +43,8 @@ class TraceChoices:
     outer: set[Hashable] = field(default_factory=set)  # short loops around too many others
     appended: dict[Path, bool] = field(default_factory=dict)  # whether a list is only added to
     speculate: bool = False  # whether an arm that cannot be traced is assumed not to be taken
+    growing: set[Hashable] = field(default_factory=set)  # what makes lists of run-time length
+    unrewritten: bool = False  # whether some code may test for None without our knowing
     unroll: bool = False  # whether loops that can be unrolled are
     shared: dict[Path, tuple[int, int, int]] = field(default_factory=dict)  # see `Inputs`
 
@@ -101,6 +104,7 @@ class EnvironmentView(Protocol):
     def held(self, thing: Any) -> Any: ...
     def items(self, read: int) -> tuple[Any, ...]: ...
     def read_of(self, x: Any) -> int | None: ...
+    def growable(self, items: Any, site: Hashable) -> Any: ...
     def original(self, x: Any) -> Any: ...
     def identical(self, a: Any, b: Any) -> bool: ...
     def library_attribute(self, owner: Any, name: str) -> Any: ...
@@ -142,7 +146,6 @@ class Recording:
         self.counts: dict[Symbol, frozenset[int]] = {}  # symbols that stand for arguments
         self.optional_regions = False  # whether a loop that could be unrolled is a region
         self.unrolling: list[tuple[Hashable, int]] = []  # the loops around, with their trips
-        self.rows: dict[int, tuple[Any, Any, int]] = {}  # by `id`: list item, its array, its row
         self.frugal = bool(history and history.frugal)
         self.most_ops = _FREE_OPS if self.frugal else MAX_OPS
         self.is_piece = False
@@ -153,6 +156,11 @@ class Recording:
         self.unlikely: list[UnsupportedError] = []  # why some arms are assumed not to be taken
         self.outliving: list[Any] = []  # the places and slots that the caller can see
         self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
+        self.list_sites: dict[int, tuple[Any, Hashable]] = {}  # by `id`: a list, and its maker
+        self.listed: dict[int, Any] = {}  # by `id`: containers in lists of run-time length
+        self.room: Room | None = None
+        self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
+        self.nullable = False  # whether a value is None on only some paths
         self.mixed = False  # whether paths have met with numbers of different types
         self.refusal: UnsupportedError | None = None  # kept in case the user's code catches it
         self.numpy_error: Exception | None = None  # one that NumPy itself would raise

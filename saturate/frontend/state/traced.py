@@ -272,6 +272,17 @@ class Scalar(Traced):
         return hash(self.concrete())
 
 
+class Deferred:
+    """A list or a value that may be None, of which something is known only at run time."""
+
+    def truth(self) -> bool | Value:
+        raise NotImplementedError
+
+    def operand(self) -> Any:
+        """What NumPy gets for it."""
+        raise NotImplementedError
+
+
 class NumberKind(NamedTuple):
     """The type of a number: Python's own, or a NumPy scalar."""
 
@@ -462,7 +473,7 @@ def truth(x: Any, budget: int = CHEAP) -> bool | Value:
         same = history(current()).same(current().var(first), current().var(rest))
         return first if same else scalar.select(x.flags[0], first, rest)
     if not is_traced(x):
-        return bool(x)
+        return x.truth() if issubclass(type(x), Deferred) else bool(x)
     if type(x) is Scalar and x.term:
         return recording().decide(x.term)
     size = x.source if type(x) is Scalar else None
