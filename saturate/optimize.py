@@ -23,7 +23,7 @@ from saturate.ir.program import Program
 from saturate.options import NUMERICS_MODES, Options
 from saturate.process.forking import COMPILING
 from saturate.running.pieces import Whole, as_refusal
-from saturate.running.versions import Family, any_sharded
+from saturate.running.versions import Shared, any_sharded
 
 if TYPE_CHECKING:
     from saturate.report import Report
@@ -81,7 +81,7 @@ class Optimized(Whole):
         function = _function(program)
         if isinstance(function, ReadyModel) and not isinstance(program, str | os.PathLike):
             program = function  # a ModelProto would be one more copy of the weights
-        super().__init__(Family(options, fallback, cache), function, False, dynamic)
+        super().__init__(Shared(options, fallback, cache), function, False, dynamic)
         self._arguments = program, options, fallback, cache, dynamic
         if isinstance(function, Ready):
             self._history.frugal = False  # only the interpreter could take over

@@ -145,9 +145,9 @@ class Results:
             return Build(_if_bound, (self._output(x.bound, "scalar"), self._recipe(x.value)))
         x = real(settled(x))
         if type(x) is Array:
-            if id(x) not in self._made:
-                self._made[id(x)] = self._perhaps_given(x, self._of_its_class(x))
-            return self._made[id(x)]
+            if id(x) not in self._made:  # the array is kept, or another could get its `id`
+                self._made[id(x)] = x, self._perhaps_given(x, self._of_its_class(x))
+            return self._made[id(x)][1]
         if type(x) is Scalar:
             return self._output(x.read(), "python" if x.weak else "scalar")
         if type(x) is Mixed:

@@ -23,7 +23,7 @@ from saturate.frontend.tracer import TracedPiece, Untraceable, trace_call
 from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.expr import Symbol
 from saturate.running import payoff
-from saturate.running.versions import Family, Versions
+from saturate.running.versions import Shared, Versions
 
 # A function has its own pieces for this many kinds of call. Further kinds share the last one's.
 _MOST_KINDS = 8
@@ -47,7 +47,7 @@ def as_refusal(error: Exception) -> UnsupportedError:
     return UnsupportedError(f"tracing raised {type(error).__name__}: {error}", source)
 
 
-class Piece(Versions):
+class CompiledPiece(Versions):
     """The statements from one on, as far as they trace. It gives None where Python must run."""
 
     def __init__(self, split: Split, number: int) -> None:
@@ -103,7 +103,7 @@ class Split:
     missing = MISSING
 
     def __init__(
-        self, family: Family, splitting: Splitting, changed: Callable[[], None], why: Obstacle
+        self, family: Shared, splitting: Splitting, changed: Callable[[], None], why: Obstacle
     ) -> None:
         self.changing = why is Obstacle.CHANGING  # then its pieces need not learn that again
         self.family, self.profile, self.splitting = family, family.profile, splitting
@@ -111,7 +111,7 @@ class Split:
         self.replay: Replay | None = None
         self._changed = changed
         self.pieces: list[Any] = [
-            Piece(self, number) if splitting.starts_a_piece(number) else _nothing
+            CompiledPiece(self, number) if splitting.starts_a_piece(number) else _nothing
             for number in range(len(splitting.statements))
         ]
         self._python: Callable[..., Any] | None = None
@@ -268,7 +268,7 @@ def _underlying(target: Any) -> tuple[Any, Callable[[Any], Any]]:
 class Whole(Versions):
     """A function that is compiled whole if it can be. If it `must_pay`, only where that gains."""
 
-    def __init__(self, family: Family, function: Any, must_pay: bool, dynamic: Any = None) -> None:
+    def __init__(self, family: Shared, function: Any, must_pay: bool, dynamic: Any = None) -> None:
         super().__init__(family, dynamic)
         self._function, self._must_pay = function, must_pay
         self._refusals: list[RefusedCall] = []

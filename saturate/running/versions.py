@@ -50,7 +50,7 @@ def any_sharded(tree: Any) -> bool:
 
 
 @dataclass
-class Family:
+class Shared:
     """What an optimized function shares with its pieces, and with the functions that they call."""
 
     options: Options
@@ -77,7 +77,7 @@ class Versions:
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
 
-    def __init__(self, family: Family, dynamic: Any = None) -> None:
+    def __init__(self, family: Shared, dynamic: Any = None) -> None:
         self._family, self._dynamic = family, dynamic
         self._entries: list[CompiledCall] = []
         self._executables: weakref.WeakValueDictionary[Hashable, Any] = (

@@ -26,7 +26,7 @@ def scalars_widen(b, f):
     return (
         b[0] + b[1],
         b[1] - b[0],
-        -b[3],
+        -f[3],
         f[0] * 0.1,
         f[0] * f[1],
         b[0] > f[0],
@@ -59,7 +59,7 @@ def variables_have_one_type(x, flag):
         total += v
     if flag:
         big = 0.5
-    return np.full(2, total), big * 4, (2**62 if flag == 0 else 0.5) * 4
+    return total, big * 4, (2**62 if flag == 0 else 0.5) * 4
 
 
 @case(random(12), BYTES)
@@ -181,7 +181,8 @@ def test_prange_is_range_in_plain_code():
 def test_numba_raises_its_own_errors():
     @numba.njit
     def ratio(x):
-        assert x[0] >= 0, "negative"
+        if x[0] < 0:
+            raise AssertionError("negative")
         return x[0] / x[1]
 
     fast = saturate.optimize(ratio, fallback=False)

@@ -326,11 +326,9 @@ def _joined(element: Join | None, columns: Iterator[Value], shape: Shape) -> Val
         return primitives.full(shape, element.value, np.asarray(element.value).dtype)
     if type(element) is Listed:
         return _joined(element.element, columns, (*shape, element.capacity))
-    if type(element) is Nested and isinstance(
-        element.parts.make(element.parts.items), list | tuple
-    ):
-        if element.items:
-            return np.stack([_joined(x, columns, shape) for x in element.items], len(shape))  # type: ignore[call-overload]
+    whole = element.parts.make(element.parts.items) if type(element) is Nested else None
+    if isinstance(whole, list | tuple) and whole:
+        return np.stack([_joined(x, columns, shape) for x in element.items], len(shape))  # type: ignore[call-overload,union-attr]
     if type(element) is joins.Either:
         number = joins.filled(element, (Scalar(next(columns)) for _ in layout(element)), {})
         value, sure = (

@@ -69,9 +69,9 @@ class _Table:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = as_index(key)
-        if type(self._items) is list and _is_data(index):
-            if not (isinstance(index.source, Expr) and type(value) is Array):
-                must_grow(self._items)
+        by_data = type(self._items) is list and _is_data(index)
+        if by_data and not (isinstance(index.source, Expr) and type(value) is Array):
+            must_grow(self._items)
         try:
             self._items[key] = value
         except LookupError as error:
@@ -119,9 +119,9 @@ def contains(x: Any, items: Any) -> Any:
     if type(x) is Mixed:
         return by_cases(lambda case: contains(case, items), x)
     items = list(items) if kind is Growing else items
-    if type(items) in (list, tuple) and not any(type(y) is Array for y in (x, *items)):
-        if any(type(y) is Scalar and not is_known(y) for y in items):
-            return comprehensions.contains(items, x)
+    scalars = type(items) in (list, tuple) and not any(type(y) is Array for y in (x, *items))
+    if scalars and any(type(y) is Scalar and not is_known(y) for y in items):
+        return comprehensions.contains(items, x)
     data = type(x) is Scalar and not is_known(x)
     if not data or type(items) not in (list, tuple, set, frozenset, dict, range):
         return x in items

@@ -66,11 +66,11 @@ def numpy_call(call: Callable[..., Any], function: Any, args: Any, kwargs: Any) 
         typed = (*args[1:], kwargs.get("dtype"))[0]
         # NumPy refuses a Python number that the dtype cannot hold, where a cast would wrap.
         array = first.array(typed is not None)
-        if typed is not None and not np.can_cast(array.type.dtype, dtype := np.dtype(typed)):
-            if dtype.kind not in "fb" or array.type.dtype.kind == "c":
-                cast = views.array(array, dtype)
-                fits = (cast == (np.trunc(array) if array.type.dtype.kind == "f" else array)).all()
-                checks.check(fits.read(), UnsupportedError, "an item does not fit")
+        own = array.type.dtype
+        dtype = own if typed is None else np.dtype(typed)
+        if not np.can_cast(own, dtype) and (dtype.kind not in "fb" or own.kind == "c"):
+            fits = views.array(array, dtype) == (np.trunc(array) if own.kind == "f" else array)
+            checks.check(fits.all().read(), UnsupportedError, "an item does not fit")
         args = array, *args[1:]
 
     def plain(x: Any) -> Any:

@@ -25,6 +25,7 @@ from saturate.frontend.python.containers import Container
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, PerhapsMapped, as_index, as_python, python_shape
+from saturate.ir import expr
 from saturate.ir.expr import product
 from saturate.ir.index import IndexMap, axes, flatten
 from saturate.ir.types import DTYPES
@@ -305,4 +306,6 @@ def adopted(read: int, x: Any) -> Container | None:
     dtype = _guarded(trace.read("attribute", read, "dtype")[0])
     words = trace.read("apply", 0, (_words, read, trace.hold(_word(dtype))))[0]
     trace.paths[words] = trace.paths[read]  # for `dynamic=`, which names the argument
-    return Records(trace.environment.adopt(words), dtype, type(x))
+    held = trace.environment.adopt(words)
+    expr.equal(held.type.shape[-1], trace.seen[words].shape[-1])  # the dtype fixes this size
+    return Records(held, dtype, type(x))

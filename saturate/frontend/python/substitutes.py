@@ -80,6 +80,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
         return REPLACED[id(type)]
     if isinstance(args[0], Proxy):
         return class_of(args[0])
+    if args[0].__class__ is PerhapsMapped:
+        raise refusal(UNKNOWN_CLASS)
     return recording().environment.held(real(args[0]).__class__)
 
 
@@ -94,9 +96,8 @@ def _isinstance(x: Any, classes: Any) -> Any:
         and len({issubclass(c, _real_classes(classes)) for c in (np.ndarray, np.memmap)}) > 1
     ):
         raise refusal(UNKNOWN_CLASS)
-    if is_traced(x) or isinstance(
-        x, Container
-    ):  # an abstract class would look at our own methods too
+    # An abstract class would look at our own methods too.
+    if is_traced(x) or isinstance(x, Container):
         return issubclass(x.__class__, _real_classes(classes))
     return isinstance(real(x), _real_classes(classes))
 

@@ -29,7 +29,7 @@ from saturate.frontend.python.jitted.frozen import dispatcher_of, frozen
 from saturate.frontend.python.jitted.inference import dtype_of, is_number, numba, type_of
 from saturate.frontend.python.jitted.rewriting import JITTED_CALL, typed_code
 from saturate.frontend.state.convert import Replacement
-from saturate.frontend.state.recording import recording, refusal
+from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import PYTHON_TYPES, Array, is_traced
 from saturate.ir.errors import UnsupportedError, from_signal
 
@@ -177,7 +177,8 @@ def _loop_dtypes(jitted: Any, from_python: bool, args: Sequence[Any]) -> list[An
         if jitted._frozen:
             raise
         _apart(jitted._compile_for_argtys, tuple(map(element_type, args)))
-        found = jitted.ufunc.resolve_dtypes(wanted)
+        jitted.ufunc.resolve_dtypes(wanted)
+        raise Retrace from None  # earlier calls in this trace have counted the loops
     if not jitted._frozen:  # a loop that is added later may fit better
         trace.assume(len, trace.hold(dispatcher.overloads))
     return list(found[: len(args)])
