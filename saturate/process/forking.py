@@ -4,6 +4,9 @@ A child has only the thread that forked. Whatever another thread held at that mo
 the lock of a module that it was importing, of a cached property, or of LLVM.
 """
 
+# Before a fork, the handler that was registered last runs first. Ours must run before logging's,
+# which takes a lock that a compiling thread needs.
+import logging  # noqa: F401
 import os
 import threading
 from typing import Any

@@ -25,7 +25,7 @@ WEIGHTS, STEP = np.array([0.25, 0.5, 0.25]), 0.125
 def scalars_widen(b, f):
     return (
         b[0] + b[1],
-        b[1] - b[0],
+        b[0] - b[1],
         -f[3],
         f[0] * 0.1,
         f[0] * f[1],

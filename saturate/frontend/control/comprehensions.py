@@ -17,7 +17,7 @@ from saturate.frontend.control.flow import for_each
 from saturate.frontend.control.lists import Growing
 from saturate.frontend.control.sequences import Counted, as_counted, as_plain
 from saturate.frontend.control.snapshot import Holder
-from saturate.frontend.state.convert import real
+from saturate.frontend.state.convert import front_end, real
 from saturate.frontend.state.memory import now
 from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import Array, Mixed, as_python, is_traced
@@ -208,7 +208,8 @@ def ordered(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     for column in reversed(rows.trimmed()):
         if column.dtype.kind == "f":
             checks.check((column == column).all(), UnsupportedError, "a NaN is sorted")
-        ranks = np.argsort(primitives.gather(column, [order]), kind="stable")
+        with front_end(None):
+            ranks = np.argsort(primitives.gather(column, [order]), kind="stable")
         order = primitives.gather(order, [ranks])  # type: ignore[list-item]
     order = order[::-1] if reverse else order
     return items.permuted(lambda x: primitives.gather(x, [order]), items.rows.length)

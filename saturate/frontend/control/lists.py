@@ -328,7 +328,9 @@ def _joined(element: Join | None, columns: Iterator[Value], shape: Shape) -> Val
         return _joined(element.element, columns, (*shape, element.capacity))
     whole = element.parts.make(element.parts.items) if type(element) is Nested else None
     if isinstance(whole, list | tuple) and whole:
-        return np.stack([_joined(x, columns, shape) for x in element.items], len(shape))  # type: ignore[call-overload,union-attr]
+        parts = [_joined(x, columns, shape) for x in element.items]  # type: ignore[union-attr]
+        with convert.front_end(None):
+            return np.stack(parts, len(shape))  # type: ignore[call-overload]
     if type(element) is joins.Either:
         number = joins.filled(element, (Scalar(next(columns)) for _ in layout(element)), {})
         value, sure = (

@@ -17,6 +17,7 @@ from saturate.frontend.control.lists import Growing, is_known
 from saturate.frontend.control.nullable import either_way, opened
 from saturate.frontend.control.snapshot import must_grow
 from saturate.frontend.state import bounds
+from saturate.frontend.state.convert import front_end
 from saturate.frontend.state.recording import refusal
 from saturate.frontend.state.traced import (
     NUMBERS,
@@ -92,6 +93,7 @@ def _integers(keys: Any) -> np.ndarray | None:
     return np.array(list(map(int, keys)), np.int64) if fits else None
 
 
+@front_end(None)
 def _look_up(keys: Any, key: Scalar) -> tuple[Value, Value]:
     """The position of an integer among the keys, and whether it is there."""
     known, wanted = _integers(keys), as_int64(key.read().weakened(False))
