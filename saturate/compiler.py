@@ -38,7 +38,7 @@ def _verify(stage: str, programs: Iterable[Program], plan: Plan | None = None) -
 
     try:
         for program in programs:
-            check_well_formed(program)
+            check_well_formed(program, rewritten=stage != "the front end")
         if plan:
             verify_plan(plan)
     except VerificationError as error:
@@ -60,7 +60,8 @@ class Search:
             from saturate.lower.program.entry import lower_plan
 
             start = time.perf_counter()
-            lowered = lower_plan(self.plan, self.machine, self.options.numerics != "strict")
+            fuses, written = self.options.numerics != "strict", self.rewritten.candidates[-1]
+            lowered = lower_plan(self.plan, self.machine, fuses, written)
         _log.debug(
             "%s: lowering: %d lines of LLVM, an arena of %d bytes, in %.3f s",
             self.plan.program.name,

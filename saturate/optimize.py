@@ -92,7 +92,7 @@ class Optimized(Whole):
     @property
     def compilations(self) -> int:
         """How many programs have been compiled or loaded for it, its pieces included."""
-        return self._family.compilations
+        return self._shared.compilations
 
     def __saturate_inline__(self) -> Any:
         """What another trace calls in place of this."""
@@ -121,14 +121,14 @@ class Optimized(Whole):
             try:
                 return explain(self._function, self.options, self._traced_call, args, kwargs)
             except UnsupportedError as error:
-                if not self._family.fallback or isinstance(self._function, Ready):
+                if not self._shared.fallback or isinstance(self._function, Ready):
                     raise
                 name, programs = getattr(self, "__name__", "the function"), self._pieces()
-                return PiecesReport(name, error, self._family.profile, programs, self.options)
+                return PiecesReport(name, error, self._shared.profile, programs, self.options)
 
     def _pieces(self) -> list[Program]:
         """The newest program of each piece, and of each function that Python statements call."""
-        members = (x for x in self._family.members if x is not self and x._entries)
+        members = (x for x in self._shared.members if x is not self and x._entries)
         return [member._entries[0].call.program for member in members]
 
     def named_outputs(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -189,20 +189,20 @@ class Optimized(Whole):
         return executable
 
     def _this_once(self, error: UnsupportedError, args: Any, kwargs: Any) -> Any:
-        if not self._family.fallback or any_sharded((args, kwargs)):
+        if not self._shared.fallback or any_sharded((args, kwargs)):
             raise error
         self._warn(f"runs as plain NumPy: {error}")
         return self._function(*args, **kwargs)
 
     def _refused(self, failure: Untraceable, args: Any, kwargs: Any) -> Any:
         """The first call of its kind is timed, to see whether Python's share matters."""
-        error, family = failure.error, self._family
+        error, shared = failure.error, self._shared
         misuse = isinstance(error, Error) and not isinstance(error, UnsupportedError)
-        if misuse or not (family.fallback or failure.genuine) or any_sharded((args, kwargs)):
+        if misuse or not (shared.fallback or failure.genuine) or any_sharded((args, kwargs)):
             raise error from error.__cause__
-        if not family.fallback:
+        if not shared.fallback:
             return self._function(*args, **kwargs)
-        profile, before = family.profile, family.compilations
+        profile, before = shared.profile, shared.compilations
         if profile.on:  # in a recursive call, or on another thread
             return super()._refused(failure, args, kwargs)
         profile.start(as_refusal(error).source)
@@ -210,7 +210,7 @@ class Optimized(Whole):
             result = super()._refused(failure, args, kwargs)
         finally:
             profile.stop()
-        if family.compilations == before and not self._pieces():
+        if shared.compilations == before and not self._pieces():
             self._warn(f"runs as plain NumPy: {as_refusal(error)}")
         elif profile.matters():
             shares = profile.shares()

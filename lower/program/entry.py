@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from saturate.ir.interpreter import range_check
-from saturate.ir.program import symbols_in
+from saturate.ir.program import Program, symbols_in
 from saturate.lower.binary import Binary
 from saturate.lower.compiled import Compiled
 from saturate.lower.emit.builder import LlvmModule
@@ -24,15 +24,20 @@ class Lowered:
     compiled: Compiled  # without its code
 
 
-def lower_plan(plan: Plan, machine: Machine, fuse_products: bool = True) -> Lowered:
+def lower_plan(
+    plan: Plan, machine: Machine, fuse_products: bool = True, source: Program | None = None
+) -> Lowered:
+    """The sizes of the `source` program are checked too, whose arrays a rewrite may have spared."""
     # Only the finished code shows whether it asks for memory after a write. That is rare.
-    lowered = _lowered(plan, LlvmModule(machine, fuse_products), log_all=False)
-    lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), log_all=True)
+    lowered = _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=False)
+    lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=True)
     assert lowered
     return lowered
 
 
-def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
+def _lowered(
+    plan: Plan, module: LlvmModule, source: Program | None, log_all: bool
+) -> Lowered | None:
     program = plan.program
     known = symbols_in(tuple(var.type for var in program.inputs))
     frame = Frame(module, known)
@@ -46,6 +51,8 @@ def _lowered(plan: Plan, module: LlvmModule, log_all: bool) -> Lowered | None:
     )
     frame.may_fail = log_all or bool(late) or any(op.name == "hand_back" for op in program.ops)
     region = RegionEmitter(frame, plan, inputs, [memory for memory in inputs if memory.argument])
+    if source:
+        region.sizes.include(source)
     results = region.run()
     outputs = []
     for k, var in enumerate(program.outputs):

@@ -52,6 +52,9 @@ class SizeChecks:
         # What is checked before the first write needs no undoing.
         self.pending = dict.fromkeys(_shapes(program, nested=bool(frame.written)))
 
+    def include(self, program: Program) -> None:
+        self.pending |= dict.fromkeys(_shapes(program, nested=False))
+
     def learn(self, *symbols: Symbol) -> None:
         """These symbols now have values: check each shape whose symbols all do."""
         self.known.update(symbols)

@@ -79,7 +79,8 @@ def report(
     sources = [targets.split(target)[0], *options["rules"], *arguments.files_in(args)]
     html = html and targets.writable(html, sources)
     with working("loading") as step:
-        fast = targets.optimized(target, **options)
+        pieces = not (show or measure or mesh)  # which need the whole function as one program
+        fast = targets.optimized(target, fallback=pieces, **options)
         given = arguments.resolve(
             fast.__saturate_inline__(), args, dims, whole=measure or bool(mesh)
         )

@@ -155,12 +155,15 @@ def _unwrapped(found: Any) -> tuple[Any, dict[str, Any]]:
         return found, {"rules": ()}
     names = "numerics", "threads", "rules", "budget"
     options = {name: getattr(found.options, name) for name in names}
-    return found.__saturate_inline__(), options | {"cache": found._cache, "dynamic": found._dynamic}
+    return found.__saturate_inline__(), options | {
+        "cache": found._shared.cache,
+        "dynamic": found._dynamic,
+    }
 
 
-def optimized(target: str, rules: Sequence[str], **given: Any) -> Optimized:
+def optimized(target: str, rules: Sequence[str], fallback: bool = False, **given: Any) -> Optimized:
     """A function that is optimized already keeps the options that are not given."""
     found, options = _unwrapped(load(target))
     options["rules"] += tuple(rule for path in rules for rule in rules_in(path))
     options |= {name: value for name, value in given.items() if value is not None}
-    return saturate.optimize(found, fallback=False, **options)
+    return saturate.optimize(found, fallback=fallback, **options)

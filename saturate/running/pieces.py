@@ -51,7 +51,7 @@ class CompiledPiece(Versions):
     """The statements from one on, as far as they trace. It gives None where Python must run."""
 
     def __init__(self, split: Split, number: int) -> None:
-        super().__init__(split.family)
+        super().__init__(split.shared)
         self._split, self._number = split, number
         self._count = len(split.splitting.statements[number].rest)
         self._history.most_values = 1 if split.changing else self._history.most_values
@@ -84,7 +84,7 @@ class CompiledPiece(Versions):
         if failure.statement is None and self._last > 1:
             self._count, self._last = self._last // 2, 0  # the cause is in one of its statements
             return self._python_call(*args)
-        split.family.profile.reasons[split.source(self._number)] = error
+        split.shared.profile.reasons[split.source(self._number)] = error
         if failure.genuine or self._entries:
             self._traces += 7  # other calls may compile, but soon only as the time allows
         elif error.kind is Obstacle.TOO_SMALL:  # and so is every part of it
@@ -103,10 +103,10 @@ class Split:
     missing = MISSING
 
     def __init__(
-        self, family: Shared, splitting: Splitting, changed: Callable[[], None], why: Obstacle
+        self, shared: Shared, splitting: Splitting, changed: Callable[[], None], why: Obstacle
     ) -> None:
         self.changing = why is Obstacle.CHANGING  # then its pieces need not learn that again
-        self.family, self.profile, self.splitting = family, family.profile, splitting
+        self.shared, self.profile, self.splitting = shared, shared.profile, splitting
         self.obstacles: set[int] = set()  # the statements that cannot be traced
         self.replay: Replay | None = None
         self._changed = changed
@@ -191,13 +191,13 @@ class Split:
             function = function._function
         if function is self.splitting.function:  # so that recursion takes no more stack than it did
             return self.python()
-        callees = self.family.callees
+        callees = self.shared.callees
         whole = callees.get(function) if type(function) is types.FunctionType else None
         if whole is None and type(function) is types.FunctionType and len(callees) < _MOST_CALLEES:
             # A closure that is made anew for each call would be compiled anew too.
             fresh = any(known.__code__ is function.__code__ for known in callees)
             whole = callees[function] = (
-                not fresh and _is_followed(function) and Whole(self.family, function, True)
+                not fresh and _is_followed(function) and Whole(self.shared, function, True)
             )
         if not whole:
             return function
@@ -268,8 +268,8 @@ def _underlying(target: Any) -> tuple[Any, Callable[[Any], Any]]:
 class Whole(Versions):
     """A function that is compiled whole if it can be. If it `must_pay`, only where that gains."""
 
-    def __init__(self, family: Shared, function: Any, must_pay: bool, dynamic: Any = None) -> None:
-        super().__init__(family, dynamic)
+    def __init__(self, shared: Shared, function: Any, must_pay: bool, dynamic: Any = None) -> None:
+        super().__init__(shared, dynamic)
         self._function, self._must_pay = function, must_pay
         self._refusals: list[RefusedCall] = []
         self._unchanged: tuple[Read, ...] = ()  # guards that the newest pieces are of this code
@@ -316,9 +316,9 @@ class Whole(Versions):
             and purity.origin(inner) is purity.CodeOrigin.USER
             and not small
         ):
-            with self._family.profile.paused():
+            with self._shared.profile.paused():
                 splitting = Splitting.of(inner)
-            split = splitting and Split(self._family, splitting, self._dispatch, error.kind)
+            split = splitting and Split(self._shared, splitting, self._dispatch, error.kind)
         self._unchanged = _kind_of_call(inner, (), {})
         refusal = RefusedCall(_kind_of_call(inner, args, kwargs), error, split)
         self._refusals = [refusal, *self._refusals[: _MOST_KINDS - 1]]
@@ -328,9 +328,9 @@ class Whole(Versions):
     def _target(self, refusal: RefusedCall) -> Callable[..., Any]:
         if refusal.split:
             return self._rebuilt(refusal.split.python())
-        if self._family.profile.on and refusal.error.source:
-            self._family.profile.reasons[refusal.error.source] = refusal.error
-            self._family.profile.enter(refusal.error.source)
+        if self._shared.profile.on and refusal.error.source:
+            self._shared.profile.reasons[refusal.error.source] = refusal.error
+            self._shared.profile.enter(refusal.error.source)
         return self._function
 
     def _other_tables(self) -> list[Any]:
@@ -346,7 +346,7 @@ class Whole(Versions):
         """The quickest way into the function, for the pieces' own Python."""
         if self._refusals and not self._entries:
             split = self._refusals[0].split
-            if split is None and not self._family.profile.on:
+            if split is None and not self._shared.profile.on:
                 return self._function
             if split and self._inner.__code__ in RECURSIVE:
                 return split.python()

@@ -77,18 +77,18 @@ class Versions:
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
 
-    def __init__(self, family: Shared, dynamic: Any = None) -> None:
-        self._family, self._dynamic = family, dynamic
+    def __init__(self, shared: Shared, dynamic: Any = None) -> None:
+        self._shared, self._dynamic = shared, dynamic
         self._entries: list[CompiledCall] = []
         self._executables: weakref.WeakValueDictionary[Hashable, Any] = (
             weakref.WeakValueDictionary()
         )
-        self._history = ObservedSizes(frugal=family.fallback and dynamic is not False)
+        self._history = ObservedSizes(frugal=shared.fallback and dynamic is not False)
         self._stopped = threading.local()  # the program that last gave way, and its error
         self._traces, self._owed = 0, 0.0
         self._next_refusal: UnsupportedError | None = None  # one that had to wait for a replay
         self.__call__ = self._python_call
-        family.members.add(self)
+        shared.members.add(self)
 
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
         raise NotImplementedError
@@ -124,7 +124,7 @@ class Versions:
             self._owed -= time.perf_counter() - start
             return result
         try:
-            with COMPILING, self._family.profile.paused():
+            with COMPILING, self._shared.profile.paused():
                 found = self._known(args, kwargs) or self._compiled(args, kwargs)
         except Untraceable as problem:
             failure, found = problem, None
@@ -154,7 +154,7 @@ class Versions:
         )
         if entries and room.enlarged(entries[0].call.reads, error):
             return self._plain(replay, args, kwargs) if replay else self(*args, **kwargs)
-        entry = entries[0] if entries and self._family.fallback else None
+        entry = entries[0] if entries and self._shared.fallback else None
         if entry and (why := self._hopeless(entry, error)):
             self._entries = [other for other in self._entries if other not in entries]
             self._dispatch()
@@ -227,24 +227,24 @@ class Versions:
     def _sharded(self, call: TracedCall, arguments: list[Any]) -> CompiledCall:
         from saturate.sharding.execution import ShardedExecutable
 
-        family = self._family
+        shared = self._shared
         if call.outbox or call.unlikely:
             raise UnsupportedError("a function of sharded arrays cannot leave anything to Python")
-        executable = ShardedExecutable(call.program, arguments, family.options, family.cache)
-        family.compilations += 1
+        executable = ShardedExecutable(call.program, arguments, shared.options, shared.cache)
+        shared.compilations += 1
         self._remember(entry := CompiledCall(call, executable, None))
         return entry
 
     def _executable(self, program: Program) -> Any:
         """Calls that differ only in how they are spelt share one, and all share their constants."""
         key = program, *(op.body for op in walk(program) if op.name in USER_OPS)
-        executable, family = self._executables.get(key), self._family
+        executable, shared = self._executables.get(key), self._shared
         if executable is None:
             held = [t for other in self._executables.values() for t in other.binary.constants]
             stopped = functools.partial(_note, self._stopped, key) if self._gives_way() else None
-            executable = compiler.executable(program, family.options, family.cache, held, stopped)
+            executable = compiler.executable(program, shared.options, shared.cache, held, stopped)
             self._executables[key] = executable
-            family.compilations += 1
+            shared.compilations += 1
         return executable
 
 

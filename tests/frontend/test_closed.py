@@ -248,8 +248,7 @@ def test_what_is_not_known_to_be_pure_is_refused(fn):
 def test_a_cached_function_is_not_run_on_a_path_that_is_not_taken():
     calls = []
     noted = functools.cache(lambda: calls.append(1) or 2)
-    with pytest.warns(RuntimeWarning):
-        alike(saturate.optimize(lambda x: x * noted() if x[0] < 0 else x), X)
+    alike(saturate.optimize(lambda x: x * noted() if x[0] < 0 else x), X)
     assert not calls
 
 

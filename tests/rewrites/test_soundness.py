@@ -7,6 +7,7 @@ import pytest
 
 import saturate
 import saturate.rewrites
+from saturate.rewrites import algebra
 from saturate.rewrites.algebra.registry import RULES
 from saturate.rewrites.rule import Rule
 
@@ -19,8 +20,8 @@ def test_a_rule_keeps_to_its_class(name):
 
 
 def test_every_declared_rule_is_in_the_library_and_states_its_equation():
-    names = (info.name for info in pkgutil.iter_modules(saturate.rewrites.__path__))
-    modules = [importlib.import_module(f"saturate.rewrites.{name}") for name in names]
+    names = (info.name for info in pkgutil.iter_modules(algebra.__path__))
+    modules = [importlib.import_module(f"{algebra.__name__}.{name}") for name in names]
     declared = {x for module in modules for x in vars(module).values() if isinstance(x, Rule)}
     assert declared == set(RULES.values())
     assert [rule.name for rule in declared if rule.equation == rule.name] == []

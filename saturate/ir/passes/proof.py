@@ -156,6 +156,20 @@ def inside(map: IndexMap, source: Shape, facts: KnownBounds) -> bool:
     return all(itertools.starmap(holds, zip(map.index, source, strict=True)))
 
 
+def at_typical_sizes(
+    map: IndexMap, source: Shape, facts: KnownBounds
+) -> tuple[IndexMap, Shape] | None:
+    """The map and the shape with each symbol at its hint, if the facts hold there and they are
+    small enough to try point by point."""
+    values = {symbol: symbol.hint for symbol in symbols_in((map, source))}
+    ranges = [s.hint - s.low for s in values if s.low is not None]
+    ranges += [s.high - s.hint for s in values if s.high is not None]
+    shape, index, source = (tuple(_rewritten(e, values) for e in x) for x in (*map, source))
+    if any(expr.hint(e) < 0 for e in (*facts.given, *ranges)) or expr.product(shape) > 1 << 16:
+        return None
+    return IndexMap(shape, index), source
+
+
 def _determined(e: Size, unknown: set[Axis], facts: KnownBounds) -> set[Axis]:
     """The unknown axes that the value of `e` gives away, as digits of a mixed-radix number."""
     digits = []

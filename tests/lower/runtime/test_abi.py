@@ -59,7 +59,7 @@ def test_changes_to_functions_cells_and_namespaces_are_seen(monkeypatch, shortcu
     with pytest.raises(NameError):
         fast(X)
     inner.__closure__[0].cell_contents, inner.__defaults__ = 9.0, None
-    with pytest.raises(TypeError):
+    with pytest.raises(saturate.UnsupportedError, match="missing 1 required"):
         fast(X)
 
 
