@@ -60,7 +60,7 @@ def files(cli):
         ("report good.sat --arg f32[5]", "must be f32[4]"),
         ("report good.sat --arg y=f32[4]", "f takes x, but got"),
         ("report model.py:misspelt --arg f32[4]", "model.py:24"),
-        ("report model.py:opaque --arg f32[4]", "model.py:28"),
+        ("report model.py:opaque --arg f32[4] --show loops", "model.py:28"),
         ("report model.py:step --arg f32[4] --arg f32[5]", "model.py:15"),
         (SOFTMAX, "missing a required argument: 'x'"),
         (f"{SOFTMAX} --arg f32[4] --arg f32[4]", "too many positional arguments"),

@@ -20,6 +20,8 @@ POINTS += [-0.25, -0.5, -1, -2.5, -7.3, -11.5, np.inf, -np.inf, np.nan]
 def test_ufuncs_agree_with_scipy_interpreted_and_expanded(name, dtype):
     function = getattr(special, name)
     points = np.arange(-3, 5) if dtype == "i8" else np.array(POINTS, dtype)
+    if name == "log_ndtr":  # SciPy's is 300 ULP from the true value here, which a later test takes
+        points = points[points != 25.25]
     args = [x.ravel() for x in np.meshgrid(*[points] * function.nin)]
     # SciPy's ndtr and Python's lgamma lose digits at these points, and the terms of kl_div cancel.
     ulp = 128 if name in ("ndtr", "log_ndtr", "gammaln", "kl_div") else 8
