@@ -38,7 +38,7 @@ def _verify(stage: str, programs: Iterable[Program], plan: Plan | None = None) -
 
     try:
         for program in programs:
-            check_well_formed(program, rewritten=stage != "the front end")
+            check_well_formed(program, derived=True)
         if plan:
             verify_plan(plan)
     except VerificationError as error:

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
 from saturate.ir.expr import hint
 from saturate.ir.program import Op, Program
 
@@ -9,6 +14,7 @@ from saturate.ir.program import Op, Program
 # of NumPy and each byte that it writes, a call of a piece, and a call back into Python.
 _SCALAR, _ARRAY, _BYTE, PIECE, _CALLBACK = 8e-8, 7e-7, 1e-10, 2.5e-6, 1.5e-5
 _UNCOUNTED_TRIPS = 64
+_GROWTH, _PATIENCE = 8, 1000
 
 
 def saving(program: Program) -> float:
@@ -30,3 +36,28 @@ def _of_op(op: Op) -> float:
     if op.name in ("view", "update") or not arrays:
         return _SCALAR
     return _ARRAY + _BYTE * max(hint(type.nbytes) for type in arrays)
+
+
+def may_grow(program: Program) -> bool:
+    """Whether other arguments may give it more to do."""
+    return any(op.regions or any(var.type.shape for var in op.results) for op in program.ops)
+
+
+class Smallness:
+    """Tells the calls that are about as small as one that did too little to be compiled."""
+
+    def __init__(self, args: Iterable[Any]) -> None:
+        self._limit, self.calls = _GROWTH * (_weight(args) + 1), 0
+
+    def holds(self, args: Iterable[Any]) -> bool:
+        self.calls += 1
+        return _weight(args) <= self._limit
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether so many calls were small that looking at more would only slow them."""
+        return self.calls > _PATIENCE
+
+
+def _weight(args: Iterable[Any]) -> int:
+    return sum([x.size for x in args if type(x) is np.ndarray])

@@ -56,6 +56,15 @@ class CompiledPiece(Versions):
         self._count = len(split.splitting.statements[number].rest)
         self._history.most_values = 1 if split.changing else self._history.most_values
         self._last = 0  # how many statements the newest version has
+        self._small: payoff.Smallness | None = None
+
+    def _unless_small(self, *args: Any) -> Any:
+        if self._small and self._small.holds(args):
+            if self._small.is_settled:
+                self._split.drop([self._number])
+            return None
+        self._small, self.__call__ = None, self._python_call
+        return self._python_call(*args)
 
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
         split, rest = self._split, self._split.splitting.statements[self._number].rest
@@ -73,6 +82,7 @@ class CompiledPiece(Versions):
                     raise
         self._last = count
         if payoff.saving(call.program) < payoff.PIECE:
+            self._small = payoff.Smallness(args) if payoff.may_grow(call.program) else None
             raise Untraceable(_too_small(split.source(self._number)), statement=count)
         return call
 
@@ -90,7 +100,8 @@ class CompiledPiece(Versions):
         elif error.kind is Obstacle.TOO_SMALL:  # and so is every part of it
             statements = split.splitting.statements
             last = statements[self._number].rest[(failure.statement or 1) - 1]
-            split.drop(range(self._number, statements[last].end))
+            split.drop(range(self._number + bool(self._small), statements[last].end))
+            self.__call__ = self._unless_small
         else:
             split.obstacles.add(self._number)
             split.drop([self._number])
@@ -103,9 +114,9 @@ class Split:
     missing = MISSING
 
     def __init__(
-        self, shared: Shared, splitting: Splitting, changed: Callable[[], None], why: Obstacle
+        self, shared: Shared, splitting: Splitting, changed: Callable[[], None], changing: bool
     ) -> None:
-        self.changing = why is Obstacle.CHANGING  # then its pieces need not learn that again
+        self.changing = changing  # if a value keeps changing, its pieces need not learn that again
         self.shared, self.profile, self.splitting = shared, shared.profile, splitting
         self.obstacles: set[int] = set()  # the statements that cannot be traced
         self.replay: Replay | None = None
@@ -274,6 +285,15 @@ class Whole(Versions):
         self._refusals: list[RefusedCall] = []
         self._unchanged: tuple[Read, ...] = ()  # guards that the newest pieces are of this code
         self._inner, self._rebuilt = _underlying(function)
+        self._small: payoff.Smallness | None = None  # while a larger call may yet be compiled
+
+    def _unless_small(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._small and self._small.holds(args):
+            self._small = None if self._small.is_settled else self._small
+            return self._function(*args, **kwargs)
+        self._small, self._refusals = None, []
+        self._dispatch()
+        return self(*args, **kwargs)
 
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
         call = trace_call(self._function, args, kwargs, history, self._dynamic)
@@ -283,6 +303,8 @@ class Whole(Versions):
         )
         if least is not None and payoff.saving(call.program) < least:
             code = getattr(self._inner, "__code__", None)
+            if self._must_pay and payoff.may_grow(call.program):
+                self._small = payoff.Smallness(args)
             raise Untraceable(_too_small(code and Source(code.co_filename, code.co_firstlineno)))
         return call
 
@@ -318,7 +340,8 @@ class Whole(Versions):
         ):
             with self._shared.profile.paused():
                 splitting = Splitting.of(inner)
-            split = splitting and Split(self._shared, splitting, self._dispatch, error.kind)
+            changing = error.kind is Obstacle.CHANGING or self._history.is_exhausted
+            split = splitting and Split(self._shared, splitting, self._dispatch, changing)
         self._unchanged = _kind_of_call(inner, (), {})
         refusal = RefusedCall(_kind_of_call(inner, args, kwargs), error, split)
         self._refusals = [refusal, *self._refusals[: _MOST_KINDS - 1]]
@@ -346,6 +369,8 @@ class Whole(Versions):
         """The quickest way into the function, for the pieces' own Python."""
         if self._refusals and not self._entries:
             split = self._refusals[0].split
+            if self._small:
+                return self._unless_small
             if split is None and not self._shared.profile.on:
                 return self._function
             if split and self._inner.__code__ in RECURSIVE:

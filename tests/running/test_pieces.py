@@ -310,3 +310,26 @@ def test_without_fallback_any_statement_for_python_is_an_error():
         with pytest.raises(saturate.UnsupportedError):
             saturate.optimize(fn, fallback=False)(x := X.copy())
         assert_same(x, X)
+
+
+def _scaled_after_sorting(x):
+    k = len(set(x[:1].tolist()))
+    y = x * k
+    return y
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_piece_that_was_too_small_is_compiled_for_a_larger_call():
+    fast = saturate.optimize(_scaled_after_sorting)
+    assert_same(fast(np.ones(2)), np.ones(2))
+    assert fast.compilations == 0
+    assert_same(fast(np.ones(100_000)), np.ones(100_000))
+    assert fast.compilations == 1
+
+
+@pytest.mark.parametrize("window", [np.bartlett, np.blackman, np.hamming, np.hanning])
+def test_a_window_of_changing_length_is_compiled_once(window):
+    fast = saturate.optimize(lambda x: x + window(len(x)), fallback=False, dynamic={0: {0: "n"}})
+    for n in 9, 30, 2, 64, 1:
+        np.testing.assert_allclose(fast(np.zeros(n)), window(n), atol=1e-15, rtol=0)
+    assert fast.compilations <= 2

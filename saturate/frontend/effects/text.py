@@ -111,7 +111,7 @@ class Text:
         return _needed() if in_traced_code(1) else object.__getattribute__(self, name)
 
     __bool__ = __len__ = __iter__ = __eq__ = __ne__ = __hash__ = __str__ = __repr__ = _needed
-    __format__ = __array__ = _needed  # type: ignore[assignment]
+    __format__ = __array__ = __float__ = __int__ = _needed  # type: ignore[assignment]
 
 
 def _waits(x: Any) -> bool:

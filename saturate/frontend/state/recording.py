@@ -69,6 +69,11 @@ class ObservedSizes:
             known.add(value)
         return self.frugal and value not in known
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether something has changed as often as it may."""
+        return any(len(known) >= self.most_values for known in self.values.values())
+
     def varies(self, path: Path, value: Any) -> bool:
         if not same_value(self.last.setdefault(path, value), value):
             self.varying.add(path)

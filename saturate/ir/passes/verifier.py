@@ -240,7 +240,7 @@ class _Scope:
             self.composite(op)
 
     def map(self, op: Op, map: IndexMap, array: Type) -> None:
-        if self.tried and symbols_in((map, array)):
+        if self.tried and symbols_in((map, array)) and not map.within(array.shape):
             found = proof.at_typical_sizes(map, array.shape, self.facts)
             if found is None:
                 return
@@ -285,11 +285,11 @@ def _least_bytes(type: Type) -> Size:
     return expr.product(max(expr.limits(n)[0] or 1, 1) for n in type.shape) * type.dtype.itemsize
 
 
-def check_well_formed(program: Program, rewritten: bool = False) -> None:
+def check_well_formed(program: Program, derived: bool = False) -> None:
     """What the compiler relies on. For an array that is too large, its code raises MemoryError.
 
     Maps that stay inside their arrays still do once they are composed, but the proof may then be
-    out of reach. So those of a `rewritten` program need only stay inside at typical sizes.
+    out of reach. So in a program that the compiler has `derived`, those are tried at typical sizes.
     """
     for var in (*program.inputs, *program.outputs):
         if isinstance(var.type, TupleType):
@@ -303,4 +303,4 @@ def check_well_formed(program: Program, rewritten: bool = False) -> None:
     except VerificationError as error:
         raise VerificationError(error.cause, program) from None
     facts = proof.facts_of((*program.assumptions, *(symbol.expr for symbol in sorted(whole))))
-    _Scope(whole, facts, rewritten).block(program, top=True)
+    _Scope(whole, facts, derived).block(program, top=True)

@@ -22,6 +22,7 @@ from saturate.ops.numpy import (  # noqa: F401
     shapes,
     sorting,
     statistics,
+    tapers,
     ufuncs,
     windows,
 )
