@@ -377,7 +377,7 @@ class _TreeBuilder:
         """
         rank = max((len(read.free) for read in nest.reads), default=0)
         walked = {read.var for read in nest.reads if len(read.free) == rank}
-        needs, ahead, behind = {read.var for read in nest.reads}, [], []
+        needs, ahead, behind = {read.var for read in nest.reads}, [], list[list[Nest]]()
         for at, group in reversed(list(enumerate(groups))):
             reads = {read.var for member in group for read in member.reads}
             if any(member.op.result in needs for member in group):

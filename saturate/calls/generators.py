@@ -31,7 +31,7 @@ class StateField(NamedTuple):
     name: str
     at: int  # in bytes, after the header
     width: int
-    count: int = 0  # 0 for a number
+    length: int = 0  # 0 for a number
 
 
 _HALF = StateField("has_uint32", 0, 4), StateField("uinteger", 4, 4)
@@ -65,7 +65,7 @@ def field_at(source: str, name: str) -> int:
 
 
 def _bytes(field: StateField) -> int:
-    return field.width * (field.count or 1)
+    return field.width * (field.length or 1)
 
 
 def state_type(source: str) -> Type:
@@ -99,8 +99,8 @@ def saved(source: str, owner: Any) -> np.ndarray:
     words, values = np.zeros(*state_type(source)[::-1]), _get(source, owner)
     for field in _FIELDS[source]:
         value = values[field.name]
-        if field.count or field.name == "gauss":
-            data = np.asarray(value, f"u{field.width}" if field.count else float).tobytes()
+        if field.length or field.name == "gauss":
+            data = np.asarray(value, f"u{field.width}" if field.length else float).tobytes()
         else:
             data = (int(value) % (1 << 8 * field.width)).to_bytes(field.width, "little")
         words.view(np.uint8)[HEADER + field.at :][: len(data)] = np.frombuffer(data, np.uint8)
@@ -111,7 +111,7 @@ def restore(source: str, owner: Any, words: np.ndarray) -> None:
     values: dict[str, Any] = {}
     for field in _FIELDS[source]:
         data = words.tobytes()[HEADER + field.at :][: _bytes(field)]
-        if field.count:
+        if field.length:
             values[field.name] = np.frombuffer(data, f"u{field.width}").copy()
         elif field.name == "gauss":
             values[field.name] = np.frombuffer(data, float).item()

@@ -86,7 +86,7 @@ def report(
         )
         given = arguments.filled(given) if measure else given
         step("searching")
-        found = (
+        found: Any = (
             _on_mesh(fast, given, mesh, place)
             if mesh
             else fast.explain(*given.args, **given.kwargs)

@@ -136,8 +136,8 @@ def _untraceable(recording: Trace, error: Exception) -> Untraceable:
     elif type(error) is Raises:
         genuine = True
     elif source and not genuine and isinstance(error, AttributeError | TypeError):
-        cause, error = error, UnsupportedError(f"this cannot be traced ({error})", source)
-        error.__cause__ = cause
+        first, error = error, UnsupportedError(f"this cannot be traced ({error})", source)
+        error.__cause__ = first
     if source and not isinstance(error, UnsupportedError):
         error.add_note(f"at {source}")
         error.traced_at = source  # type: ignore[attr-defined]

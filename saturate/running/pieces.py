@@ -243,6 +243,7 @@ def _kind_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Read, ...]:
         Read("args", 0, None, Sized(tuple, len(args))),
         Read("kwargs", 0, None, Keyed(dict, tuple(kwargs))),
     ]
+    x: Any
     for parent, key, x in (
         *((0, *item) for item in enumerate(args)),
         *((1, *item) for item in kwargs.items()),
@@ -341,7 +342,7 @@ class Whole(Versions):
             with self._shared.profile.paused():
                 splitting = Splitting.of(inner)
             changing = error.kind is Obstacle.CHANGING or self._history.is_exhausted
-            split = splitting and Split(self._shared, splitting, self._dispatch, changing)
+            split = Split(self._shared, splitting, self._dispatch, changing) if splitting else None
         self._unchanged = _kind_of_call(inner, (), {})
         refusal = RefusedCall(_kind_of_call(inner, args, kwargs), error, split)
         self._refusals = [refusal, *self._refusals[: _MOST_KINDS - 1]]
@@ -359,7 +360,7 @@ class Whole(Versions):
     def _other_tables(self) -> list[Any]:
         from saturate.lower.runtime.python.entry import python_entry
 
-        tables = []
+        tables: list[Any] = []
         for reads, _, split in self._refusals:
             target = split.settled and self._rebuilt(split.settled) if split else self._function
             tables += filter(None, [target and python_entry(reads, target)])

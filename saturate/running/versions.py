@@ -149,9 +149,8 @@ class Versions:
         """Python makes the call. A version that keeps giving way is replaced by pieces."""
         key, error = vars(self._stopped).pop("run")
         entries = [e for e in self._entries if e.executable is self._executables.get(key)]
-        replay = next(
-            filter(None, (e.call.outbox and e.call.outbox.replay() for e in entries)), None
-        )
+        replays = (entry.call.outbox.replay() for entry in entries if entry.call.outbox)
+        replay = next(filter(None, replays), None)
         if entries and room.enlarged(entries[0].call.reads, error):
             return self._plain(replay, args, kwargs) if replay else self(*args, **kwargs)
         entry = entries[0] if entries and self._shared.fallback else None

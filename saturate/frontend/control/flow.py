@@ -84,7 +84,8 @@ def same(a: Any, b: Any) -> Any:
     trace = recording()
     for x, other in (a, b), (b, a):
         if a is not b and type(x) is PerhapsNone:
-            return branch(x.present, *(functools.partial(same, y, other) for y in (x.value, None)))
+            present, absent = (functools.partial(same, y, other) for y in (x.value, None))
+            return branch(x.present, present, absent)
     if a is not b and Mixed in (type(a), type(b)):
         return by_cases(same, a, b)
     if a is not b and type(a) is Array and type(b) is Array:

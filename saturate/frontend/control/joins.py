@@ -319,8 +319,8 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
         return known.join(x, name)
     if type(known) is Kept and issubclass(type(known.value), Joinable):
         return known.value.join(x)
-    if both := _nullable(known, x, name, shrinks):
-        return both
+    if nullable := _nullable(known, x, name, shrinks):
+        return nullable
     before = (
         _described(known.value)
         if type(known) is Kept

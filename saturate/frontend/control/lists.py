@@ -229,7 +229,7 @@ class Growing(Listing, Deferred, Indexable):
             return self.as_python("__setitem__", key, item)
         self._become(self.rows.replaced(self._position(key), item))
 
-    def __iadd__(self, items: Any) -> Growing:
+    def __iadd__(self, items: Any) -> Growing:  # type: ignore[misc]
         self.extend(items)
         return self
 

@@ -174,7 +174,7 @@ class Snapshot:
             return x.reaches()
         if issubclass(kind, Holder):
             growable = recording().environment.growable
-            x.held.update({name: growable(item, (kind, name)) for name, item in x.held.items()})
+            x.held.update({name: growable(item, (id(kind), name)) for name, item in x.held.items()})
             return [x.held]
         if issubclass(kind, Proxy):
             return [fields(x)] if subject(x).read is None else ()

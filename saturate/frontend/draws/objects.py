@@ -228,7 +228,7 @@ def _bound(read: int, method: Any) -> Any:
 def _maker(x: Any) -> Any:
     """What stands for a class or a function that makes or seeds a generator."""
     family = _family(x) if isinstance(x, type) else None
-    makers: dict[str | None, Callable[..., Any]] = {
+    makers: dict[str | None, Any] = {
         PYTHON: lambda x=None: _from_seed(random.Random, PYTHON, PYTHON, x),
         "RandomState": _random_state,
         "Generator": lambda bit_generator: _around(x, bit_generator),

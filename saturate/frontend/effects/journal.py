@@ -54,7 +54,7 @@ class Appended(Holder):
         for item in items:
             self.append(item)
 
-    def __iadd__(self, items: Any) -> Appended:
+    def __iadd__(self, items: Any) -> Appended:  # type: ignore[misc]
         self.extend(items)
         return self
 

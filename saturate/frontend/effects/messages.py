@@ -77,7 +77,8 @@ class Messages:
 
     def replacement(self, x: Any) -> Replacement | None:
         """What traced code gets for one of these functions; None for anything else."""
-        name, sender = getattr(x, "__name__", "") if type(x) is types.FunctionType else "", None
+        name = getattr(x, "__name__", "") if type(x) is types.FunctionType else ""
+        sender: Any = None
         if x is _PRINT or x is _WARN:
             sender = self._print if x is _PRINT else self._warn
         elif id(x) in _CLOCKS:

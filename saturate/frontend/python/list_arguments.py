@@ -28,7 +28,7 @@ _UNLIKE |= {np.result_type, np.common_type, np.can_cast, np.astype, np.einsum, n
 
 def _column(items: list[Any]) -> np.ndarray | None:
     """The array of a list of ints or of floats."""
-    kind, *others = set(map(type, items)) or {None}
+    kind, *others = set(map(type, items)) or {type(None)}
     try:
         return None if others or kind not in _DTYPES else np.array(items, _DTYPES[kind])
     except OverflowError:

@@ -255,7 +255,7 @@ def _assign(target: Array | Records, value: Any) -> None:
     if isinstance(target, Array):
         if isinstance(value, Container):
             value._refuse()
-        operator.setitem(target, ... if target.type.shape else (), value)
+        target[... if target.type.shape else ()] = value  # type: ignore[index]
         return
     names = target._dtype.names or ()
     if type(value) is Records and value._dtype == target._dtype:

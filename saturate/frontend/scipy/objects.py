@@ -137,7 +137,7 @@ def _ahead_of_loops(*values: Value) -> Builder | None:
     """Where all these are known, if a loop lies between there and here."""
     owners, region, repeats = [x.builder for x in values], REGION.get(), False
     while region and region.builder not in owners:
-        region, repeats = region.parent, repeats or region.repeats
+        repeats, region = repeats or region.repeats, region.parent
     return (region.builder if region else recording().builder) if repeats else None
 
 

@@ -407,7 +407,6 @@ def bare(node: Any) -> Any:
 def rewrite(node: ast.FunctionDef | ast.Lambda) -> ast.stmt:
     """A statement that defines the rewritten function."""
     if isinstance(node, ast.Lambda):
-        return ast.copy_location(
-            ast.Expr(_Expressions().generic_visit(Texts().visit(bare(node)))), node
-        )  # type: ignore[arg-type]
+        rewritten: Any = _Expressions().generic_visit(Texts().visit(bare(node)))
+        return ast.copy_location(ast.Expr(rewritten), node)
     return rewrite_function(Texts().visit(bare(node)))

@@ -68,7 +68,7 @@ class Splitting:
     def __init__(self, function: types.FunctionType, node: Any, owner: str | None) -> None:
         self.function, self._owner, self._node = function, owner, desugar.bare(node)
         if isinstance(node, ast.Lambda):
-            body = [ast.copy_location(ast.Return(self._node.body), node.body)]
+            body: list[ast.stmt] = [ast.copy_location(ast.Return(self._node.body), node.body)]
             self._node, arguments = desugar.define("_saturate_function", body), self._node.args
             self._node.args = arguments
             ast.copy_location(self._node, node)

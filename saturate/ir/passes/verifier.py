@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -273,8 +273,9 @@ def verify(program: Program) -> Program:
     Returns the program.
     """
     check_well_formed(program)
-    made = ((op, op.results) for op in walk(program, composites=False))
-    for where, variables in ((program, program.inputs), *made):
+    made: dict[Op | Program, Sequence[Var]] = {program: program.inputs}
+    made |= {op: op.results for op in walk(program, composites=False)}
+    for where, variables in made.items():
         for var in variables:
             if not isinstance(var.type, TupleType) and _least_bytes(var.type) >= MAX_BYTES:
                 raise VerificationError(f"{var.type} is too large", where)

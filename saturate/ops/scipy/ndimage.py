@@ -67,7 +67,7 @@ def _summing_dtype(x: Value, weights: Any, cval: Any) -> np.dtype:
 
 
 def _prepared(
-    x: Value, weights: Value, origins: Sequence[int], mode: Any, cval: Any
+    x: Value, weights: Value, origins: Sequence[Any], mode: Any, cval: Any
 ) -> tuple[Value, Any]:
     """The extended array, and the weights as data if they are known, in the dtype of the sum."""
     data, cval = known(weights).astype(F64), known(cval)

@@ -57,7 +57,7 @@ def _places(x: Value, window: Sequence[int]) -> tuple[Size, ...]:
     return tuple(n - k + 1 for n, k in zip(x.shape, window, strict=True))
 
 
-def tap(x: Value, window: Sequence[int], at: Sequence[int]) -> Value:
+def tap(x: Value, window: Sequence[Any], at: Sequence[Any]) -> Value:
     """Element `at` of every window."""
     shape = _places(x, window)
     index = tuple(i + int(k) for i, k in zip(axes(shape), at, strict=True))

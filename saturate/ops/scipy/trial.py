@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,12 @@ def _banded(row: int, type: Type, variant: int) -> np.ndarray:
     return data
 
 
-_SAMPLERS = _typical, _ones, *(functools.partial(_banded, row) for row in (0, -1)), _zeros
+_SAMPLERS: tuple[Callable[..., Any], ...] = (
+    _typical,
+    _ones,
+    *(functools.partial(_banded, row) for row in (0, -1)),
+    _zeros,
+)
 
 
 def _form(result: Any) -> Any:

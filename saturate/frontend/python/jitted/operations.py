@@ -163,7 +163,7 @@ def _on_numbers(function: Any, args: tuple[Any, ...]) -> Any:
         if function is math.pow:
             return elementwise(operator.pow, list(inputs), False)
         return cast(function_call(_MATH[function], *inputs), dtype)
-    return cast(*args, dtype)
+    return cast(args[0], dtype)
 
 
 def _as_in_numpy(
