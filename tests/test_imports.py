@@ -39,7 +39,7 @@ MAY_IMPORT["__main__"] = {"cli"}
 SUBFOLDERS = {
     "ir": "expr . distributed passes text",
     "plan": "nests scheduling .",
-    "rewrites": ". algebra check",
+    "rewrites": ". algebra loops check",
     "search": "egraphs extract fusion .",
     "lower": ". emit loops kernel draws program runtime",
     "frontend": "source state arrays control effects draws scipy python .",

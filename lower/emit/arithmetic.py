@@ -242,9 +242,8 @@ def _rarely(
     function = _out_of_line(fn.module, name, dtypes[2:], lanes)
 
     def bits(test: LlvmValue) -> LlvmValue:
-        return fn.here(
-            f"zext {fn.here(f'bitcast {test} to i{lanes or 1}', f'i{lanes or 1}')} to i64", "i64"
-        )
+        packed = fn.here(f"bitcast {test} to i{lanes or 1}", f"i{lanes or 1}")
+        return packed if lanes == 64 else fn.here(f"zext {packed} to i64", "i64")
 
     with fn.at(fn.deepest([*tests, *(x for call in calls for x in call)])):
         slots = [fn.alloca(call[1].type) for call in calls]

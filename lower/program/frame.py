@@ -25,6 +25,10 @@ from saturate.lower.program.buffers import Storage, arena_offsets, slot_numbers
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import axis_atoms
 
+# In the frame of an `each`, the number of the slot before those of this thread.
+FIRST_SLOT = Symbol("@slot")
+UNSEEN = "memory(inaccessiblemem: readwrite)"  # of a function that touches none of our arrays
+
 
 class Frame:
     """The body is a function of every array, so that LLVM knows that they do not overlap."""
@@ -48,15 +52,16 @@ class Frame:
         self.loop_start: int | None = None  # the time of the outermost loop that is open
         self.last_size_check = 0
         self.arena_bytes = self.slots = 0
-        self._failed_value = Storage(LlvmValue(fn.name(), "ptr"), 8)
-        fn.emit(self._failed_value)
+        self.lent_slots = 0  # to the threads of an `each`. They come first, after the arena's.
+        self.failed_value = Storage(LlvmValue(fn.name(), "ptr"), 8)
+        fn.emit(self.failed_value)
         fn.missing = self._argument_size
 
-    def _size_slot(self, symbol: Symbol) -> LlvmValue:
+    def size_slot(self, symbol: Symbol) -> LlvmValue:
         return self.fn.offset(self.sizes, "i64", self.symbols.setdefault(symbol, len(self.symbols)))
 
     def _argument_size(self, symbol: Symbol) -> LlvmValue:
-        self.fn.atoms[symbol] = self.fn.pure(f"load i64, {self._size_slot(symbol)}", "i64", 0)
+        self.fn.atoms[symbol] = self.fn.pure(f"load i64, {self.size_slot(symbol)}", "i64", 0)
         return self.fn.atoms[symbol]
 
     def array(self, kind: str, number: int, nbytes: Size) -> Storage:
@@ -197,7 +202,7 @@ class Frame:
     def check(self, op: Op, failed: LlvmValue, value: LlvmValue) -> None:
         self.checks.append(op)
         with self.failing(failed, len(self.checks)):
-            self.fn.put(self._failed_value.pointer, value)
+            self.fn.put(self.failed_value.pointer, value)
 
     def runtime(self, name: str, result: str, *args: LlvmValue, attributes: str = "") -> LlvmValue:
         """Call the runtime, and return if that raised."""
@@ -215,7 +220,7 @@ class Frame:
 
     def publish(self, symbols: Iterable[Symbol]) -> None:
         for symbol in sorted(symbols):
-            self.fn.put(self._size_slot(symbol), self.fn.index(symbol.expr))
+            self.fn.put(self.size_slot(symbol), self.fn.index(symbol.expr))
 
     def host(self, op: Op, memories: Sequence[Storage | Tensor]) -> None:
         fn = self.fn
@@ -238,11 +243,15 @@ class Frame:
             pass
 
     def finish(self, inputs: int) -> str:
-        """Place the temporaries, and give the text of `@run`."""
+        """The text of `@run`."""
+        body, early = self.define()
+        return self._run(body, inputs, early)
+
+    def define(self) -> tuple[str, list[tuple[int, Size]]]:
+        """Place the temporaries. Gives the function's name, and the slots to reserve before it."""
         fn = self.fn
-        fn.emit("ret i32 0")
         after_sizes = f"getelementptr i64, {self.sizes}, i64 {len(self.symbols)}"
-        self._failed_value.definition = f"{self._failed_value.pointer.text} = {after_sizes}"
+        self.failed_value.definition = f"{self.failed_value.pointer.text} = {after_sizes}"
         blocks = [block for block in self.temporaries if block.temporary]
         offsets, self.arena_bytes = arena_offsets([b for b in blocks if b.static_bytes is not None])
         slots = slot_numbers([b for b in blocks if b.static_bytes is None])
@@ -250,15 +259,19 @@ class Frame:
             block.definition = (
                 f"{block.pointer.text} = getelementptr i8, {self.arena}, i64 {offset}"
             )
+        slots = {block: slot + self.lent_slots for block, slot in slots.items()}
         early = {
             (slots[block], block.nbytes): None
             for block in self._reserved_after_writes()
             if variables(block.nbytes) <= self.given
         }
+        first = FIRST_SLOT.expr if FIRST_SLOT in self.given else 0
         for block, slot in slots.items():
-            block.definition = _reserve(fn, block.pointer, self.call, slot, str(block.size))
-        self.slots = max(slots.values(), default=0) + 1
-        return self._run(fn.module.define(fn, "i32", "noinline"), inputs, early)
+            number = fn.index(first + slot)
+            block.definition = _reserve(fn, block.pointer, self.call, number, str(block.size))
+        self.slots = max(slots.values(), default=self.lent_slots) + 1
+        fn.emit("ret i32 0")
+        return fn.module.define(fn, "i32", "noinline"), list(early)
 
     def _run(self, body: str, inputs: int, early: Iterable[tuple[int, Size]]) -> str:
         run = LlvmFunction(self.fn.module)
@@ -268,7 +281,7 @@ class Frame:
 
         def reserve(slot: int, size: LlvmValue) -> LlvmValue:
             pointer = LlvmValue(run.name(), "ptr", 0, run.scope)
-            run.emit(_reserve(run, pointer, call, slot, str(size)))
+            run.emit(_reserve(run, pointer, call, run.index(slot), str(size)))
             return pointer
 
         # More than any machine has is refused, where a larger number would wrap around.
@@ -304,11 +317,13 @@ class Frame:
         return f"define i32 @run({', '.join(run.parameters)}) nounwind {run.body()}"
 
 
-def _reserve(fn: LlvmFunction, pointer: LlvmValue, call: LlvmValue, slot: int, size: str) -> str:
+def _reserve(
+    fn: LlvmFunction, pointer: LlvmValue, call: LlvmValue, slot: LlvmValue, size: str
+) -> str:
     fn.module.declarations["declare noalias ptr @saturate_scratch(ptr, i64, i64)"] = None
     missing, failed, got = fn.name(), fn.label(), fn.label()
     return (
-        f"{pointer.text} = call ptr @saturate_scratch({call}, i64 {slot}, {size})\n"
+        f"{pointer.text} = call ptr @saturate_scratch({call}, {slot}, {size})\n"
         f"{missing} = icmp eq {pointer}, null\n"
         f"br i1 {missing}, label %{failed}, label %{got}{UNLIKELY}\n"
         f"{failed}:\nret i32 {NO_MEMORY}\n{got}:"

@@ -16,7 +16,8 @@ from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import emit_kernel, launch
 from saturate.lower.loops.looptree import NEGLIGIBLE, LoopTree, build_tree
 from saturate.lower.program.buffers import Liveness, Storage, branch_origins
-from saturate.lower.program.frame import Frame
+from saturate.lower.program.each import run_each
+from saturate.lower.program.frame import UNSEEN, Frame
 from saturate.lower.program.overflow import SizeChecks
 from saturate.lower.program.writes import Writes
 from saturate.plan.nests.nest import Nest
@@ -307,6 +308,19 @@ class RegionEmitter:
         for target, source in copies:
             self.frame.copy(target, source)
 
+    @STEPS.register("each")
+    def _each(self, op: Op, body: Plan) -> None:
+        step = self.plan.steps[self.live.now]
+        assert isinstance(step, Step)
+
+        def trip(frame: Frame, inputs: list[Memory], targets: list[Storage]) -> None:
+            region = RegionEmitter(frame, body, inputs, (), True, 1, self)
+            region.deliver(region.run(op.attrs["counter"]), targets, targets)
+
+        run_each(
+            self.frame, step, self.memories(op.operands), list(map(self.new, op.results)), trip
+        )
+
     @STEPS.register("loop")
     def _loop(self, op: Op, body: Plan) -> None:
         """Runs of trips, with a look for Ctrl-C after each whole one and none inside it."""
@@ -352,8 +366,7 @@ class RegionEmitter:
                 with until(pause if count is None else fn.intrinsic("smin", pause, limit)):
                     one_trip(done)
                 with fn.when(fn.binary("icmp eq", fn.get(trip, "i64"), pause), UNLIKELY):
-                    hidden = "memory(inaccessiblemem: readwrite)"
-                    self.frame.runtime("interrupted", "i32", attributes=hidden)
+                    self.frame.runtime("interrupted", "i32", attributes=UNSEEN)
         self.frame.loop_start = outer_start
         carried.leave()
 

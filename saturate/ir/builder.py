@@ -64,6 +64,10 @@ class Builder:
         names.add(f"{stem}{number}")
         return Symbol(f"{stem}{number}", low, high, hint)
 
+    def share_names(self, other: Builder) -> None:
+        """From now on, the new symbols of the two programs differ from those of both."""
+        self.root._symbol_names = other.root._symbol_names
+
     def reserve(self, symbols: Iterable[Symbol]) -> None:
         """Keep new symbols from taking the names of these."""
         self.root._symbol_names |= {symbol.name for symbol in symbols}

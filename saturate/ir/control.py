@@ -13,7 +13,7 @@ from saturate.ir import expr
 from saturate.ir.builder import Builder, as_list, current
 from saturate.ir.errors import expect
 from saturate.ir.expr import Size, Symbol
-from saturate.ir.program import Definition, Kind, Op, Program, Var, define
+from saturate.ir.program import Definition, Kind, Op, Program, Var, define, symbols_in
 from saturate.ir.types import BOOL, Type
 from saturate.ir.value import Value, as_value
 
@@ -100,6 +100,48 @@ def loop(
         region = inner.finish([as_value(again, BOOL), *results], "body").pruned()
     operands = [as_value(go, BOOL), *carried, *(value for value, _ in inner.captured.values())]
     return outer.emit("loop", operands, {"counter": counter, "count": count}, [region])
+
+
+def _each_type(
+    *operands: Type, counter: Symbol, count: Size, regions: tuple[Program]
+) -> list[Type]:
+    (body,) = regions
+    expect(list(operands) == _types(body.inputs), "an each's operands must match its body's inputs")
+    expect((counter.low, counter.high) == (0, count - 1), f"{counter} must count the trips")
+    expect(counter not in symbols_in(tuple(_types(body.outputs))), "all trips must give one type")
+    return [Type(dtype, (count, *shape)) for dtype, shape in _types(body.outputs)]
+
+
+def _each(
+    *operands: np.ndarray,
+    counter: Symbol,
+    count: int,
+    regions: Sequence[functools.partial[list[np.ndarray]]],
+) -> list[np.ndarray]:
+    (body,) = regions
+    program, sizes = body.args
+    shapes = [[expr.evaluate(n, sizes.get) for n in var.type.shape] for var in program.outputs]
+    results = [
+        np.empty((count, *s), v.type.dtype) for s, v in zip(shapes, program.outputs, strict=True)
+    ]
+    for trip in range(count):
+        for result, value in zip(results, body(operands, {counter: trip}), strict=True):
+            result[trip] = value
+    return results
+
+
+define(Definition("each", _each_type, _each, kind=Kind.OPAQUE, may_fail=False))
+
+
+def each(body: Callable[[Size], Sequence[Value]], count: Size) -> list[Value]:
+    """The results of `body(trip)` for all the trips, stacked. They may run in any order."""
+    outer = current()
+    counter = outer.symbol("i", 0, count - 1, expr.hint(count) // 2)
+    inner = Builder(outer)
+    with inner.active():
+        region = inner.finish(body(counter.expr), "body").pruned()
+    operands = [value for value, _ in inner.captured.values()]
+    return outer.emit("each", operands, {"counter": counter, "count": count}, [region])
 
 
 def _branch_type(condition: Type, *operands: Type, regions: tuple[Program, Program]) -> list[Type]:

@@ -109,6 +109,7 @@ class Definition:
     body: Callable[[Op], Program] | None = None  # what `decompose` builds for an op
     elementwise: bool = False
     host: bool = False  # compiled code calls back to `evaluate`
+    stacks: bool = False  # a new first axis on each operand gives one on each result
     deferred: bool = False  # its regions are compiled when they are first needed, and run apart
     structural: bool = False  # it only organizes a program, and is removed before the search
 
@@ -127,6 +128,11 @@ class Definition:
     @property
     def family(self) -> Family | None:
         return Family.ELEMENTWISE if self.elementwise else Family.HOST if self.host else None
+
+    @property
+    def library(self) -> bool:
+        """Whether it is the call of a routine."""
+        return self.host or self.stacks
 
     @property
     def calls_python(self) -> bool:

@@ -49,6 +49,7 @@ class Step:
 
     op: Op
     regions: tuple[Plan, ...] = ()
+    threads: int = 1  # among which the trips of an `each` are shared out
 
     @property
     def operands(self) -> tuple[Var, ...]:
@@ -61,7 +62,7 @@ class Step:
     @property
     def repeats(self) -> float:
         """How often each region is expected to run."""
-        if self.op.name != "loop":
+        if "count" not in self.op.attrs:
             return 1 / len(self.regions)
         count = self.op.attrs["count"]
         return UNCOUNTED_TRIPS if count is None else max(hint(count), 1)
@@ -83,6 +84,11 @@ def _no_time(step: Step) -> float:
 @STEP_SECONDS.register("loop", "branch")
 def _region_seconds(step: Step) -> float:
     return sum(region.seconds * step.repeats for region in step.regions)
+
+
+@STEP_SECONDS.register("each")
+def _shared_seconds(step: Step) -> float:
+    return _region_seconds(step) / step.threads
 
 
 @STEP_SECONDS.register("draw")

@@ -10,6 +10,7 @@ from saturate.ir.program import walk
 from saturate.report.kernels import source_entries
 from saturate.rewrites.algebra import registry
 from saturate.rewrites.fusion import FUSION_RULES
+from saturate.rewrites.loops.registry import LOOP_RULES
 from saturate.rewrites.rule import Rule
 from saturate.search.extract.savings import Saving
 
@@ -31,6 +32,7 @@ def catalogue(own: Iterable[Rule] = ()) -> dict[str, Described]:
         for module, rules in registry.TOPICS.items()
         for entry in described(rules, module.__name__.rpartition(".")[2])
     ]
+    found += described(LOOP_RULES, "loops")
     found += described(FUSION_RULES, "fusion") + described(own, "yours")
     return {entry.name: entry for entry in found}
 

@@ -9,17 +9,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturate.ir.passes import folding, hoisting
+from saturate.ir.passes.proof import facts_of
 from saturate.ir.program import Op, Program
 from saturate.options import Options
 from saturate.rewrites.algebra import registry
-from saturate.rewrites.rule import Numerics
+from saturate.rewrites.loops.registry import LOOP_RULES
+from saturate.rewrites.loops.rule import Setting
+from saturate.rewrites.rule import ALLOWED, Numerics
 from saturate.search.egraphs.budget import as_budget
 from saturate.search.egraphs.loading import Loaded, namer
+from saturate.search.egraphs.loops import LoopRewriter
 from saturate.search.egraphs.saturation import Outcome, Saturation
 from saturate.search.egraphs.session import EGraph
 from saturate.search.egraphs.terms import Derivation, Terms
 from saturate.search.extract.choices import Choices, Prices
 from saturate.search.extract.emission import emit
+from saturate.search.extract.estimates import Estimates
 from saturate.search.extract.extraction import extract
 from saturate.search.extract.savings import Saving, savings
 from saturate.target.machine import Machine
@@ -79,6 +84,12 @@ class _Search:
         self.folds = folding.NAME not in options.disabled
         self.hoists = hoisting.NAME not in options.disabled
         self.names, self.folder = namer(program), folding.Folder()
+        allowed = ALLOWED[options.numerics]
+        loop_rules = [
+            r for r in LOOP_RULES if r.numerics in allowed and r.name not in options.disabled
+        ]
+        self.setting = Setting(facts_of(program.assumptions), loop_rules, machine.vector_bytes)
+        self.estimates = Estimates(machine, self.setting, self.names)
         self.outcomes: list[Outcome] = []
         self.regions: dict[Op, list[list[_Form]]] = {}
 
@@ -86,9 +97,10 @@ class _Search:
         """The form of each level. `program` may be the body of `loop`."""
         loaded = Loaded(program, Terms(self.folds), self.names)
         with EGraph() as egraph:
-            outcome = Saturation(loaded, self.rules, egraph).run(self.budget)
+            loops = LoopRewriter(loaded, self.setting, self.estimates.is_promising)
+            outcome = Saturation(loaded, self.rules, egraph, loops).run(self.budget)
         self.outcomes.append(outcome)
-        prices = Prices(loaded, self.machine, loop if self.hoists else None)
+        prices = Prices(loaded, self.estimates, loop if self.hoists else None)
         partitions, equal = _partitions(loaded, loaded.terms.derivations), outcome.classes
         nested = any(loaded.terms.nodes[term].head.op for term in loaded.written)
         forms: list[_Form] = []
@@ -113,6 +125,7 @@ class _Search:
         loop = written if op.name == "loop" else None
         if written not in self.regions:
             self.regions[written] = [self.forms(region, loop) for region in written.regions]
+        level = max(level, PLAIN) if op.name == "each" else level  # a self-check may call Python
         forms = [each[level] for each in self.regions[written]]
         saved += [saving for form in forms for saving in form.savings]
         op = op.replace(regions=tuple(form.program for form in forms))

@@ -17,7 +17,7 @@ from tests.campaign.themes import THEMES, USUAL
     "--theme",
     "themes",
     multiple=True,
-    type=click.Choice([*THEMES, "accuracy"]),
+    type=click.Choice([*THEMES, "accuracy", "nests"]),
     help="Draw only programs of this theme. May be repeated.",
 )
 @click.option("--effects", is_flag=True, help="Give half of the programs draws, output and state.")

@@ -12,6 +12,7 @@ from tests.campaign.cases import Case
 from tests.campaign.errors import ERRORS
 from tests.campaign.exactness import Unusable
 from tests.campaign.grammar import DTYPES, ROUNDING
+from tests.campaign.nests import nest
 from tests.campaign.observing import plainly
 from tests.campaign.scalars import ARGUMENTS
 from tests.campaign.themes import ARRAYS, THEMES, USUAL, WORDS
@@ -209,7 +210,7 @@ def generate(seed, themes=USUAL):
     if name == "accuracy":
         return _ill_conditioned(random)
     while True:
-        case = _drawn(random, THEMES[name])
+        case = nest(random) if name == "nests" else _drawn(random, THEMES[name])
         with contextlib.suppress(Unusable):  # a repeated call may see what the first one stored
             if case.statements and list(plainly(case, *case.rounding[:1], repeats=2)):
                 return case

@@ -15,8 +15,9 @@ THEMES = {
     "objects": OBJECTS,
     "effects": EFFECTS,
 }
-# A seed picks one of these. "accuracy" is a formula of conditioning.py on ill-conditioned data.
-USUAL = (*["arrays"] * 3, "numbers", "numbers", "joins", "errors", "objects", "accuracy")
+# A seed picks one of these. "accuracy" is a formula of conditioning.py on ill-conditioned data,
+# and "nests" are those of nests.py.
+USUAL = (*["arrays"] * 3, "numbers", "numbers", "joins", "errors", "objects", "accuracy", "nests")
 
 WORDS = {name: words for theme in THEMES.values() for name, words in theme.words.items()}
 THINGS = {name: thing for theme in THEMES.values() for name, thing in theme.things.items()}

@@ -15,6 +15,8 @@ def without_unused_results(program: Program) -> Program:
             used = [at for at, var in enumerate(op.results) if var in live]
             if op.name in ("loop", "branch"):
                 op = _narrow_loop(op, used) if op.name == "loop" else _narrow_branch(op, used)
+            elif op.name == "each":
+                op = _narrow_each(op, used)
             live.update(op.operands)
             kept.append(op)
     return program.replace(ops=tuple(reversed(kept)))
@@ -39,6 +41,17 @@ def _narrow_branch(op: Op, used: list[int]) -> Op:
         operands=(op.operands[0], *_pick(op.operands[1:], read)),
         results=_pick(op.results, used),
         regions=tuple(arm.replace(inputs=_pick(arm.inputs, read)) for arm in arms),
+    )
+
+
+def _narrow_each(op: Op, used: list[int]) -> Op:
+    (whole,) = op.regions
+    body = without_unused_results(whole.replace(outputs=_pick(whole.outputs, used)))
+    read = sorted(_read(body))
+    return op.replace(
+        operands=_pick(op.operands, read),
+        results=_pick(op.results, used),
+        regions=(body.replace(inputs=_pick(body.inputs, read)),),
     )
 
 

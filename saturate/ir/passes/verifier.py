@@ -35,6 +35,7 @@ _ATTRIBUTE_KINDS: dict[str, Callable[[Any], bool]] = {
     "int": lambda x: isinstance(x, int | np.integer | Expr) and not isinstance(x, bool),
     "str": lambda x: isinstance(x, str),
     "tuple[int, ...]": lambda x: type(x) is tuple and all(map(_ATTRIBUTE_KINDS["int"], x)),
+    "Size": lambda x: _ATTRIBUTE_KINDS["int"](x),
     "Size | None": lambda x: x is None or _ATTRIBUTE_KINDS["int"](x),
     "IndexMap": lambda x: isinstance(x, IndexMap),
     "Symbol": lambda x: isinstance(x, Symbol),
@@ -209,7 +210,7 @@ class _Scope:
             raise
 
     def op(self, op: Op) -> None:
-        introduced = {"bind": "symbol", "loop": "counter"}.get(op.name)
+        introduced = {"bind": "symbol", "loop": "counter", "each": "counter"}.get(op.name)
         for name, value in op.attrs.items():
             for leaf in list_items(value) if name != introduced else ():
                 self.attribute(leaf)
@@ -226,7 +227,7 @@ class _Scope:
             _check_distribution(op)
         for region in op.regions:
             inner = _Scope(self.symbols, self.facts, self.tried)
-            if op.name == "loop":
+            if introduced == "counter":
                 inner.declare(op.attrs["counter"])
             inner.block(region)
         if op.binds is not None:

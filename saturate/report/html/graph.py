@@ -137,7 +137,7 @@ class _Drawing:
             kind = "library" if is_library_call(step) else "step"
             return [self.op(op, kind)]
         bodies = [_cluster(r.program.name, *self.plan(r), class_="region") for r in step.regions]
-        runs = f" ×{step.repeats:.0f}" if op.name == "loop" else ""
+        runs = f" ×{step.repeats:.0f}" if "count" in op.attrs else ""
         box, markup = _cluster(op.name + runs, *_together(bodies), class_="region")
         ports = (
             dict.fromkeys(side, box.width / 2) for side in (self.shown(op.operands), op.results)

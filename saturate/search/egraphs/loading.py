@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from saturate.ir.builder import Builder, as_list, decomposition
 from saturate.ir.expr import Symbol
 from saturate.ir.program import Attrs, Op, Program, walk
-from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Origin, Terms
+from saturate.search.egraphs.terms import DONE, INPUT, RESULT, Derivation, Origin, Terms
 
 
 def _bound(program: Program) -> Iterator[Symbol]:
     """The symbols that the program's ops define, in its regions too."""
     for op in walk(program, composites=False):
-        if symbol := op.binds or (op.name == "loop" and op.attrs["counter"]):
+        if symbol := op.binds or op.attrs.get("counter"):
             yield symbol
 
 
@@ -34,26 +34,57 @@ class Loaded:
         self.effects: list[int] = []
         self.binders: dict[Symbol, int] = {}
         self.preceding: dict[int, int] = {}  # for each op with an effect, the effect before it
+        # For each loop with checks, a term that says that they have passed. That is the effect, so
+        # another form of the loop can stand in for it.
+        self.completions: dict[int, int] = {}
         self.inputs = [
             terms.add(terms.unique(INPUT, Attrs(), (), (var.type,)), (), Origin(-1))
             for var in program.inputs
         ]
         self.outputs = self.load(program, self.inputs)
-        self.written = terms.cone(
-            [*self.inputs, *self.effects, *self.binders.values(), *self.outputs]
-        )
+        self.roots = [*self.effects, *self.binders.values(), *self.outputs]
+        self.written = terms.cone([*self.inputs, *self.roots])
         terms.forget_structure(self._squared_sums())
 
     def load(
-        self, program: Program, args: Sequence[int], origin: Origin | None = None
+        self,
+        program: Program,
+        args: Sequence[int],
+        origin: Origin | None = None,
+        sources: bool = False,
     ) -> list[int]:
-        """The terms of the outputs of a program that is applied to `args`."""
+        """The terms of the outputs of a program that is applied to `args`.
+
+        They stem from an `origin`, but with `sources` keep their own lines.
+        """
         values = dict(zip(program.inputs, args, strict=True))
         for op in program.ops:
             own = origin or Origin(len(self.terms.nodes), op.source, op.rules)
+            own = own._replace(source=op.source) if op.source and sources else own
             results = self._op(op, tuple([values[var] for var in op.operands]), own)
             values.update(zip(op.results, results, strict=True))
         return [values[var] for var in program.outputs]
+
+    def load_alternative(
+        self, loop: int, program: Program, args: Sequence[int], origin: Origin
+    ) -> tuple[list[int], int]:
+        """The outputs of a program that may replace a loop, and the completion of its checks."""
+        whole, self.effects = self.effects, [self.preceding[loop]] if loop in self.preceding else []
+        outputs = self.load(program, args, origin, sources=True)
+        done, self.effects = self._completion(self.effects[-1:], origin), whole
+        return outputs, done
+
+    def _completion(self, after: Sequence[int], origin: Origin) -> int:
+        return self.terms.add(self.terms.unique(DONE, Attrs(), (), ()), tuple(after), origin)
+
+    def results_of(self, term: int) -> list[int]:
+        head, _, origin = self.terms.nodes[term][:3]
+        return [
+            self.terms.add(
+                self.terms.head(RESULT, Attrs({"index": i}), (), (type,)), (term,), origin
+            )
+            for i, type in enumerate(head.results)
+        ]
 
     def _op(self, op: Op, operands: tuple[int, ...], origin: Origin) -> list[int]:
         terms = self.terms
@@ -69,14 +100,11 @@ class Loaded:
                 self.preceding[term] = self.effects[-1]
             if op.binds is not None:
                 self.binders[op.binds] = term
+            if "counter" in op.attrs:
+                self.completions[term] = self._completion([term], origin)
             if not op.only_binds:
-                self.effects.append(term)
-        if len(op.results) == 1:
-            return [term]
-        return [
-            terms.add(terms.head(RESULT, Attrs({"index": i}), (), (var.type,)), (term,), origin)
-            for i, var in enumerate(op.results)
-        ]
+                self.effects.append(self.completions.get(term, term))
+        return [term] if len(op.results) == 1 and not op.regions else self.results_of(term)
 
     def _definition(self, op: Op) -> Program:
         """The op's decomposition, with symbols of its own if it binds any."""

@@ -18,6 +18,7 @@ from saturate.rewrites.patterns import ANY, Pattern, Term
 from saturate.rewrites.rule import Rule
 from saturate.search.egraphs.budget import Budget
 from saturate.search.egraphs.loading import Loaded
+from saturate.search.egraphs.loops import LoopRewriter
 from saturate.search.egraphs.right_sides import Answers, RulePattern
 from saturate.search.egraphs.session import EGraph
 from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
@@ -28,11 +29,16 @@ PRELUDE = (
     "(relation Same (i64 i64))",
     "(relation ScalarRow (i64))",
     "(relation Scalar (T))",
+    "(relation Looping (i64 i64))",
+    "(relation Accepts (i64 i64))",
+    "(relation LoopMatch (i64 i64))",
     "(ruleset load)",
     "(ruleset match)",
     "(rule ((Same a b)) ((union (Term a) (Term b))) :ruleset load)",
+    "(rule ((Looping t op) (Accepts rule op)) ((LoopMatch t rule)) :ruleset match)",
     "(rule ((ScalarRow a)) ((Scalar (Term a))) :ruleset load)",
 )
+LOOPS = "loop", "each"
 WIDEST = 8  # an op with more operands is a leaf to egglog
 CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
 REGROWN = 1.25  # they are counted again once such a class has grown by this factor
@@ -89,7 +95,10 @@ def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -
 
 
 class Saturation:
-    def __init__(self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph) -> None:
+    def __init__(
+        self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph, loops: LoopRewriter
+    ) -> None:
+        self.loops, self.loop_matches, self.loops_sent = loops, set[tuple[int, ...]](), False
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
         self.dormant = [
             (RulePattern(rule, left, pattern), set(_labels(pattern)))
@@ -123,7 +132,7 @@ class Saturation:
                 reason = "node limit"
                 break
             self._match()
-            if not any(self.pending.values()):
+            if not self._rewrite_loops(limit) and not any(self.pending.values()):
                 reason = "saturated"
                 break
             iterations += 1
@@ -140,6 +149,18 @@ class Saturation:
                 reason = "time limit"
                 break
         return Outcome(reason, iterations, len(self.terms.nodes), self._classes())
+
+    def _rewrite_loops(self, limit: int) -> bool:
+        """Apply the new matches of the rules on loops. Whether any gave a new form."""
+        found = set(self.egraph.rows("LoopMatch")) - self.loop_matches if self.loops_sent else ()
+        self.loop_matches.update(found)
+        rules = self.loops.setting.rules
+        return any(
+            [
+                len(self.terms.nodes) < limit and self.loops.apply(rules[k], term)
+                for term, k in sorted(found)
+            ]
+        )
 
     def _classes(self) -> list[int] | None:
         if not any(step.rule and step.rule.checked for step in self.terms.derivations):
@@ -166,11 +187,15 @@ class Saturation:
     def _send(self) -> None:
         """Give egglog the terms and the equalities that it does not have yet."""
         rows: dict[int, list[tuple[int, ...]]] = {}
-        scalars = []
+        scalars, loops = [], []
         for term, node in enumerate(self.terms.nodes[self.sent :], self.sent):
             head, operands = node[:2]
             if not node.facts.type.shape:
                 scalars.append((term,))
+            if head.name in LOOPS:
+                loops.append((term, LOOPS.index(head.name)))
+            if head.op and head.op.regions:
+                continue
             if len(operands) > WIDEST or len(head.results) != 1 or head.name in (INPUT, RESULT):
                 continue
             table = rows.setdefault(len(operands), [])
@@ -183,6 +208,10 @@ class Saturation:
                 self.egraph.run(*_op_table(arity))
             self.egraph.load(f"Row{arity}", table)
         self.egraph.load("ScalarRow", scalars)
+        self.egraph.load("Looping", loops)
+        if loops and not self.loops_sent:
+            rules, self.loops_sent = self.loops.setting.rules, True
+            self.egraph.load("Accepts", [(k, LOOPS.index(r.left)) for k, r in enumerate(rules)])
         self.egraph.load("Same", [step[:2] for step in self.terms.derivations[self.equated :]])
         self.sent, self.equated = len(self.terms.nodes), len(self.terms.derivations)
         self._wake()

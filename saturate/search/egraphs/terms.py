@@ -21,11 +21,13 @@ from saturate.ir.primitives import LABELS, contraction_labels
 from saturate.ir.program import DEFINITIONS, Attrs, Op, symbols_in
 from saturate.ir.types import Tensor, Type
 from saturate.rewrites.facts import Facts, derive, stored_order
+from saturate.rewrites.loops.rule import LoopRule
 from saturate.rewrites.rule import Rule
 
 # Not maximum and minimum, which prefer one operand when given zeros of both signs.
 COMMUTATIVE = {"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"}
 INPUT, RESULT = "<input>", "<result>"  # a program's input, and one of an op's several results
+DONE = "<done>"  # no value: the checks of its operand have passed
 
 
 @dataclass(eq=False)
@@ -66,9 +68,9 @@ class Head:
     @functools.cached_property
     def pure(self) -> bool:
         """Whether it may be computed at any time: it raises nothing and calls no library."""
-        if self.name in (INPUT, RESULT) or (self.op and self.name != "empty"):
+        if self.name in (INPUT, RESULT, DONE) or (self.op and self.name != "empty"):
             return False
-        return not DEFINITIONS[self.name].host
+        return not DEFINITIONS[self.name].library
 
 
 def elements(type: Type) -> int:
@@ -100,7 +102,7 @@ class Derivation(NamedTuple):
 
     left: int
     right: int
-    rule: Rule | None = None
+    rule: Rule | LoopRule | None = None
     given: tuple[tuple[int, int], ...] = ()
 
 

@@ -14,8 +14,8 @@ from saturate.ir.passes import folding
 from saturate.ir.program import Op
 from saturate.search.egraphs.loading import Loaded
 from saturate.search.egraphs.terms import INPUT, ENode, Head, key
+from saturate.search.extract.estimates import Estimates
 from saturate.search.extract.prices import STEP, check_price, price, scale_price, traffic
-from saturate.target.machine import Machine
 
 # Prices are rough, so a new contraction must gain more than this to replace the written one.
 DOUBT = 1.03
@@ -34,9 +34,9 @@ class Option(NamedTuple):
 class Prices:
     """The price of each term of a program, which may be the body of `loop`."""
 
-    def __init__(self, loaded: Loaded, machine: Machine, loop: Op | None) -> None:
-        self.machine, nodes = machine, loaded.terms.nodes
-        self._nodes = nodes
+    def __init__(self, loaded: Loaded, estimates: Estimates, loop: Op | None) -> None:
+        machine, nodes = estimates.machine, loaded.terms.nodes
+        self.machine, self._nodes, self._estimates = machine, nodes, estimates
         self._heads: dict[Head, float] = {}
         self._trips: dict[int, int] = {}  # among which a hoisted term's price is shared
         written = set(loaded.written)
@@ -74,10 +74,15 @@ class Prices:
             return None
         return frozenset(head.operands), head.results
 
+    def _of_head(self, head: Head) -> float:
+        if head.op and "counter" in head.attrs:
+            return self._estimates.of_loop(head.op)
+        return price(head, self.machine)
+
     def _plain(self, node: ENode) -> float:
         head = node.head
         if head not in self._heads:
-            self._heads[head] = 0.0 if head.composite else price(head, self.machine)
+            self._heads[head] = 0.0 if head.composite else self._of_head(head)
         return self._heads[head] * (
             1e-6 if folding.is_folded(head.name, head.size, node.data) else 1
         )
@@ -113,7 +118,7 @@ class Choices:
             if not node.head.composite:
                 self.members.setdefault(same[term], []).append(term)
         self.slot = same
-        self.roots = [same[x] for x in (*loaded.effects, *loaded.binders.values(), *loaded.outputs)]
+        self.roots = [same[x] for x in loaded.roots]
         self._same, self._hosts = same, {}  # type: ignore[var-annotated]
         self.options = self._reachable()
         self.trusted = set(self.options)
@@ -156,7 +161,7 @@ class Choices:
             if loaded.binders or loaded.preceding:
                 waits = {loaded.binders.get(symbol) for symbol in node.head.symbols}
                 waits.add(loaded.preceding.get(term))
-                needs += tuple(sorted(x for x in waits if x is not None))
+                needs += tuple(sorted(slots[x] for x in waits if x is not None))
             if slot in needs:
                 continue
             cost, reordered = self.prices.of[term], inexact and trusted and self._same[term] != slot

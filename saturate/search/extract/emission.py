@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from saturate.ir.passes.dead_code import without_idle_binds
 from saturate.ir.program import Attrs, Op, Program, Var
-from saturate.search.egraphs.terms import RESULT
+from saturate.search.egraphs.terms import DONE, RESULT
 from saturate.search.extract.choices import Choices, Option
 from saturate.search.extract.self_checks import Checks
 
@@ -30,6 +30,9 @@ class _Ops:
             self.values[slot] = self.values[option.operands[0]]
             return
         head, _, origin, *_ = self.nodes[option.term]
+        if head.name == DONE:
+            self.values[slot] = ()
+            return
         if head.name == RESULT:
             self.values[slot] = (self.values[option.operands[0]][head.attrs["index"]],)
             return

@@ -18,7 +18,7 @@ from saturate.ir.types import Type
 from saturate.plan.nests.op_costs import cycles
 from saturate.plan.plan import HOST_SECONDS, HOST_SECONDS_A_BYTE
 from saturate.rewrites.labels import moving
-from saturate.search.egraphs.terms import INPUT, RESULT, Head, elements
+from saturate.search.egraphs.terms import DONE, INPUT, RESULT, Head, elements
 from saturate.target.machine import Machine
 
 STEP = 0.01  # any op, so that of two forms that are otherwise equal the shorter wins
@@ -49,7 +49,7 @@ PRICES: OpTable[Callable[[Head, Machine], float]] = OpTable("price")
 
 
 def price(head: Head, machine: Machine) -> float:
-    return STEP if head.name in (INPUT, RESULT) else PRICES[head.name](head, machine)
+    return STEP if head.name in (INPUT, RESULT, DONE) else PRICES[head.name](head, machine)
 
 
 @PRICES.register("constant")
@@ -57,9 +57,12 @@ def _free(head: Head, machine: Machine) -> float:
     return 0.0
 
 
-@PRICES.register("iota", "pad", "bind", "write_back", "loop", "branch", "draw", "hand_back")
+@PRICES.register("iota", "pad", "bind", "write_back", "loop", "each", "branch", "draw", "hand_back")
 def _nominal(head: Head, machine: Machine) -> float:
-    """The first two vanish into their readers, and every form of a program has the others."""
+    """The first two vanish into their readers, and every form of a program has the others.
+
+    What the trips of a loop cost is in `estimates.py`.
+    """
     return STEP
 
 

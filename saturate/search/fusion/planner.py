@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
+from saturate.ir.expr import hint
 from saturate.ir.passes.dead_code import without_idle_binds
-from saturate.ir.program import Program
+from saturate.ir.program import Op, Program, walk
 from saturate.plan.plan import Kernel, Plan, Step
+from saturate.plan.scheduling.cost import DISPATCH
 from saturate.plan.scheduling.summary import flops
 from saturate.plan.tracker import Form, log_of
 from saturate.rewrites.fusion import MERGE_SIBLINGS
@@ -46,6 +48,16 @@ def _needed(program: Program) -> Program:
     return without_idle_binds(program.replace(ops=ops))
 
 
+def _step(op: Op, legal: Forms, machine: Machine, merge: bool) -> Step:
+    """The threads take whole trips of an `each`, unless they would gain less than waking them."""
+    alone = replace(machine, threads=1) if op.name == "each" else machine
+    step = Step(op, tuple(_plan(region, legal, alone, merge) for region in compiled_regions(op)))
+    pure = not any(inner.definition.calls_python for r in step.regions for inner in walk(r.program))
+    if op.name == "each" and pure and step.seconds * machine.hertz > 6 * DISPATCH:
+        return replace(step, threads=min(machine.threads, max(hint(op.attrs["count"]), 2)))
+    return step
+
+
 def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan:
     state = FusionState(program, legal, machine)
     choose_forms(state)
@@ -59,9 +71,8 @@ def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan
     }
     for unit in units:
         if not unit.roots:
-            regions = [_plan(r, legal, machine, merge) for r in compiled_regions(unit.op)]
-            steps.append(Step(unit.op, tuple(regions)))
-            rules = rules.union(*(region.rules for region in regions))
+            steps.append(step := _step(unit.op, legal, machine, merge))
+            rules = rules.union(*(region.rules for region in step.regions))
             continue
         nests = state.members(unit.roots)
         cost = state.cost(nests, unit.roots, unit.space, True)
