@@ -134,5 +134,5 @@ def nest(random):
         numerics=random.choice(["safe"] * 4 + ["strict"]),
         symbolic=symbolic,
         threads=random.choice([1, 3]),
-        machine=random.choice(MACHINES),
+        machine=random.choice(list(MACHINES)),
     )
