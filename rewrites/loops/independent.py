@@ -251,7 +251,7 @@ def _apart(op: Op, operands: list[Value], analysis: Analysis) -> list[Value]:
         elif share.role is Role.REPLACE:
             after[at] = _row(first, count - 1)
             if not expr.nonnegative(count - 1):
-                after[at] = scalar.select(as_value(count) > 0, after[at], before[at])
+                after[at] = scalar.select(as_value(count).weakened(False) > 0, after[at], before[at])
         elif share.role is Role.COMBINE and share.combine:
             total = primitives.reduce(first, share.combine, [0])
             after[at] = emit(share.combine, before[at], total)
