@@ -15,7 +15,7 @@ import numpy as np
 from saturate.ir.builder import Builder, emit
 from saturate.ir.errors import Error, Source
 from saturate.ir.index import IndexMap
-from saturate.ir.program import Attrs, Op, Var
+from saturate.ir.program import Attrs, Op, Program, Var
 from saturate.ir.types import BOOL, F64, I64, Type
 from saturate.ir.value import Value
 
@@ -69,7 +69,8 @@ ARRAYS = {
 CONSTANTS = {"Constant": Type(F64, ()), "Truth": Type(BOOL, ()), "Data": Type(F64, SQUARE)}
 ATTRIBUTES = ("IndexMap", "Spec", "Combiner", "Axes", "DType", "Blank")
 FUNCTIONS = {"Function": (ANY,), "Scaling": ("multiply", "divide"), "Addition": ("add", "subtract")}
-KINDS = (*ARRAYS, *CONSTANTS, *ATTRIBUTES, *FUNCTIONS, "Spread")
+KINDS = (*ARRAYS, *CONSTANTS, *ATTRIBUTES, *FUNCTIONS, "Spread", "int")
+RESULT = "<result>"  # the op that picks one of the results of another
 
 
 def view(x: Value, map: IndexMap) -> Value:
@@ -126,6 +127,18 @@ class Pattern(NamedTuple):
     terms: tuple[Term, ...]
     leaves: Mapping[str, Type]
     literal: bool  # it holds a constant or an attribute, which may depend on the operands' types
+    integers: tuple[str, ...] = ()  # the parameters that are bounds of slices, or indices
+
+    @property
+    def parameters(self) -> set[str]:
+        holes = (x for term in self.terms for x in term.attrs.values() if isinstance(x, Hole))
+        named = {x.parameter.removesuffix(".map") for x in holes}
+        return {
+            *self.leaves,
+            *self.integers,
+            *named,
+            *(t.function for t in self.terms if t.function),
+        }
 
 
 class _Tracer(Builder):
@@ -135,6 +148,7 @@ class _Tracer(Builder):
         super().__init__()
         self.source = Source("a pattern", 0)
         self.functions: dict[Op, str] = {}
+        self.integers: list[str] = []
 
     def open(self, name: str, operands: Sequence[Value], attrs: Any, type: Type) -> Value:
         result = Var(type)
@@ -155,6 +169,9 @@ class _Tracer(Builder):
             self.functions[self.ops[-1]] = parameter
             return result
 
+        if kind == "int":
+            self.integers.append(parameter)
+            return 1 + (len(self.integers) > 1)  # so that `x[a:b]` is a part of the traced array
         if kind in ARRAYS:
             return self.input(ARRAYS[kind], parameter)
         if kind in CONSTANTS:
@@ -165,9 +182,24 @@ class _Tracer(Builder):
         return function if kind in FUNCTIONS else Hole(parameter)
 
 
+def needed_ops(program: Program) -> list[Op]:
+    """Those that its output is computed by, without its checks."""
+    live, kept = set(program.outputs), []
+    for op in reversed(program.ops):
+        if not live.isdisjoint(op.results):
+            live.update(op.operands)
+            kept.append(op)
+    return kept[::-1]
+
+
 def flattened(ops: Sequence[Op], root: Var) -> list[tuple[Op, list[int | Var]]]:
     """The tree of ops under `root` in preorder, each with the positions of its operands."""
     makers = {result: op for op in ops for result in op.results}
+    for op in ops:
+        if len(op.results) > 1:
+            makers[whole := Var(op.results[0].type)] = op
+            for at, var in enumerate(op.results):
+                makers[var] = Op(RESULT, (whole,), (var,), Attrs({"index": at}))
     tree: list[tuple[Op, list[int | Var]]] = []
 
     def visit(var: Var) -> int | Var:
@@ -190,14 +222,14 @@ def patterns(left: Callable[..., Any], kinds: Mapping[str, str]) -> Iterator[Pat
         with tracer.active():
             root = left(*map(tracer.argument, kinds, kinds.values(), choices))
         tree = flattened(tracer.ops, root.var) if isinstance(root, Value) else []
-        if not tree or any(op.regions or len(op.results) != 1 for op, _ in tree):
-            raise Error("its left side must compute one array, by ops that have one result each")
+        if not tree or any(op.regions for op, _ in tree):
+            raise Error("its left side must compute one array, without loops or branches")
         terms = tuple(
             Term(
                 op.name,
                 op.attrs,
                 tuple(x if isinstance(x, int) else str(x.name) for x in operands),
-                op.result.type,
+                op.results[0].type,
                 tracer.functions.get(op),
             )
             for op, operands in tree
@@ -205,4 +237,4 @@ def patterns(left: Callable[..., Any], kinds: Mapping[str, str]) -> Iterator[Pat
         used = {x for term in terms for x in term.operands}
         leaves = {str(v.name): v.type for v in tracer.inputs if v.name in used}
         literal = any(not isinstance(x, Hole) for term in terms for x in term.attrs.values())
-        yield Pattern(terms, leaves, literal)
+        yield Pattern(terms, leaves, literal, tuple(tracer.integers))

@@ -13,7 +13,7 @@ from typing import Any
 
 from saturate.ir import primitives
 from saturate.ir.builder import Builder
-from saturate.ir.errors import Error, Source, UnsupportedError
+from saturate.ir.errors import Error, Source, Undecided
 from saturate.ir.program import Program, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value
@@ -65,6 +65,8 @@ class Rule:
     tentative: bool = False
     ignores_sizes: bool = False
     subsumes: bool = False
+    fusing: bool = False
+    stable: bool = False
 
     @property
     def name(self) -> str:
@@ -97,6 +99,10 @@ class Rule:
                 found += [(left, pattern) for pattern in patterns.patterns(left, kinds)]
             except (Error, TypeError, ValueError) as error:
                 raise Error(f"rule {self.name}: {error}") from error
+            if unused := set(kinds) - found[-1][1].parameters:
+                raise Error(
+                    f"rule {self.name}: its left side does not use {', '.join(sorted(unused))}"
+                )
         return found
 
     def left_side(self, left: Callable[..., Any], arguments: Mapping[str, Any]) -> Program:
@@ -125,10 +131,9 @@ class Rule:
             return result if result.shape else primitives.full(type.shape, result, result.dtype)
 
         try:
-            program = _traced(side, arguments)
-        except (Declined, UnsupportedError):
+            return _traced(side, arguments)
+        except (Declined, Undecided):
             return None
-        return None if any(op.has_effect for op in program.ops) else program
 
     def __repr__(self) -> str:
         return f"<rule {self.name} ({self.numerics}): {self.equation}>"
@@ -171,6 +176,8 @@ def rule(
     tentative: bool = False,
     ignores_sizes: bool = False,
     subsumes: bool = False,
+    fusing: bool = False,
+    stable: bool = False,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Declare that `left(...)` equals the decorated function, whose docstring is the equation.
 
@@ -178,8 +185,12 @@ def rule(
     side, which returns None, or calls `require`, where the rule does not hold.
 
     A plan checks the result of a "reorders" rule at run time, unless `checked` is False because
-    the rule makes no new intermediate. The planner is offered the program both with and without
-    the `tentative` rules.
+    the rule makes no new intermediate. If it is `stable`, nothing new cancels, and the check only
+    looks for NaN and infinity.
+
+    The planner is offered the program both with and without
+    the `tentative` rules. A `fusing` rule adds arithmetic to save a pass over memory, so the
+    planner is also offered the program with it wherever it applies.
     A rule that `ignores_sizes` is traced once for all arrays of the same ranks and dtypes.
     Once a rule that `subsumes` has rewritten a term, the other rules match only its result.
     """
@@ -188,5 +199,5 @@ def rule(
     if not left or not all(map(inspect.isfunction, left)):
         raise Error("a rule's left side is a function, as in rule('real', lambda x: x - x)")
     checked = numerics == Numerics.REORDERS if checked is None else checked
-    marks = checked, tentative, ignores_sizes, subsumes
+    marks = checked, tentative, ignores_sizes, subsumes, fusing, stable
     return lambda right: Rule(Numerics(numerics), left, right, *marks)

@@ -108,7 +108,7 @@ def search(program: Program, options: Options = DEFAULTS, machine: Machine | Non
         )
         _verify("the algebra", candidates)
         fusing = time.perf_counter()
-        plan = best_plan(candidates, machine, options.disabled)
+        plan = best_plan(candidates, machine, options.disabled, rewritten.forms)
         end = time.perf_counter()
         _log.debug(
             "%s: fusion: %d steps, predicted to take %.3g s, in %.3f s",

@@ -238,6 +238,7 @@ def optimize(
     threads: int | None = None,
     rules: Iterable[Any] = (),
     budget: Any = None,
+    disabled: Iterable[str] = (),
 ) -> Any:
     """A callable that gives what `program` gives, and compiles it on first use. Also a decorator.
 
@@ -245,6 +246,7 @@ def optimize(
     .onnx file. With `fallback`, statements that cannot be compiled run in Python;
     without, the call raises UnsupportedError. `dynamic` maps an argument's position or name to
     `{axis: "symbol"}`; None makes a size symbolic once it has changed, and False never does.
+    `disabled` names rules that the search may not use.
     """
     if numerics not in NUMERICS_MODES:
         raise ValueError(f"numerics must be one of {', '.join(NUMERICS_MODES)}, not {numerics!r}")
@@ -253,7 +255,12 @@ def optimize(
     ):
         raise ValueError(f"threads must be a positive integer or None, not {threads!r}")
     _check_dynamic(dynamic)
-    options = Options(numerics, threads and int(threads), tuple(rules), budget)
+    names = frozenset([disabled] if isinstance(disabled, str) else disabled)
+    options = Options(numerics, threads and int(threads), tuple(rules), budget, names)
+    if names:
+        from saturate.report.rules import check_names
+
+        check_names(names, options.rules)
     make: Callable[[Any], Optimized] = functools.partial(
         Optimized, options=options, fallback=fallback, cache=cache, dynamic=dynamic
     )

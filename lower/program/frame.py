@@ -56,6 +56,7 @@ class Frame:
         self.failed_value = Storage(LlvmValue(fn.name(), "ptr"), 8)
         fn.emit(self.failed_value)
         fn.missing = self._argument_size
+        self._first_slot = fn.index(FIRST_SLOT.expr if FIRST_SLOT in self.given else 0)
 
     def size_slot(self, symbol: Symbol) -> LlvmValue:
         return self.fn.offset(self.sizes, "i64", self.symbols.setdefault(symbol, len(self.symbols)))
@@ -265,10 +266,10 @@ class Frame:
             for block in self._reserved_after_writes()
             if variables(block.nbytes) <= self.given
         }
-        first = FIRST_SLOT.expr if FIRST_SLOT in self.given else 0
         for block, slot in slots.items():
-            number = fn.index(first + slot)
-            block.definition = _reserve(fn, block.pointer, self.call, number, str(block.size))
+            number = LlvmValue(fn.name(), "i64")
+            reserve = _reserve(fn, block.pointer, self.call, number, str(block.size))
+            block.definition = f"{number.text} = add {self._first_slot}, {slot}\n{reserve}"
         self.slots = max(slots.values(), default=self.lent_slots) + 1
         fn.emit("ret i32 0")
         return fn.module.define(fn, "i32", "noinline"), list(early)

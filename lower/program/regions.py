@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,8 +13,9 @@ from saturate.ir.program import Family, Op, OpTable, Var
 from saturate.ir.types import Tensor
 from saturate.lower.draws.emit import drawing_function, scratch_bytes
 from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
-from saturate.lower.kernel.launch import emit_kernel, launch
+from saturate.lower.kernel.launch import KernelCode, emit_kernel, launch
 from saturate.lower.loops.looptree import NEGLIGIBLE, LoopTree, build_tree
+from saturate.lower.program import equal_kernels
 from saturate.lower.program.buffers import Liveness, Storage, branch_origins
 from saturate.lower.program.each import run_each
 from saturate.lower.program.frame import UNSEEN, Frame
@@ -22,14 +23,14 @@ from saturate.lower.program.overflow import SizeChecks
 from saturate.lower.program.writes import Writes
 from saturate.plan.nests.nest import Nest
 from saturate.plan.overwrite import fills_a_box, reads_only_ahead, reads_own_writes
-from saturate.plan.plan import Kernel, Plan, Step
+from saturate.plan.plan import LONG_PROGRAM, Kernel, Plan, Step
 from saturate.plan.scheduling.bandwidth import Surroundings, last_level
 from saturate.plan.tracker import FusionGroup
 
 POLL_SECONDS = 1e-3  # of work between two looks for Ctrl-C
 INLINE_SECONDS = 2e-7  # shorter kernels are not worth a call inside a loop
-# In a program of thousands of ops, unrolling short kernels costs more time than it can save.
-LONG_PROGRAM, LEAN_SECONDS = 3000, 2e-4
+# In a long program, unrolling short kernels costs more time than it can save.
+LEAN_SECONDS = 2e-4
 
 Memory = Any  # a Storage, or the Tensor of a constant
 
@@ -55,6 +56,7 @@ class RegionEmitter:
         self.writes = Writes(frame, self.live, repeats)
         self.sizes: SizeChecks = SizeChecks(frame, plan.program, outer.sizes if outer else None)
         self.made: set[Storage] = set()
+        self.codes: dict[Hashable, tuple[KernelCode, list[Hashable]]] = {}
         self.footprint = Surroundings(plan.program, self.fn.machine).footprint
         # The argument that each value is written back to.
         self.written = {
@@ -141,7 +143,16 @@ class RegionEmitter:
                 self.place_root(pattern, nest)
         lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
         lean |= kernel.seconds < self.negligible_seconds
-        tree = build_tree(kernel, self.fn.machine, self.streamed(kernel), lean, self.looped)
+        streamed = self.streamed(kernel)
+        plain = not (self.frame.written or self.looped or streamed)
+        if plain and (found := equal_kernels.signature(kernel, self.live.storage.__getitem__)):
+            key, memories = (found[0], lean), found[1]
+            if key not in self.codes:
+                tree = build_tree(kernel, self.fn.machine, None, lean)
+                self.codes[key] = self.code(tree, not pattern.space and not tree.loops), memories
+            self.start(equal_kernels.moved(*self.codes[key], memories))
+            return
+        tree = build_tree(kernel, self.fn.machine, streamed, lean, self.looped)
         if not self.looped or isinstance(tree.tasks, int):
             short = not pattern.space or self.looped and kernel.seconds < INLINE_SECONDS
             self.launch(kernel, tree, inline=short and not tree.loops)
@@ -154,12 +165,15 @@ class RegionEmitter:
             self.launch(kernel, tree, inline=False)
 
     def launch(self, kernel: Kernel, tree: LoopTree, inline: bool) -> None:
-        tree = self.writes.guarded(kernel, tree)
+        self.start(self.code(self.writes.guarded(kernel, tree), inline))
 
+    def code(self, tree: LoopTree, inline: bool) -> KernelCode:
         def memory_of(var: Var) -> Memory:
             return self.frame.logs.get(var) or self.live.storage[var]
 
-        code = emit_kernel(self.fn.module, tree, memory_of, self.data, inline)
+        return emit_kernel(self.fn.module, tree, memory_of, self.data, inline)
+
+    def start(self, code: KernelCode) -> None:
         scratch = (
             self.frame.temporary(code.scratch_bytes).pointer if code.scratch_bytes != 0 else NULL
         )

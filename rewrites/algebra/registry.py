@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from saturate.ir.errors import Error
 from saturate.rewrites.algebra import (
     arithmetic,
+    blocks,
     broadcasts,
     contractions,
     functions,
@@ -22,7 +23,7 @@ from saturate.rewrites.rule import ALLOWED, Rule
 TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
-    + (sums, contractions, structure, layout, reals)
+    + (sums, contractions, structure, blocks, layout, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
 

@@ -15,7 +15,7 @@ from saturate.ir.expr import hint
 from saturate.ir.program import Program
 from saturate.rewrites.check.instances import Instance
 from saturate.rewrites.facts import Facts
-from saturate.rewrites.patterns import ANY, Pattern, Spread, flattened
+from saturate.rewrites.patterns import ANY, Pattern, Spread, flattened, needed_ops
 from saturate.rewrites.rule import THRIFTY, Declined, Numerics, Rule
 
 ULPS = 8  # "a few", for `rounds`; NumPy's own functions are not exact either
@@ -107,9 +107,9 @@ def _sides(
         written = rule.left_side(left, arguments)
     except (Error, TypeError, ValueError, IndexError):
         return None
-    if len(written.ops) > len(pattern.terms):  # as a tree, it could be exponentially large
+    if len(ops := needed_ops(written)) > len(pattern.terms):  # a tree could be exponentially large
         return None
-    names = [op.name for op, _ in flattened(written.ops, written.outputs[0])]
+    names = [op.name for op, _ in flattened(ops, written.outputs[0])]
     wanted = [term.name for term in pattern.terms]
     if len(names) != len(wanted) or any(
         b not in (a, ANY) for a, b in zip(names, wanted, strict=True)
@@ -127,7 +127,7 @@ def _sides(
 
 
 def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
-    """Up to `wanted` different instances of one left side.
+    """`wanted` instances of one left side. If too few differ, some come again, for other data.
 
     Half of the draws vary an earlier success, which gets through narrow guards and probes their
     edges.
@@ -156,11 +156,11 @@ def _cases(rule: Rule, left: Callable[..., Any], wanted: int) -> list[_Case]:
                 successes.append(choices)
     if not cases:
         raise UnsoundRule(f"rule {rule.name} was not tested: nothing satisfied its guard")
-    return cases
+    return list(itertools.islice(itertools.cycle(cases), wanted))
 
 
 def cases_of(rule: Rule, examples: int) -> list[_Case]:
-    """Up to this many instances of each left side, all of which the rule applies to."""
+    """This many instances of each left side, all of which the rule applies to."""
     with np.errstate(all="ignore"):
         return [case for left in rule.lefts for case in _cases(rule, left, examples)]
 
@@ -190,7 +190,7 @@ def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> bool:
 
 
 def check_rule(rule: Rule, examples: int = 100, *, shrink: bool = True) -> int:
-    """Test each left side on up to this many instances that satisfy the guard. Returns how many.
+    """Test each left side on this many instances that satisfy the guard. Returns how many in all.
 
     The instances vary in shape, dtype and attributes, Hypothesis fills their arrays, and both are
     the same on every run. An unsound rule raises `saturate.Error` with a counterexample: the

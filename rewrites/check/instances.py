@@ -33,6 +33,7 @@ COMPARISONS = ["less", "less_equal", "equal", "not_equal", "subtract"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
 CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 8, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3]
 CONSTANTS += [49, 100, 100.5]
+_SHAPED = ("constant", "empty", "iota", "view", "pad", "update", "reduce", "contract")
 RANKS = {"Matrix": 2, "Vector": 1, "Scalar": 0}
 
 
@@ -53,7 +54,8 @@ class Instance:
         self.ranks |= {name: 0 for name, type in pattern.leaves.items() if not type.shape}
         self.sources: dict[str, list[Shape]] = {}  # the operands of the op that bound each hole
         self.dtypes = {name: self._dtype(type) for name, type in pattern.leaves.items()}
-        if all(map(_is_open, self.terms)):
+        self.bound |= {name: self.pick([1, 2, 2, 3, 0, -1, -2]) for name in pattern.integers}
+        if all(map(_is_open, self.terms)) or any(map(_needs_shapes, self.terms)):
             self._term(0, self.shape())
         else:
             self._free()
@@ -77,7 +79,8 @@ class Instance:
 
     def _free(self) -> None:
         """For a left side in plain NumPy: arrays of one shape, or of sizes that often agree."""
-        common, sizes = self.shape(), self.shape(2)
+        grown = self.pick([0, 0, 2, 5])
+        common, sizes = (tuple(n + grown for n in x) for x in (self.shape(), self.shape(2)))
         for name, rank in self.ranks.items():
             shape = common if rank is None else tuple(self.pick(sizes) for _ in range(rank))
             self.types[name] = Type(self.dtypes[name], shape)
@@ -108,7 +111,8 @@ class Instance:
         elif reused and len(reused) == len(holes):
             shapes = self.sources[reused[0]]
         else:
-            attrs, shapes = getattr(self, f"_{term.name}", self._elementwise)(term, shape)
+            draw = getattr(self, f"_{term.name}") if term.name in _SHAPED else self._elementwise
+            attrs, shapes = draw(term, shape)
             self.bound = {name: attrs[key] for key, name in holes.items()} | self.bound
             self.sources |= dict.fromkeys(holes.values(), shapes)
         for operand, source in zip(term.operands, shapes, strict=True):
@@ -252,6 +256,12 @@ class Instance:
         else:
             pool += [*SPECIAL, *_extremes(dtype), 0.1, -0.7, 1 / 3, 49, 1e10, -20.5, 300]
         return pool
+
+
+def _needs_shapes(term: Term) -> bool:
+    """Whether it has a hole or a function that only drawing from the root down fills in."""
+    holes = any(isinstance(x, Hole) for x in term.attrs.values())
+    return bool(term.function) or (holes and term.name != "constant")
 
 
 def _is_open(term: Term) -> bool:

@@ -161,7 +161,7 @@ def is_own(slab: IndexMap, counter: Symbol, facts: KnownBounds) -> bool:
         strides = [expr.split(e, axis)[0] for axis in walked]
         affine = e - sum(s * a.expr for s, a in zip(strides, walked, strict=True))
         if all(isinstance(s, int) for s in strides) and moves_with(affine, counter, facts):
-            width = sum(abs(s) * (a.extent - 1) for s, a in zip(strides, walked, strict=True))  # type: ignore[arg-type]
+            width = sum(abs(s) * (a.extent - 1) for s, a in zip(strides, walked, strict=True))  # type: ignore[arg-type,misc]
             loose = any(isinstance(v, Axis) for v in expr.variables(affine))
             if not loose and (facts.prove(step - width - 1) or facts.prove(-step - width - 1)):
                 return True

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from saturate.ir import control, expr, primitives, scalar
-from saturate.ir.builder import current, emit
+from saturate.ir.builder import Builder, current, emit
 from saturate.ir.elementwise import broadcast
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size, Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.renaming import renamed
@@ -18,8 +19,8 @@ from saturate.ir.program import Attrs, Op, Program, Var, symbols_in, walk
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 from saturate.rewrites.loops import accumulators, dependence
-from saturate.rewrites.loops.rule import Dependence, Setting, loop_rule, primitive
-from saturate.rewrites.rule import require
+from saturate.rewrites.loops.rule import Dependence, Setting, building_beside, loop_rule, primitive
+from saturate.rewrites.rule import Declined, require
 
 
 class Role(enum.Enum):
@@ -179,6 +180,18 @@ class Analysis:
         return any(self.op.results[at].type.dtype.kind in "fc" for at in sums)
 
 
+def dependence_of(op: Op, setting: Setting, names: Builder) -> Dependence | None:
+    """What keeps the trips of a loop in order, if anything does."""
+    try:
+        with building_beside(names).active():
+            Analysis(op, setting)
+    except Dependence as found:
+        return found
+    except (Declined, UnsupportedError):
+        return Dependence("its sizes cannot be followed", op.source)
+    return None
+
+
 def _start(share: Share, x: Value, counter: Symbol, trip: Size, like: Var) -> Value:
     """What a trip has in place of a carried value."""
     dtype, shape = like.type
@@ -251,7 +264,9 @@ def _apart(op: Op, operands: list[Value], analysis: Analysis) -> list[Value]:
         elif share.role is Role.REPLACE:
             after[at] = _row(first, count - 1)
             if not expr.nonnegative(count - 1):
-                after[at] = scalar.select(as_value(count).weakened(False) > 0, after[at], before[at])
+                after[at] = scalar.select(
+                    as_value(count).weakened(False) > 0, after[at], before[at]
+                )
         elif share.role is Role.COMBINE and share.combine:
             total = primitives.reduce(first, share.combine, [0])
             after[at] = emit(share.combine, before[at], total)

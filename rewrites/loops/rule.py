@@ -42,6 +42,13 @@ class _WithoutAssumptions(Builder):
         raise Declined
 
 
+def building_beside(names: Builder) -> Builder:
+    """A builder that assumes nothing of any size, and whose symbols are new to `names`."""
+    builder = _WithoutAssumptions()
+    builder.share_names(names)
+    return builder
+
+
 @dataclass(frozen=True, eq=False)
 class LoopRule:
     """`right(op, operands, setting)` gives the results of an op of the name `left`.
@@ -52,7 +59,7 @@ class LoopRule:
     numerics: Numerics
     left: str
     right: RightSide
-    checked = tentative = False
+    checked = tentative = fusing = stable = False
 
     @property
     def name(self) -> str:
@@ -73,8 +80,7 @@ class LoopRule:
 
         Its symbols clash with none of those that `names` has given out.
         """
-        builder = _WithoutAssumptions()
-        builder.share_names(names)
+        builder = building_beside(names)
         builder.source = op.source
         with builder.active():
             inputs = [builder.input(var.type) for var in op.operands]

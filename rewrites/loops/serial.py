@@ -15,8 +15,8 @@ from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program, Var, symbols_in, walk
 from saturate.ir.value import Value
 from saturate.rewrites.loops import dependence
-from saturate.rewrites.loops.independent import Analysis, is_counted, run_trip, trips_of
-from saturate.rewrites.loops.rule import Dependence, Setting, loop_rule, primitive
+from saturate.rewrites.loops.independent import dependence_of, is_counted, run_trip, trips_of
+from saturate.rewrites.loops.rule import Setting, loop_rule, primitive
 from saturate.rewrites.rule import Declined, require, worthwhile
 
 _FREE = ("constant", "view", "pad", "iota", "empty")
@@ -32,11 +32,7 @@ def _item(stacked: Value, trip: Size) -> Value:
 def _serial_body(op: Op, operands: Sequence[Value], setting: Setting) -> Program:
     """The body of a loop that runs all its trips, and whose trips depend on each other."""
     require(is_counted(op) and operands[0].constant is not None and operands[0].constant.array)
-    try:
-        Analysis(op, setting)
-    except Dependence:
-        return primitive(op.regions[0])
-    worthwhile(False)
+    worthwhile(dependence_of(op, setting, current().root))
     return primitive(op.regions[0])
 
 

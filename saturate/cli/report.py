@@ -38,6 +38,7 @@ def _on_mesh(fast: Optimized, given: Arguments, shape: str, place: Sequence[str]
 @click.option("--all", "whole", is_flag=True, help="List every kernel and rewrite.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.option("--show", type=click.Choice(STAGES, case_sensitive=False), help="Print a stage.")
+@click.option("--why-not", metavar="RULE", help="Say why the plan does not use a rule.")
 @click.option("--measure", is_flag=True, help="Time each kernel and NumPy, and compare results.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write the report as a web page.")
 @click.option("--mesh", metavar="8x32", help="Plan for a mesh of this shape, which need not exist.")
@@ -56,6 +57,7 @@ def report(
     whole: bool,
     as_json: bool,
     show: str | None,
+    why_not: str | None,
     measure: bool,
     html: Path | None,
     mesh: str | None,
@@ -79,7 +81,9 @@ def report(
     sources = [targets.split(target)[0], *options["rules"], *arguments.files_in(args)]
     html = html and targets.writable(html, sources)
     with working("loading") as step:
-        pieces = not (show or measure or mesh)  # which need the whole function as one program
+        pieces = not (
+            show or why_not or measure or mesh
+        )  # which need the whole function as one program
         fast = targets.optimized(target, fallback=pieces, **options)
         given = arguments.resolve(
             fast.__saturate_inline__(), args, dims, whole=measure or bool(mesh)
@@ -96,6 +100,7 @@ def report(
         step("writing the report")
         data = found.to_dict() if as_json or measure else {}
         text = found.show(show) if show else json.dumps(data, indent=2) if as_json else None
+        text = found.why_not(why_not) if why_not else text
         text = found.text(whole) if text is None else text
         if html:
             with replacing(html) as file:

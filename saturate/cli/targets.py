@@ -133,6 +133,9 @@ def compile_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--budget", type=click.IntRange(0), metavar="N", help="Add at most N e-nodes."
         ),
+        click.option(
+            "--disable", "disabled", multiple=True, metavar="RULE", help="Leave a rule out."
+        ),
         click.option("--threads", type=click.IntRange(1), metavar="N", help="Use N threads."),
         click.option(
             "--numerics",
@@ -153,7 +156,7 @@ def _unwrapped(found: Any) -> tuple[Any, dict[str, Any]]:
         return MethodType(function, found.__self__), options
     if not isinstance(found, Optimized):
         return found, {"rules": ()}
-    names = "numerics", "threads", "rules", "budget"
+    names = "numerics", "threads", "rules", "budget", "disabled"
     options = {name: getattr(found.options, name) for name in names}
     return found.__saturate_inline__(), options | {
         "cache": found._shared.cache,
@@ -165,5 +168,5 @@ def optimized(target: str, rules: Sequence[str], fallback: bool = False, **given
     """A function that is optimized already keeps the options that are not given."""
     found, options = _unwrapped(load(target))
     options["rules"] += tuple(rule for path in rules for rule in rules_in(path))
-    options |= {name: value for name, value in given.items() if value is not None}
+    options |= {name: value for name, value in given.items() if value not in (None, ())}
     return saturate.optimize(found, fallback=fallback, **options)

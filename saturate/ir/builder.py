@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from saturate.ir import expr
-from saturate.ir.errors import Error, Source, UnsupportedError, user_source
+from saturate.ir.errors import Error, Source, Undecided, UnsupportedError, user_source
 from saturate.ir.expr import Expr, Size, Symbol
 from saturate.ir.groups import nest
 from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var, symbols_in
@@ -75,7 +75,7 @@ class Builder:
     def assume(self, condition: Expr) -> bool:
         """Settle `condition >= 0` as the hints do, and record that calls must agree."""
         if not condition.variables <= self.argument_symbols:
-            raise UnsupportedError(f"whether {condition} >= 0 is known only at run time")
+            raise Undecided(f"whether {condition} >= 0 is known only at run time")
         holds = expr.hint(condition) >= 0
         self.assumptions[condition if holds else -condition - 1] = None  # type: ignore[index]
         return holds

@@ -86,6 +86,10 @@ class UnsupportedError(Error):
         return f"{self.source}: {text}" if self.source else text
 
 
+class Undecided(UnsupportedError):
+    """Something depends on a size that is known only at run time."""
+
+
 class GaveWay(Error):
     """Compiled code stopped and left its arguments as they were, so Python can make the call."""
 

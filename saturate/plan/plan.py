@@ -12,6 +12,7 @@ from saturate.ir.program import Family, Op, OpTable, Program, Var
 from saturate.plan.scheduling.cost import Cost
 from saturate.plan.tracker import FusionGroup, Log, log_of
 
+LONG_PROGRAM = 3000  # ops, from which the time to compile counts for more than the last percent
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
 DRAW_SECONDS = 5e-9  # a uniform number takes about a third of this, and a gamma four times

@@ -83,6 +83,7 @@ class TrivialInline:
 
     upstream: Var
     downstream: Var
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class AxisTransform:
     upstream: Var
     downstream: Var
     route: IndexMap
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class TmpTransform:
 
     upstream: Var
     downstream: Var
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,7 @@ class Combine:
 
     pattern: Var
     sibling: Var
+    rule: str | None = "merge_siblings"
 
 
 @dataclass(frozen=True)
@@ -170,6 +174,11 @@ class Log:
     def __add__(self, other: Log) -> Log:
         return Log(self.instructions + other.instructions)
 
+    @property
+    def rules(self) -> list[str]:
+        """The rules that were applied, in order."""
+        return [rule for step in self if (rule := getattr(step, "rule", None))]
+
     def replay(self) -> list[FusionGroup]:
         """The patterns that stand after these instructions, producers first."""
         ops: dict[Var, Op] = {}
@@ -202,9 +211,13 @@ class Log:
     def text(self, names: Mapping[Var, str] | None = None) -> str:
         """One instruction a line. Values that `names` leaves out are numbered as they appear."""
         show = _writer(names)
-        return "\n".join(
-            f"{type(step).__name__}({', '.join(map(show, vars(step).values()))})" for step in self
-        )
+
+        def line(step: Instruction) -> str:
+            shown = ", ".join(show(x) for name, x in vars(step).items() if name != "rule")
+            rule = getattr(step, "rule", None)
+            return f"{type(step).__name__}({shown})" + (f"  # {rule}" if rule else "")
+
+        return "\n".join(map(line, self))
 
     __str__ = text
 
@@ -233,25 +246,34 @@ def _finish(draft: _Draft, ops: Mapping[Var, Op]) -> FusionGroup:
     return FusionGroup(members, draft.forms, draft.roots, draft.space, draft.blocks)
 
 
-def log_of(kernel: FusionGroup) -> Log:
-    """The log that builds a kernel: producers fuse from the roots back, and then roots combine."""
+def log_of(kernel: FusionGroup, derivation: Mapping[Var, str | None] | None = None) -> Log:
+    """The log that builds a kernel. Its values fuse in the order of their `derivation`, each by the
+    rule that this names, or else from the roots back. Then the roots combine."""
     steps: list[Instruction] = [InitPattern(op) for op in kernel.ops]
-    needed_by: dict[Var, dict[Var, None]] = {}
-    for op in reversed(kernel.ops):
-        var = op.result
-        owners = [var] if var in kernel.roots else list(needed_by[var])
+    ops = {op.result: op for op in kernel.ops}
+    readers: dict[Var, list[Var]] = {}
+    for op in kernel.ops:
         for operand in op.operands:
-            needed_by.setdefault(operand, {}).update(dict.fromkeys(owners))
-        if var in kernel.roots:
-            continue
-        steps += [Copy(var) for _ in owners[1:]]
+            readers.setdefault(operand, []).append(op.result)
+    if derivation is None:
+        derivation = {var: None for var in reversed(ops) if var not in kernel.roots}
+    holders = {var: {var: None} for var in ops}  # the patterns that compute each value
+    members = {var: [var] for var in ops}
+    for var, rule in derivation.items():
+        owners = {owner: None for reader in readers[var] for owner in holders[reader]}
+        for member in members.pop(var):
+            del holders[member][var]
+            for owner in [owner for owner in owners if owner not in holders[member]]:
+                holders[member][owner] = None
+                members[owner].append(member)
+        steps += [Copy(var)] * (len(owners) - 1)
         for owner in owners:
             if kernel.forms[var] == Form.STAGED:
-                steps.append(TmpTransform(var, owner))
-            elif op.name == "view":
-                steps.append(AxisTransform(var, owner, op.attrs["map"]))
+                steps.append(TmpTransform(var, owner, rule))
+            elif ops[var].name == "view":
+                steps.append(AxisTransform(var, owner, ops[var].attrs["map"], rule))
             else:
-                steps.append(TrivialInline(var, owner))
+                steps.append(TrivialInline(var, owner, rule))
     roots = [op for op in kernel.ops if op.result in kernel.roots]
     for op in roots:
         alignment, domain = kernel.roots[op.result], domain_of(op)

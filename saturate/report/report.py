@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import html
 from collections.abc import Callable
@@ -18,6 +19,9 @@ from saturate.options import Options
 from saturate.plan.plan import Kernel, Plan
 from saturate.plan.tracker import Log
 from saturate.report import kernels, rules, totals
+from saturate.report.absence import why_not
+from saturate.report.loops import loop_entries
+from saturate.report.prefixes import cut_short
 from saturate.report.stages import PlanPrinter
 from saturate.report.text import report_text
 
@@ -78,6 +82,7 @@ class Report:
             },
             "rules": rules.rule_names(search),
             "rewrites": rules.rewrite_entries(search),
+            "loops": loop_entries(self._planned, search),
             "kernels": kernels.kernel_entries(plan, names),
             "library_calls": kernels.library_entries(plan),
             "collectives": [],
@@ -95,6 +100,22 @@ class Report:
         return report_text(self.to_dict(), whole)
 
     __str__ = __repr__ = text
+
+    def why_not(self, rule: str) -> str:
+        """Why the plan does not use this rule. The first word is "no match", "guard" or "cost";
+        or else "used", "disabled" or "numerics"."""
+        return why_not(self._search, rule)
+
+    def run(self, prefix: Log, *arrays: Any) -> list[Any]:
+        """The outputs of `program`, with a kernel built by only a prefix of one of the `logs`."""
+        from saturate.report.measure import loaded
+
+        kernels = (k for k in self._printer.numbers if k.log[: len(prefix)] == prefix)
+        counts = dict.fromkeys(kernels, len(prefix))
+        if not counts:
+            raise ValueError("this is not the start of any of the report's logs")
+        plan = cut_short(self._search.plan, counts)
+        return loaded(dataclasses.replace(self._search, plan=plan))(*arrays)
 
     def to_html(self) -> str:
         """One page that needs no other file."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from saturate.compiler import Search
-from saturate.ir.program import walk
+from saturate.ir.passes import folding, hoisting
+from saturate.ir.program import DEFINITIONS, walk
 from saturate.report.kernels import source_entries
 from saturate.rewrites.algebra import registry
-from saturate.rewrites.fusion import FUSION_RULES
+from saturate.rewrites.fusion import FORM_RULES, FUSION_RULES, MERGE_SIBLINGS, RECOMPUTE_SHARED
 from saturate.rewrites.loops.registry import LOOP_RULES
 from saturate.rewrites.rule import Rule
 from saturate.search.extract.savings import Saving
@@ -33,8 +35,16 @@ def catalogue(own: Iterable[Rule] = ()) -> dict[str, Described]:
         for entry in described(rules, module.__name__.rpartition(".")[2])
     ]
     found += described(LOOP_RULES, "loops")
-    found += described(FUSION_RULES, "fusion") + described(own, "yours")
+    found += described((*FORM_RULES, *FUSION_RULES), "fusion") + described(own, "yours")
     return {entry.name: entry for entry in found}
+
+
+def check_names(names: Iterable[str], own: Iterable[Rule]) -> None:
+    known = {*catalogue(own), MERGE_SIBLINGS, RECOMPUTE_SHARED, folding.NAME, hoisting.NAME}
+    known |= {f"decompose_{name}" for name, op in DEFINITIONS.items() if op.decompose}
+    for name in sorted(set(names) - known):
+        near = "".join(f"; did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1))
+        raise ValueError(f"there is no rule called {name!r}{near}")
 
 
 def _savings(search: Search) -> Iterable[Saving]:

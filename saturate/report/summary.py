@@ -17,6 +17,14 @@ STOP_REASONS = {
     "time limit": "another run may find another plan",
 }
 
+LOOP_FORMS = {
+    "arrays": "became array operations",
+    "lanes": "runs its trips side by side in vector lanes",
+    "threads": "shares its trips among the threads",
+    "wavefront": "runs as a wavefront",
+    "serial": "runs in order",
+}
+
 
 def signature(data: Data) -> str:
     inputs = ", ".join(f"{x['name']}: {x['type']}" for x in data["inputs"])

@@ -107,6 +107,11 @@ class _Text:
         time = units.seconds(summary.spent(call))
         return [f"  {call['op']}, {time}  {_quoted(call['source'])}"]
 
+    def loop(self, entry: Data) -> list[str]:
+        lines = [f"  {_quoted(entry)}", f"    {summary.LOOP_FORMS[entry['form']]}"]
+        where = f" (line {entry['cause_line']})" if entry["cause_line"] else ""
+        return [lines[0], lines[1] + (f": {entry['cause']}{where}" if entry["cause"] else "")]
+
     def collective(self, entry: Data) -> list[str]:
         runs = f" (x{entry['runs']})" if entry["runs"] > 1 else ""
         sent = f"{entry['kind']}, {units.size(entry['bytes'])} among {entry['ranks']} ranks{runs}"
@@ -134,6 +139,7 @@ class _Text:
         rest = [
             *self.section("Collectives", sent, self.collective, 8),
             *self.section("Calls into NumPy", calls, self.call, 4),
+            *self.section("Loops", data.get("loops", ()), self.loop, 6),
         ]
         title, room = "Rewrites, with the time saved on one core", 7 if rest else 11
         rest += [*self.section(title, data["rewrites"], self.rewrite, room), *self.foot()]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from saturate.ir.passes.proof import facts_of
 from saturate.ir.program import Op, Program
 from saturate.options import Options
 from saturate.rewrites.algebra import registry
+from saturate.rewrites.fusion import RECOMPUTE_SHARED
 from saturate.rewrites.loops.registry import LOOP_RULES
 from saturate.rewrites.loops.rule import Setting
 from saturate.rewrites.rule import ALLOWED, Numerics
@@ -21,17 +23,20 @@ from saturate.search.egraphs.loading import Loaded, namer
 from saturate.search.egraphs.loops import LoopRewriter
 from saturate.search.egraphs.saturation import Outcome, Saturation
 from saturate.search.egraphs.session import EGraph
+from saturate.search.egraphs.tally import Tally
 from saturate.search.egraphs.terms import Derivation, Terms
-from saturate.search.extract.choices import Choices, Prices
+from saturate.search.extract.choices import Choices, Option, Prices
 from saturate.search.extract.emission import emit
 from saturate.search.extract.estimates import Estimates
 from saturate.search.extract.extraction import extract
 from saturate.search.extract.savings import Saving, savings
+from saturate.search.fusion.legality import Forms, legal_forms
+from saturate.search.fusion.recomputing import with_recomputation
 from saturate.target.machine import Machine
 
-# The forms of a program, by the rules that they may use: all; those that are neither checked at
-# run time nor tentative; the exact ones among those.
-BEST, PLAIN, EXACT = LEVELS = range(3)
+# The forms of a program, by the rules that they may use: all, and the `fusing` ones wherever they
+# apply; all; those that are neither checked at run time nor tentative; the exact ones among those.
+FUSING, BEST, PLAIN, EXACT = LEVELS = range(4)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Rewritten:
     iterations: int
     enodes: int
     seconds: float
+    forms: Forms  # that each value of the candidates may take
+    tallies: dict[str, Tally]
 
 
 class _Form(NamedTuple):
@@ -56,7 +63,7 @@ class _Form(NamedTuple):
 
 def _level(step: Derivation) -> int:
     rule = step.rule
-    if rule is not None and (rule.checked or rule.tentative):
+    if rule is not None and (rule.checked or rule.tentative or rule.fusing):
         return BEST
     return EXACT if rule is None or rule.numerics == Numerics.EXACT else PLAIN
 
@@ -72,7 +79,7 @@ def _partitions(loaded: Loaded, steps: Sequence[Derivation]) -> list[list[int]]:
         ]
         usable += more
         found.insert(0, terms.classes(usable, found[0]) if more else found[0])
-    return found
+    return [found[0], *found]
 
 
 class _Search:
@@ -91,33 +98,61 @@ class _Search:
         self.setting = Setting(facts_of(program.assumptions), loop_rules, machine.vector_bytes)
         self.estimates = Estimates(machine, self.setting, self.names)
         self.outcomes: list[Outcome] = []
+        self.disabled, self.legal = options.disabled, Forms()
+        self.tallies: dict[str, Tally] = collections.defaultdict(Tally)
         self.regions: dict[Op, list[list[_Form]]] = {}
 
     def forms(self, program: Program, loop: Op | None = None) -> list[_Form]:
         """The form of each level. `program` may be the body of `loop`."""
         loaded = Loaded(program, Terms(self.folds), self.names)
         with EGraph() as egraph:
-            loops = LoopRewriter(loaded, self.setting, self.estimates.is_promising)
-            outcome = Saturation(loaded, self.rules, egraph, loops).run(self.budget)
-        self.outcomes.append(outcome)
+            loops = LoopRewriter(loaded, self.setting, self.estimates.is_promising, self.tallies)
+            self.outcomes.append(Saturation(loaded, self.rules, egraph, loops).run(self.budget))
+            forms = self._extracted(loaded, self.outcomes[-1].classes, loop)
+            if RECOMPUTE_SHARED not in self.disabled and forms[FUSING] is forms[BEST]:
+                again = with_recomputation(forms[BEST].program, self.machine)
+                forms[FUSING] = forms[BEST]._replace(program=again) if again else forms[BEST]
+            programs = list({id(form): form.program for form in forms}.values())
+            inputs = dict(zip(program.inputs, loaded.inputs, strict=True))
+            self.legal |= legal_forms(programs, loaded.terms, inputs, egraph, self.disabled)
+        return forms
+
+    def _extracted(self, loaded: Loaded, equal: list[int] | None, loop: Op | None) -> list[_Form]:
+        steps = loaded.terms.derivations
         prices = Prices(loaded, self.estimates, loop if self.hoists else None)
-        partitions, equal = _partitions(loaded, loaded.terms.derivations), outcome.classes
-        nested = any(loaded.terms.nodes[term].head.op for term in loaded.written)
+        partitions = _partitions(loaded, steps)
+        fusing = {step.rule for step in steps if step.rule and step.rule.fusing}
         forms: list[_Form] = []
         for level in reversed(LEVELS):
-            checked = equal if level == BEST else None
-            if level == EXACT or checked or partitions[level] is not partitions[level + 1]:
-                choices = Choices(loaded, prices, partitions[level], checked)
+            checked = equal if level <= BEST else None
+            if level == FUSING:
+                fresh = bool(fusing)
+            else:
+                fresh = (
+                    level == EXACT
+                    or bool(checked)
+                    or partitions[level] is not partitions[level + 1]
+                )
+            if fresh:
+                own = prices.favouring(fusing) if level == FUSING else prices
+                choices = Choices(loaded, own, partitions[level], checked)
                 chosen = extract(choices.options, choices.roots)
-            elif not nested:
+            elif not any(
+                each[level] is not each[level + 1] for each in self._inside(choices, chosen)
+            ):
                 forms.insert(0, forms[0])
                 continue
             saved = savings(choices, chosen)
             program = emit(choices, chosen, functools.partial(self._nested, level, saved))
-            forms.insert(
-                0, _Form(self.folder.fold(program) if self.folds else program, tuple(saved))
-            )
+            program = self.folder.fold(program) if self.folds else program
+            forms.insert(0, _Form(program, tuple(saved)))
         return forms
+
+    def _inside(self, choices: Choices, chosen: dict[int, Option]) -> Iterator[list[_Form]]:
+        """The forms of each region of the ops that were chosen."""
+        for option in chosen.values():
+            if option.term is not None and (op := choices.nodes[option.term].head.op):
+                yield from self.regions.get(op, ())
 
     def _nested(self, level: int, saved: list[Saving], written: Op, op: Op) -> Sequence[Op]:
         if op.definition.deferred:
@@ -147,4 +182,6 @@ def rewrite(program: Program, options: Options, machine: Machine) -> Rewritten:
         max(outcome.iterations for outcome in search.outcomes),
         sum(outcome.enodes for outcome in search.outcomes),
         time.perf_counter() - start,
+        search.legal,
+        dict(search.tallies),
     )

@@ -57,14 +57,14 @@ class Writer:
 
     def simple(self):
         target, i = self.element(("x0", "a", "a", "v")), self.subscript("i")
-        rival = self.term()
+        rival, beats = self.term(), self.pick(["<", ">", "<=", ">="])
         return self.pick(
             [
                 *[f"{target} = {self.value()}"] * 5,
                 *[f"{target} += {self.value()}", f"s += {self.value()}"] * 2,
                 *[f"s -= {self.value()}", f"k += {self.test()} > 0", "k += 2"],
                 *[f"best = max(best, {rival})", f"w = {self.element()}"],
-                f"if {rival} {self.pick(['<', '>', '<=', '>='])} best:\n    best, at = {rival}, {i}",
+                f"if {rival} {beats} best:\n    best, at = {rival}, {i}",
                 *[f"counts[x3[{i}]] += 1", f"v[x3[{i}]] = {self.value()}"],
                 *[f"a[{i}] = x1[{self.subscript('i')}] - {rival}", f"x0[{i}, 1:-1] += {rival}"],
                 *[f"a[{i}, {i} :] = x1[{i}, {i} :]", f"a += np.outer(x2, x1[{i}])"],

@@ -9,29 +9,10 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate import compiler
-from saturate.plan.plan import Kernel
-from saturate.plan.tracker import Copy, Form, InitPattern, Log, TmpTransform, log_of
+from saturate.plan.tracker import Copy, Form, InitPattern, TmpTransform
 from saturate.report.measure import loaded
+from saturate.report.prefixes import cut_short
 from tests.programs import random_program
-
-
-def in_order(kernels):
-    """Each after those whose results it reads."""
-    pending, done = list(kernels), []
-    while pending:
-        unmade = {var for kernel in pending for var in kernel.results}
-        done.append(next(k for k in pending if unmade.isdisjoint(k.operands)))
-        pending.remove(done[-1])
-    return done
-
-
-def part_built(kernel, count):
-    """The kernels that stand after `count` instructions. An op not yet met is one of its own."""
-    later = [step for step in kernel.log[count:] if isinstance(step, InitPattern)]
-    patterns = kernel.log[:count].replay() + Log(tuple(later)).replay()
-    kernels = [Kernel(log_of(pattern), kernel.cost) for pattern in patterns]
-    assert [k.pattern.forms for k in kernels] == [pattern.forms for pattern in patterns]
-    return in_order(kernels)
 
 
 def check_every_prefix(program, args):
@@ -40,12 +21,8 @@ def check_every_prefix(program, args):
     expected = program.run(*expected_args)
     expected = expected if isinstance(expected, tuple) else (expected,)
     for count in range(max((len(kernel.log) for kernel, _ in plan.kernels()), default=0) + 1):
-        steps = [
-            part
-            for step in plan.steps
-            for part in (part_built(step, count) if isinstance(step, Kernel) else [step])
-        ]
-        partial = dataclasses.replace(search, plan=dataclasses.replace(plan, steps=tuple(steps)))
+        counts = {kernel: count for kernel, _ in plan.kernels()}
+        partial = dataclasses.replace(search, plan=cut_short(plan, counts))
         given_args = [x.copy() for x in args]
         results = loaded(partial)(*given_args)
         for got, want in zip([*results, *given_args], [*expected, *expected_args], strict=True):

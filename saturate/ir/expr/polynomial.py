@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import Undecided, UnsupportedError
 from saturate.ir.expr.atoms import Atom, Floor, Min, Variable
 from saturate.ir.expr.evaluation import hint, limits
 
@@ -251,7 +251,7 @@ def decide(e: Size) -> bool:
     oracle = ORACLE.get()
     assert isinstance(e, Expr)
     if oracle is None:
-        raise UnsupportedError(f"whether {e} >= 0 is known only at run time")
+        raise Undecided(f"whether {e} >= 0 is known only at run time")
     return oracle(e)
 
 

@@ -17,6 +17,7 @@ Blocks = tuple[tuple[int, int], ...]  # the outer loops: an axis of the space, a
 DISPATCH = 2500  # handing a kernel to the thread pool and waiting for it
 TILE = 25  # starting one nest on one tile
 RUN = 192  # bytes that could have been streamed in the time of a jump to another row
+FAR_RUN = 1024  # the same from memory, where the prefetchers must find the new row first
 OVERLAP = 0.4  # the part of the lesser of arithmetic and traffic that the greater does not hide
 
 
@@ -136,7 +137,8 @@ class _Model:
                 run *= extent
                 if extent < n:
                     break
-            jumps = 1 + RUN / run if run < tile else 1
+            far = array.bandwidth <= machine.memory_bandwidth
+            jumps = 1 + (FAR_RUN if far else RUN) / run if run < tile else 1
             again = max(moved - size, 0) * array.exact
             cycles += size * jumps * (1.5 if array.kind == "written" else 1) / array.bandwidth
             # Neighbouring tiles overlap, unless an outer loop starts the whole array over.

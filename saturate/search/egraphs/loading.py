@@ -74,6 +74,23 @@ class Loaded:
         done, self.effects = self._completion(self.effects[-1:], origin), whole
         return outputs, done
 
+    def load_right_side(self, program: Program, args: Sequence[int], origin: Origin) -> int | None:
+        """Its output, if the written program makes all its checks and its calls that may fail."""
+        whole, self.effects = self.effects, []
+        (output,) = self.load(program, args, origin)
+        own, self.effects = self.effects, whole
+        if own:
+            made = {self._effect(term) for term in whole}
+            return output if all(self._effect(term) in made for term in own) else None
+        return output
+
+    def _effect(self, term: int) -> object:
+        """What a check tests, or else the term."""
+        head, operands = self.terms.nodes[term][:2]
+        symbol = head.attrs["symbol"] if head.name == "bind" else None
+        find = self.terms.equal.find
+        return (symbol.low, symbol.high, find(operands[0])) if symbol else find(term)
+
     def _completion(self, after: Sequence[int], origin: Origin) -> int:
         return self.terms.add(self.terms.unique(DONE, Attrs(), (), ()), tuple(after), origin)
 
@@ -91,12 +108,15 @@ class Loaded:
         if op.definition.decompose:
             inner = origin._replace(rules=(*origin.rules, f"decompose_{op.name}"))
             results = self.load(self._definition(op), operands, inner)
-            if len(results) == 1 and not op.regions:
-                terms.equate(Derivation(terms.add(terms.head_of(op), operands, origin), results[0]))
+            if not op.regions:
+                whole = terms.add(terms.head_of(op), operands, origin)
+                own = [whole] if len(results) == 1 else self.results_of(whole)
+                for pair in zip(own, results, strict=True):
+                    terms.equate(Derivation(*pair))
             return results
         term = terms.add(terms.head_of(op), operands, origin)
         if op.has_effect and (op.definition.effect or term not in self.effects):
-            if self.effects:
+            if self.effects and self.effects[-1] < term:
                 self.preceding[term] = self.effects[-1]
             if op.binds is not None:
                 self.binders[op.binds] = term

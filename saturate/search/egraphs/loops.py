@@ -8,6 +8,7 @@ from saturate.ir.program import Op, Program
 from saturate.rewrites.loops.rule import LoopRule, Setting
 from saturate.rewrites.rule import Declined
 from saturate.search.egraphs.loading import Loaded
+from saturate.search.egraphs.tally import Tally
 from saturate.search.egraphs.terms import Derivation
 
 # Whether a right side may well be faster than the op that it stands for.
@@ -16,7 +17,10 @@ MOST_STEPS = 4  # rules on loops that may follow one another, from one written l
 
 
 class LoopRewriter:
-    def __init__(self, loaded: Loaded, setting: Setting, promising: Promising) -> None:
+    def __init__(
+        self, loaded: Loaded, setting: Setting, promising: Promising, tallies: dict[str, Tally]
+    ) -> None:
+        self.tallies = tallies
         self.loaded, self.setting, self.promising = loaded, setting, promising
         self._names = {rule.name for rule in setting.rules}
 
@@ -27,6 +31,8 @@ class LoopRewriter:
         earlier = [name for name in origin.rules if name in self._names]
         if not head.op or len(earlier) >= MOST_STEPS or not rule.may_follow(earlier):
             return False
+        tally = self.tallies[rule.name]
+        tally.matched += 1
         known = [terms.nodes[x].head for x in operands]
         scalars = [
             h.attrs["value"] if h.name == "constant" and not h.results[0].shape else None
@@ -34,8 +40,10 @@ class LoopRewriter:
         ]
         try:
             program = rule.right_side(head.op, scalars, self.setting, loaded.names)
-        except Declined:
+        except Declined as declined:
+            tally.cause = getattr(declined, "cause", tally.cause)
             return False
+        tally.applied += 1
         if not self.promising(head.op, program):
             return False
         origin = origin._replace(rules=(*origin.rules, rule.name))

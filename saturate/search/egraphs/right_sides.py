@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir.errors import Error
 from saturate.ir.program import DEFINITIONS, Program
 from saturate.rewrites.facts import Facts
-from saturate.rewrites.patterns import Function, Hole, Pattern, Spread, flattened
+from saturate.rewrites.patterns import Function, Hole, Pattern, Spread, flattened, needed_ops
 from saturate.rewrites.rule import Rule
 from saturate.search.egraphs.terms import Head, Terms
 
@@ -68,11 +69,29 @@ def _is_instance(form: RulePattern, arguments: dict[str, Any], heads: Sequence[H
         program = form.rule.left_side(form.left, arguments)
     except (Error, TypeError, ValueError, IndexError):
         return False
-    if len(program.ops) > len(heads):  # as a tree, it could be exponentially large
+    if len(needed := needed_ops(program)) > len(
+        heads
+    ):  # as a tree, it could be exponentially large
         return False
-    ops = [op for op, _ in flattened(program.ops, program.outputs[0])]
+    ops = [op for op, _ in flattened(needed, program.outputs[0])]
     traced = [(op.name, op.attrs, tuple(v.type for v in op.results)) for op in ops]
     return traced == [(h.name, h.attrs, h.results) for h in heads]
+
+
+def _with_integers(
+    form: RulePattern, arguments: dict[str, Any], heads: Sequence[Head]
+) -> Iterator[dict[str, Any]]:
+    """The arguments, with each choice of integers from which the matched slices may have come."""
+    found = {x for head in heads for x in head.attrs.values() if type(x) is int}
+    for head in heads if form.pattern.integers else ():
+        if head.name == "view":
+            map = head.attrs["map"]
+            corners = (map.at([n - 1 if last else 0 for n in map.shape]) for last in (0, 1))
+            for first, last, n in zip(*corners, head.operands[0].shape, strict=True):
+                found |= {first, last + 1, first - n, last + 1 - n, n - first}
+    choices = sorted((x for x in found if type(x) is int), key=lambda x: (x < 0, abs(x)))
+    for picked in itertools.product(choices, repeat=len(form.pattern.integers)):
+        yield arguments | dict(zip(form.pattern.integers, picked, strict=True))
 
 
 def _answer(
@@ -82,7 +101,10 @@ def _answer(
     if any(0 in type.shape for head in heads for type in (*head.operands, *head.results)):
         return None
     arguments = _arguments(form, heads, leaves)
-    if arguments is None or (form.pattern.literal and not _is_instance(form, arguments, heads)):
+    if arguments is not None and form.pattern.literal:
+        tried = _with_integers(form, arguments, heads)
+        arguments = next((x for x in tried if _is_instance(form, x, heads)), None)
+    if arguments is None:
         return None
     (type,) = heads[0].results
     try:
@@ -94,7 +116,7 @@ def _answer(
         return None
     if any(op.regions for op in program.ops):
         raise Error(f"rule {form.rule.name}: a right side cannot loop or branch")
-    if any(op.definition.decompose or len(op.results) != 1 for op in program.ops):
+    if any(op.definition.decompose or op.has_effect or len(op.results) != 1 for op in program.ops):
         return Answer(program, None, 0)
     places = {var: i for i, var in enumerate(program.inputs)}
     steps = []

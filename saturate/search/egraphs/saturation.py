@@ -21,7 +21,7 @@ from saturate.search.egraphs.loading import Loaded
 from saturate.search.egraphs.loops import LoopRewriter
 from saturate.search.egraphs.right_sides import Answers, RulePattern
 from saturate.search.egraphs.session import EGraph
-from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
+from saturate.search.egraphs.terms import INPUT, Derivation, Head
 
 PRELUDE = (
     "(sort T)",
@@ -99,6 +99,7 @@ class Saturation:
         self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph, loops: LoopRewriter
     ) -> None:
         self.loops, self.loop_matches, self.loops_sent = loops, set[tuple[int, ...]](), False
+        self.tallies = loops.tallies
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
         self.dormant = [
             (RulePattern(rule, left, pattern), set(_labels(pattern)))
@@ -196,7 +197,7 @@ class Saturation:
                 loops.append((term, LOOPS.index(head.name)))
             if head.op and head.op.regions:
                 continue
-            if len(operands) > WIDEST or len(head.results) != 1 or head.name in (INPUT, RESULT):
+            if len(operands) > WIDEST or not head.results or head.name == INPUT:
                 continue
             table = rows.setdefault(len(operands), [])
             table.append((term, 2 * term, *self._columns(head), *operands))
@@ -304,7 +305,8 @@ class Saturation:
                     given.append((found, operand))
         values = [bound[name] for name in form.pattern.leaves]
         leaves = [terms.nodes[i].facts for i in values]
-        reply = self.answers.to(form, heads, leaves)
+        reply, tally = self.answers.to(form, heads, leaves), self.tallies[rule.name]
+        tally.matched += 1
         if reply is None:
             return
         if rule.checked:  # the result is checked anyway, so any equal operand will do
@@ -313,12 +315,16 @@ class Saturation:
         rules = tuple(dict.fromkeys((*earlier, rule.name)))
         origin = terms.nodes[root].origin._replace(rules=rules)
         if reply.steps is None:
-            (result,) = self.loaded.load(reply.program, values, origin)
+            if (loaded := self.loaded.load_right_side(reply.program, values, origin)) is None:
+                tally.cause = "its right side may fail where the program does not"
+                return
+            result = loaded
         else:
             for head, places in reply.steps:
                 result = terms.add(head, tuple([values[i] for i in places]), origin)
                 values.append(terms.equal.find(result) if rule.checked else result)
             result = result if reply.steps else values[reply.result]
+        tally.applied += 1
         terms.equate(Derivation(root, result, rule, tuple(given)))
         if rule.subsumes and not given and result != root:
             self.subsumed |= {2 * root, 2 * root + 1}

@@ -22,11 +22,12 @@ from saturate.ir.program import DEFINITIONS, Attrs, Op, symbols_in
 from saturate.ir.types import Tensor, Type
 from saturate.rewrites.facts import Facts, derive, stored_order
 from saturate.rewrites.loops.rule import LoopRule
+from saturate.rewrites.patterns import RESULT
 from saturate.rewrites.rule import Rule
 
 # Not maximum and minimum, which prefer one operand when given zeros of both signs.
 COMMUTATIVE = {"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"}
-INPUT, RESULT = "<input>", "<result>"  # a program's input, and one of an op's several results
+INPUT = "<input>"
 DONE = "<done>"  # no value: the checks of its operand have passed
 
 
@@ -179,14 +180,14 @@ class Terms:
             return self.unique(op.name, op.attrs, operands, results, op)
         return self.head(op.name, op.attrs, operands, results)
 
-    def add(self, head: Head, operands: tuple[int, ...], origin: Origin) -> int:
+    def add(self, head: Head, operands: tuple[int, ...], origin: Origin, fold: bool = True) -> int:
         """The number of this term. A scalar that is known is replaced by its value."""
         found = self._numbers.get(signature := key(head, operands))
-        if found is not None:
+        if found is not None and (fold or self.nodes[found].head.name == head.name):
             return found
         nodes = self.nodes
         data = spread = None
-        if self.fold and head.pure and not head.symbols:
+        if fold and self.fold and head.pure and not head.symbols:
             read = [nodes[i].spread if head.elementwise else nodes[i].data for i in operands]
             data = folding.footprint(head.name, head.size, read)
             spread = folding.spread(head.name, data, read)

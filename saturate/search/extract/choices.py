@@ -7,13 +7,16 @@ trusted slot, at the price of a check, as that slot is of the class's other trus
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from saturate.ir.passes import folding
 from saturate.ir.program import Op
+from saturate.rewrites.loops.rule import LoopRule
+from saturate.rewrites.rule import Numerics, Rule
 from saturate.search.egraphs.loading import Loaded
-from saturate.search.egraphs.terms import INPUT, ENode, Head, key
+from saturate.search.egraphs.terms import INPUT, RESULT, ENode, Head, key
 from saturate.search.extract.estimates import Estimates
 from saturate.search.extract.prices import STEP, check_price, price, scale_price, traffic
 
@@ -61,6 +64,17 @@ class Prices:
             self.of.append(cost)
         if loop:
             self._amortize(loaded, loop)
+
+    def favouring(self, rules: Iterable[Rule | LoopRule]) -> Prices:
+        """These prices, with what stems from some rules so cheap that it is chosen. Exact ones
+        only serve the others, so they come second."""
+        shares = {rule.name: 0.6 if rule.numerics == Numerics.EXACT else 0.01 for rule in rules}
+        cheaper = copy.copy(self)
+        cheaper.of = [
+            cost * min((shares.get(name, 1) for name in node.origin.rules), default=1)
+            for cost, node in zip(self.of, self._nodes, strict=True)
+        ]
+        return cheaper
 
     def of_scale(self, term: int) -> float:
         """What a self-check spends on a term that the written order does not have."""
@@ -115,8 +129,11 @@ class Choices:
         self.loaded, self.nodes, self.prices = loaded, loaded.terms.nodes, prices
         self.members: dict[int, list[int]] = {}
         for term, node in enumerate(self.nodes):
-            if not node.head.composite:
+            picked = node.head.name == RESULT and self.nodes[node.operands[0]].head.composite
+            if not (node.head.composite or picked):
                 self.members.setdefault(same[term], []).append(term)
+        steps = loaded.terms.derivations
+        self._checked_rules = {x.rule.name: x.rule for x in steps if x.rule and x.rule.checked}
         self.slot = same
         self.roots = [same[x] for x in loaded.roots]
         self._same, self._hosts = same, {}  # type: ignore[var-annotated]
@@ -125,6 +142,12 @@ class Choices:
         if equal is not None:
             self._pool(same, equal)
             self.options = self._reachable()
+
+    def is_stable(self, term: int) -> bool:
+        """Whether the checked rules that led to a term are all such as cannot cancel."""
+        known = self._checked_rules
+        used = [known[name] for name in self.nodes[term].origin.rules if name in known]
+        return bool(used) and all(rule.stable for rule in used)
 
     def _pool(self, same: Sequence[int], equal: Sequence[int]) -> None:
         hosts = {equal[slot]: slot for slot in sorted(self.trusted, reverse=True)}
@@ -167,7 +190,8 @@ class Choices:
             cost, reordered = self.prices.of[term], inexact and trusted and self._same[term] != slot
             if reordered:
                 cost += check_price(first, machine)
-            if reordered or (inexact and not trusted and node.data is None):
+            scaled = reordered or (inexact and not trusted and node.data is None)
+            if scaled and not self.is_stable(term):
                 cost += self.prices.of_scale(term)
             found[signature] = Option(term, operands, needs, cost, reordered)
         if trusted and (host := self._hosts[slot]) != slot:

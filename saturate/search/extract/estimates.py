@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from saturate.ir.builder import Builder
-from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var, walk
@@ -13,9 +12,8 @@ from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import axis_atoms
 from saturate.plan.plan import UNCOUNTED_TRIPS
 from saturate.plan.scheduling.cost import DISPATCH
-from saturate.rewrites.loops.independent import Analysis
+from saturate.rewrites.loops.independent import dependence_of
 from saturate.rewrites.loops.rule import Setting
-from saturate.rewrites.rule import Declined
 from saturate.search.egraphs.terms import Head, elements
 from saturate.search.extract.prices import price
 from saturate.target.machine import Machine
@@ -79,13 +77,7 @@ class Estimates:
 
     def _is_independent(self, op: Op) -> bool:
         if op not in self._independent:
-            builder = Builder()
-            builder.share_names(self._names)
-            try:
-                with builder.active():
-                    self._independent[op] = bool(Analysis(op, self._setting))
-            except (Declined, UnsupportedError):
-                self._independent[op] = False
+            self._independent[op] = not dependence_of(op, self._setting, self._names)
         return self._independent[op]
 
     def _of_trip(self, op: Op) -> float:
@@ -113,8 +105,8 @@ class Estimates:
                 for v in x.results
             )
             return min(total, total / lanes + 4 * _KERNEL) if scalars else total
-        types = (tuple(var.type for var in each) for each in (op.operands, op.results))
-        own = price(Head(0, op.name, op.attrs, *types, op), self.machine)  # type: ignore[misc]
+        given, made = (tuple(var.type for var in each) for each in (op.operands, op.results))
+        own = price(Head(0, op.name, op.attrs, given, made, op), self.machine)
         if op.name in ("view", "update") and op.operands[0].type.shape:
             return own + self._of_access(op)
         if op.name in ("gather", "put"):

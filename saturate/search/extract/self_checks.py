@@ -137,6 +137,9 @@ class Checks:
 
     def _test(self, slot: int) -> tuple[Program, list[int]]:
         differing, sources = self._differing(slot), self.marked[slot]
+        terms = (self.chosen[x].term for x in (*differing, *sources) if self.chosen[x].reordered)
+        if all(term is not None and self.choices.is_stable(term) for term in terms):
+            differing = []
         read = (x for each in differing for x in self.chosen[each].operands)
         tested = list(dict.fromkeys((slot, *sources, *differing, *read)))
         plain = self._largest_plain_sum(sources[0], differing)

@@ -15,9 +15,9 @@ from saturate.ir.program import Kind, Op, Var
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Index, axis_atoms, domain_of
 from saturate.plan.nests.op_costs import work
-from saturate.plan.plan import is_reshape
+from saturate.plan.plan import LONG_PROGRAM, is_reshape
 from saturate.plan.tracker import Form
-from saturate.search.fusion.state import MOST_INLINED, MOST_INSTRUCTIONS, FusionState
+from saturate.search.fusion.state import MOST_INLINED, MOST_INSTRUCTIONS, FusionState, is_of_blocks
 
 MOST_RECOMPUTED = 4  # kernels that one value may be computed in
 Use = tuple[Var, Index, bool]  # a nest, the index that it needs, and whether each element once
@@ -41,7 +41,7 @@ def choose_forms(state: FusionState) -> None:
             state.stored_because[var] = "its memory is used under another shape"
         elif state.shares_a_pass(op):
             pinned.add(var)
-            state.stored_because[var] = "it shares a pass over memory with the value that it checks"
+            state.stored_because[var] = "it shares a pass over memory with another value"
         elif state.forms[var] == Form.STORED:
             _choose(state, var, list(readers), list(users))
         if state.forms[var] == Form.STORED and is_reshape(op):
@@ -85,6 +85,9 @@ def _seed(state: FusionState) -> None:
             dtypes = tuple(operand.type.dtype for operand in op.operands)
             size = work(op.name, dtypes, op.attrs).instructions
         if op.name == "constant":  # also where some other use needs it stored
+            if _sets_a_layer_apart(state, op):
+                state.legal[var] = {}
+                continue
             if Form.INLINED in state.legal.get(var, {}):
                 state.forms[var] = Form.INLINED
             state.inlined[var] = op
@@ -105,6 +108,15 @@ def _seed(state: FusionState) -> None:
             inlined[nest] += 1
             for at, operand in enumerate(op.operands):
                 uses.setdefault(operand, {})[_operand_use(state, op, at, nest, index, once)] = None
+
+
+def _sets_a_layer_apart(state: FusionState, constant: Op) -> bool:
+    """In a long program, a float that only one array op uses is passed in. Written into the code,
+    it would keep kernels that are otherwise equal from sharing theirs."""
+    first, *others = state.consumers.get(constant.result) or [constant]
+    alone = not others and first.name in ("add", "subtract", "multiply") and first.result.type.shape
+    long = len(state.program.ops) > LONG_PROGRAM
+    return bool(long and alone and constant.result.type.dtype.kind == "f")
 
 
 def _operand_use(state: FusionState, op: Op, at: int, nest: Var, index: Index, once: bool) -> Use:
@@ -136,6 +148,10 @@ def _cannot_lose(state: FusionState, op: Op, uses: list[Use]) -> bool:
         return all(once for _, _, once in uses)
     if op.name in ("view", "iota"):
         return True
+    if op.definition.elementwise and is_of_blocks(op):  # as a kernel, it would split the one pass
+        dtypes = tuple(operand.type.dtype for operand in op.operands)
+        if work(op.name, dtypes, op.attrs).instructions <= 4:
+            return True
     return state.kind[var] != Kind.REDUCTION and len(uses) == 1 and uses[0][2]
 
 

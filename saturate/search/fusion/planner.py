@@ -14,7 +14,7 @@ from saturate.plan.scheduling.summary import flops
 from saturate.plan.tracker import Form, log_of
 from saturate.rewrites.fusion import MERGE_SIBLINGS
 from saturate.search.fusion.choice import choose_forms
-from saturate.search.fusion.legality import Forms, compiled_regions, legal_forms
+from saturate.search.fusion.legality import Forms, compiled_regions, forms_alone
 from saturate.search.fusion.siblings import merge_siblings, units_of
 from saturate.search.fusion.state import FusionState
 from saturate.target.machine import Machine
@@ -24,18 +24,22 @@ MOST_OPS_COMPARED = 1500
 
 
 def best_plan(
-    candidates: Sequence[Program], machine: Machine, disabled: Container[str] = ()
+    candidates: Sequence[Program],
+    machine: Machine,
+    disabled: Container[str] = (),
+    legal: Forms | None = None,
 ) -> Plan:
-    """`candidates` are programs of primitives, the most promising first."""
+    """`candidates` are programs of primitives, the most promising first.
+
+    `legal` has the forms of their values, if a search has found those.
+    """
     compared = [candidates[0]]
     for program in candidates[1:]:
         if sum(len(p.ops) for p in (*compared, program)) <= MOST_OPS_COMPARED:
             compared.append(program)
     compared = [_needed(program) for program in compared]
-    plans = [
-        _plan(program, legal, machine, MERGE_SIBLINGS not in disabled)
-        for program, legal in zip(compared, legal_forms(compared, disabled), strict=True)
-    ]
+    legal = forms_alone(compared, disabled) if legal is None else legal
+    plans = [_plan(program, legal, machine, MERGE_SIBLINGS not in disabled) for program in compared]
     return min(plans, key=lambda plan: plan.seconds)
 
 
@@ -77,7 +81,12 @@ def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan
         nests = state.members(unit.roots)
         cost = state.cost(nests, unit.roots, unit.space, True)
         pattern = replace(state.pattern(unit.roots, unit.space), blocks=cost.blocks)
-        steps.append(Kernel(log_of(pattern), replace(cost, flops=sum(map(flops, nests)))))
+        steps.append(
+            Kernel(
+                log_of(pattern, state.derivation(pattern)),
+                replace(cost, flops=sum(map(flops, nests))),
+            )
+        )
         if len(unit.gives - {None}) > 1:
             rules.add(MERGE_SIBLINGS)
     why = {

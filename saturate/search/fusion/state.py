@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from saturate.ir.expr import hint
@@ -16,6 +17,8 @@ from saturate.plan.scheduling.bandwidth import Surroundings, copy_seconds
 from saturate.plan.scheduling.cost import DISPATCH, Cost, kernel_cost
 from saturate.plan.scheduling.summary import Summary, summarize
 from saturate.plan.tracker import Form, FusionGroup, own_alignment
+from saturate.rewrites.algebra import blocks
+from saturate.rewrites.algebra.registry import TOPICS
 from saturate.search.extract.emission import CHECK
 from saturate.search.fusion.legality import Forms
 from saturate.target.machine import Machine
@@ -24,6 +27,8 @@ from saturate.target.machine import Machine
 MOST_NESTS, MOST_INSTRUCTIONS, MOST_INLINED = 24, 600, 160
 # Scheduling tries each reduction's loops inside every choice for the reductions around it.
 MOST_NESTED_REDUCTIONS = 3
+
+_BY_BLOCKS = {rule.name for rule in TOPICS[blocks]}
 
 
 @functools.lru_cache(maxsize=1 << 11)
@@ -52,9 +57,12 @@ class FusionState:
         self.nests: dict[Var, Nest] = {}
         self.settled: dict[Var, float] = {}  # the time of each kernel, with the forms so far
         self.stored_because: dict[Var, str] = {}
+        self.decided: dict[Var, int] = {}  # when each value got its form
+        self._clock = itertools.count()
 
     def set_form(self, var: Var, form: Form) -> None:
         self.forms[var] = form
+        self.decided[var] = next(self._clock)
         self.inlined.pop(var, None)
         if form == Form.INLINED:
             self.inlined[var] = self.producer[var]
@@ -64,13 +72,19 @@ class FusionState:
         return stored and not is_reshape(self.producer[var])
 
     def shares_a_pass(self, op: Op) -> bool:
-        """Whether it is a self-check's norm of a large array, which the checked value reads too.
+        """Whether it is a self-check's norm of a large array, or what a rule keeps of its blocks.
 
-        Fused into the rest of the check it would read that array again, so it merges as a sibling.
+        Fused into what follows it would read that array again, so it merges as a sibling.
         """
-        if op.name != "reduce" or CHECK not in op.rules or not op.result.type.shape:
+        if op.name not in ("reduce", "contract") or not op.result.type.shape:
             return False
-        return hint(op.operands[0].type.nbytes) > self.machine.l2 // 8
+        read, kept = (hint(var.type.nbytes) for var in (op.operands[0], op.result))
+        if is_of_blocks(op):
+            return (
+                read > max(self.machine.l2, 4 * kept)
+                and op.result.type.shape != op.operands[0].type.shape[1:]
+            )
+        return op.name == "reduce" and CHECK in op.rules and read > self.machine.l2 // 8
 
     def nest(self, var: Var) -> Nest:
         if var not in self.nests:
@@ -128,6 +142,20 @@ class FusionState:
                     pending.append(var)
         ops = tuple(self.producer[var] for var in sorted(forms, key=self.position.__getitem__))
         return FusionGroup(ops, forms, roots, space)
+
+    def derivation(self, kernel: FusionGroup) -> dict[Var, str]:
+        """A kernel's fused values in the order of the decisions, each with its rules."""
+        fused = sorted(
+            kernel.forms.keys() - kernel.roots.keys(),
+            key=lambda var: (self.decided.get(var, -1), self.position[var]),
+        )
+        names = (self.legal.get(var, {}).get(kernel.forms[var], ["inline_view"]) for var in fused)
+        return {var: ", ".join(sorted(rules)) for var, rules in zip(fused, names, strict=True)}
+
+
+def is_of_blocks(op: Op) -> bool:
+    """Whether it stems from a rule that reduces an array by blocks, to read it once."""
+    return not _BY_BLOCKS.isdisjoint(op.rules)
 
 
 def _too_large(nest: Nest) -> bool:

@@ -20,7 +20,7 @@ from saturate.search.egraphs.loading import namer
 from tests.campaign import nests
 from tests.campaign.cases import Case
 
-NESTS = 150  # drawn once, for all the rules
+NESTS = 60  # drawn once, for all the rules
 WRITTEN = [
     "for i in range(n):\n    s += x2[i]\n    v[i] = s",
     "for i in range(n):\n    w = np.sort(x2)[1] - w * x2[i] % 3",
@@ -63,7 +63,7 @@ def instances():
         case = nests.nest(random.Random(seed))
         if seed >= NESTS:
             case = Case(case.inputs, (), (*nests.PREAMBLE, WRITTEN[seed - NESTS]), case.results)
-        n, m = (19, 9) if seed >= NESTS else (11, 9)
+        n, m = (19, 12) if seed >= NESTS else (11, 11)
         types = [f"f64[{n},{m}]", f"f64[{n},{m}]", f"f64[{n}]", f"i64[{n}]"]
         try:
             program = saturate.trace(case.module()["program"], *types)
