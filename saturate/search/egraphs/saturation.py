@@ -99,7 +99,7 @@ class Saturation:
         self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph, loops: LoopRewriter
     ) -> None:
         self.loops, self.loop_matches, self.loops_sent = loops, set[tuple[int, ...]](), False
-        self.tallies = loops.tallies
+        self.tallies, self.fusing = loops.tallies, {rule.name for rule in rules if rule.fusing}
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
         self.dormant = [
             (RulePattern(rule, left, pattern), set(_labels(pattern)))
@@ -288,6 +288,8 @@ class Saturation:
         root = match[0] >> 1
         if not self.subsumed.isdisjoint(match):
             return
+        if rule.fusing and not self.fusing.isdisjoint(terms.nodes[root].origin.rules):
+            return  # or blocks would be cut into blocks
         heads, given = [], []
         bound: dict[str, int] = {}
         for term, seen in zip(form.pattern.terms, match, strict=True):

@@ -189,7 +189,7 @@ class Choices:
                 continue
             cost, reordered = self.prices.of[term], inexact and trusted and self._same[term] != slot
             if reordered:
-                cost += check_price(first, machine)
+                cost += check_price(first, machine, self.is_stable(term))
             scaled = reordered or (inexact and not trusted and node.data is None)
             if scaled and not self.is_stable(term):
                 cost += self.prices.of_scale(term)

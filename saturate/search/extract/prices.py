@@ -120,7 +120,7 @@ def scale_price(head: Head, machine: Machine) -> float:
     return 2 * sum(elements(type) * type.dtype.itemsize for type in read) / machine.vector_bytes
 
 
-def check_price(head: Head, machine: Machine) -> float:
+def check_price(head: Head, machine: Machine, stable: bool = False) -> float:
     """Checking the result of an op: it is stored and read twice, and fusion stops there."""
-    unfused = traffic(head.operands[0], machine) if head.name == "reduce" else 0.0
+    unfused = traffic(head.operands[0], machine) if head.name == "reduce" and not stable else 0.0
     return CHECK + 3 * traffic(head.results[0], machine) + unfused / 2
