@@ -8,16 +8,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BASE = {"folders", "process", "options", "ir", "target"}
+BASE = {"folders", "process", "options", "ir", "target", "numpy_loops"}
 BACK_END = {*BASE, "plan", "lower"}
 MAY_IMPORT = {
     "process": set(),
     "options": set(),
+    "numpy_loops": set(),
     "folders": set(),
     "ir": {"folders"},
     "target": {"ir"},
     "calls": {"ir"},
-    "ops": {"calls", "ir"},
+    "ops": {"calls", "ir", "numpy_loops"},
     "plan": {"ir", "target"},
     "storage": {"ir"},
     "decomposition": {"ir"},
@@ -41,7 +42,7 @@ SUBFOLDERS = {
     "plan": "nests scheduling .",
     "rewrites": ". algebra loops check",
     "search": "egraphs extract fusion .",
-    "lower": ". emit loops kernel draws program runtime",
+    "lower": ". emit loops kernel draws routines program runtime",
     "frontend": "source state arrays control effects draws scipy python .",
 }
 # `Program` has public methods that run it and print it, and expressions raise the IR's errors.

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from saturate.ir.expr import Size, minimum
 from saturate.lower.draws.bits import Sampler, Stream, inline, next32, next64, uniform
-from saturate.lower.draws.code import Cell, Word
 from saturate.lower.draws.standard import random_bits
 from saturate.lower.emit.builder import UNLIKELY
+from saturate.lower.emit.scalar_code import Cell, Word
 
 Source = Callable[[Stream], Word]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from saturate.lower.draws.bits import Stream, inline, routine, uniform
-from saturate.lower.draws.code import Word
 from saturate.lower.draws.modern import between, exported
+from saturate.lower.emit.scalar_code import Word
 
 
 @inline

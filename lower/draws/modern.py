@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from saturate.lower.draws.bits import LIKELY, Stream, inline, next32, next64, routine, uniform
-from saturate.lower.draws.code import Word
 from saturate.lower.draws.library import sampler_address, ziggurat
 from saturate.lower.emit.builder import literal
+from saturate.lower.emit.scalar_code import Word
 
 
 def exported(name: str, result: str = "double") -> Callable[..., Word]:

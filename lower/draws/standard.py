@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 
 from saturate.lower.draws.bits import Stream, inline, next32, routine, uniform
-from saturate.lower.draws.code import Word
 from saturate.lower.draws.legacy import exponential
+from saturate.lower.emit.scalar_code import Word
 
 
 @inline

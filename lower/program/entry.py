@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from saturate.ir.interpreter import range_check
 from saturate.ir.program import Program, symbols_in
 from saturate.lower.binary import Binary
 from saturate.lower.compiled import Compiled
@@ -79,7 +78,7 @@ def _lowered(
         late,
         frozenset(map(program.inputs.index, written)),
         tuple(frame.symbols),
-        tuple(map(range_check, frame.checks)),
+        tuple(frame.checks),
         frame.slots,
         plan.seconds,
     )

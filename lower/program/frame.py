@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
+from saturate.ir.errors import RangeCheck
 from saturate.ir.expr import Size, Symbol, maximum, substitute, variables
 from saturate.ir.index import IndexMap, Shape, axes, flatten, row_major
 from saturate.ir.program import Op, Var
@@ -41,7 +42,7 @@ class Frame:
         self.constants: dict[Tensor, Storage] = {}
         self.temporaries: list[Storage] = []
         self.symbols: dict[Symbol, int] = {s: at for at, s in enumerate(sorted(self.given))}
-        self.checks: list[Op] = []
+        self.checks: list[RangeCheck] = []
         self.host_ops: list[Op] = []
         self.draws = False
         self.states: list[list[Storage | Tensor]] = []  # of generators: as loaded, and at the end
@@ -200,8 +201,8 @@ class Frame:
             yield
             self.fn.emit(f"ret i32 {status}\n{self.fn.label()}:")
 
-    def check(self, op: Op, failed: LlvmValue, value: LlvmValue) -> None:
-        self.checks.append(op)
+    def check(self, error: RangeCheck, failed: LlvmValue, value: LlvmValue) -> None:
+        self.checks.append(error)
         with self.failing(failed, len(self.checks)):
             self.fn.put(self.failed_value.pointer, value)
 

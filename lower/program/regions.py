@@ -8,9 +8,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from saturate.ir.errors import RangeCheck
 from saturate.ir.expr import Size, Symbol, hint, nonnegative, product, variables
+from saturate.ir.interpreter import range_check
 from saturate.ir.program import Family, Op, OpTable, Var
 from saturate.ir.types import Tensor
+from saturate.lower.binary import NO_MEMORY
 from saturate.lower.draws.emit import drawing_function, scratch_bytes
 from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmValue, literal
 from saturate.lower.kernel.launch import KernelCode, emit_kernel, launch
@@ -21,6 +24,9 @@ from saturate.lower.program.each import run_each
 from saturate.lower.program.frame import UNSEEN, Frame
 from saturate.lower.program.overflow import SizeChecks
 from saturate.lower.program.writes import Writes
+from saturate.lower.routines.code import FAILED
+from saturate.lower.routines.emit import routine_function
+from saturate.numpy_loops import LAPACK_ERRORS
 from saturate.plan.nests.nest import Nest
 from saturate.plan.overwrite import fills_a_box, reads_only_ahead, reads_own_writes
 from saturate.plan.plan import LONG_PROGRAM, Kernel, Plan, Step
@@ -222,6 +228,23 @@ class RegionEmitter:
     def _call_python(self, op: Op) -> None:
         self.frame.host(op, [*self.memories(op.operands), *map(self.new, op.results)])
 
+    @STEPS.register(Family.ROUTINE)
+    def _routine(self, op: Op) -> None:
+        fn, frame, step = self.fn, self.frame, self.plan.steps[self.live.now]
+        assert isinstance(step, Step)
+        name, symbols, nbytes = routine_function(fn.module, step)
+        arrays = [*self.memories(op.operands), *map(self.new, op.results)]
+        args = [NULL if nbytes == 0 else frame.temporary(nbytes).pointer]
+        args += [*map(frame.pointer, arrays), *(fn.index(symbol.expr) for symbol in symbols)]
+        status = fn.here(f"call i64 {name}({', '.join(map(str, args))})", "i64")
+        if op.has_effect:
+            failed = fn.binary("icmp eq", status, fn.index(FAILED))
+            message = LAPACK_ERRORS[op.attrs["name"]]
+            frame.check(RangeCheck("LinAlgError", message, op.source), failed, status)
+        elif op.may_fail:
+            with frame.failing(fn.binary("icmp ne", status, fn.index(0)), NO_MEMORY):
+                pass
+
     @STEPS.register("constant")
     def _constant(self, op: Op) -> None:
         self.live.assign(op.result, op.attrs["value"])
@@ -269,7 +292,7 @@ class RegionEmitter:
         for test, end in ends:
             failed = fn.binary("or", failed, fn.binary(f"icmp {test}", value, fn.index(end)))
         if ends:
-            self.frame.check(op, failed, value)
+            self.frame.check(range_check(op), failed, value)
         fn.atoms[symbol] = value
         self.sizes.learn(symbol)
 

@@ -142,8 +142,8 @@ class Batch:
             return [Batched(x, False) for x in current().copy(op, [x.value for x in args])]
         if op.definition.elementwise:
             return [self._elementwise(op, args)]
-        if op.definition.stacks:
-            require(certain or mask is None and not steady)
+        if op.definition.routine:
+            require(certain or not op.has_effect or (mask is None and not steady))
             return self._library(op, args)
         handler: Callable[..., Sequence[Batched]] | None = getattr(self, f"_{op.name}", None)
         if handler is None or op.name not in _HANDLED:
@@ -292,9 +292,7 @@ class Batch:
 
     def _library(self, op: Op, args: list[Batched]) -> list[Batched]:
         require(not self.last and not self._changes(op.symbols))
-        attrs = {name: x + 1 if name == "axis" else x for name, x in op.attrs.items()}
-        results = current().emit(op.name, [self.spread(x) for x in args], attrs)
-        require([x.shape[1:] for x in results] == [var.type.shape for var in op.results])
+        results = current().emit(op.name, [self.spread(x) for x in args], op.attrs)
         return [Batched(x, True) for x in results]
 
     def _bind(self, op: Op, args: list[Batched], mask: Mask) -> list[Batched]:

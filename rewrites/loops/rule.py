@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from saturate.ir.builder import Builder, current
+from saturate.ir.builder import Builder, current, expansion
 from saturate.ir.errors import Source, UnsupportedError
 from saturate.ir.expr import Expr
 from saturate.ir.passes.dead_code import without_idle_binds, without_unused_results
@@ -108,9 +108,9 @@ def _decomposed(program: Program, args: Sequence[Value]) -> list[Value]:
     builder, values = current(), dict(zip(program.inputs, args, strict=True))
     for op in program.ops:
         operands = [values[var] for var in op.operands]
-        if op.definition.decompose:
+        if body := expansion(op):
             outer, builder.source = builder.source, op.source or builder.source
-            results = _decomposed(renamed(op.body), operands)
+            results = _decomposed(renamed(body), operands)
             builder.source = outer
         else:
             results = builder.copy(op.replace(regions=tuple(map(_flat, op.regions))), operands)

@@ -176,6 +176,26 @@ def decomposition(op: Op) -> Program:
     return decomposition_for(op.definition.decompose, tuple(v.type for v in op.operands), op.attrs)
 
 
+class NeedsPython(Exception):
+    """A library call has no native form for these types and attributes."""
+
+
+def native_form(name: str, types: tuple[Type, ...], attrs: Attrs) -> Program | None:
+    """A library call in routines and loop nests, if it can be."""
+    native = DEFINITIONS[name].native
+    try:
+        return decomposition_for(native, types, attrs) if native else None
+    except (NeedsPython, UnsupportedError):
+        return None
+
+
+def expansion(op: Op) -> Program | None:
+    """What is compiled in place of a composite op or of a library call."""
+    if op.definition.decompose:
+        return decomposition(op)
+    return native_form(op.name, tuple(var.type for var in op.operands), op.attrs)
+
+
 @functools.lru_cache(maxsize=1 << 10)
 def decomposition_for(rule: Callable[..., Any], types: tuple[Type, ...], attrs: Attrs) -> Program:
     builder = Builder()

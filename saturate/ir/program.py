@@ -7,7 +7,7 @@ import enum
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from saturate.ir.errors import Source, UnsupportedError
 from saturate.ir.expr import Expr, Symbol, Variable
@@ -80,6 +80,17 @@ class Family(enum.Enum):
 
     ELEMENTWISE = enum.auto()
     HOST = enum.auto()
+    ROUTINE = enum.auto()
+
+
+class Routine(NamedTuple):
+    """The costs of a routine, as functions of one item's shapes and of the op's attributes."""
+
+    ranks: Callable[..., tuple[int, ...]]  # of the items, from the attributes alone
+    cycles: Callable[..., float]
+    flops: Callable[..., float]
+    has_threads: Callable[..., bool] | None = None  # whether one item is shared among threads
+    allocates: bool = False  # it asks the system for memory
 
 
 @dataclass(frozen=True)
@@ -109,13 +120,14 @@ class Definition:
     body: Callable[[Op], Program] | None = None  # what `decompose` builds for an op
     elementwise: bool = False
     host: bool = False  # compiled code calls back to `evaluate`
-    stacks: bool = False  # a new first axis on each operand gives one on each result
+    native: Callable[..., Any] | None = None  # a host op's decomposition, where it has one
+    routine: Routine | None = None  # see `routine.py`
     deferred: bool = False  # its regions are compiled when they are first needed, and run apart
     structural: bool = False  # it only organizes a program, and is removed before the search
 
     def __post_init__(self) -> None:
         if self.family and self.kind is None:
-            object.__setattr__(self, "kind", Kind.OPAQUE if self.host else Kind.ELEMENTWISE)
+            object.__setattr__(self, "kind", Kind.OPAQUE if self.library else Kind.ELEMENTWISE)
         for name in ("kind", "may_fail") if self.primitive else ():
             if getattr(self, name) is None:
                 raise TypeError(f"the definition of the primitive {self.name!r} needs {name}=")
@@ -127,12 +139,14 @@ class Definition:
 
     @property
     def family(self) -> Family | None:
-        return Family.ELEMENTWISE if self.elementwise else Family.HOST if self.host else None
+        if self.library:
+            return Family.HOST if self.host else Family.ROUTINE
+        return Family.ELEMENTWISE if self.elementwise else None
 
     @property
     def library(self) -> bool:
         """Whether it is the call of a routine."""
-        return self.host or self.stacks
+        return self.host or self.routine is not None
 
     @property
     def calls_python(self) -> bool:
@@ -250,7 +264,9 @@ class Op:
     @functools.cached_property
     def may_fail(self) -> bool:
         """Whether a run can stop here. Any call of Python can, if only for lack of memory."""
+        routine = self.definition.routine
         own = self._fails_on_data or self.definition.calls_python
+        own = own or (routine is not None and routine.allocates)
         return own or any(op.may_fail for region in self.inner for op in region.ops)
 
     @property

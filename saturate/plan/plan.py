@@ -9,12 +9,15 @@ from dataclasses import dataclass, replace
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Family, Op, OpTable, Program, Var
+from saturate.ir.routine import cycles_of, items_of
 from saturate.plan.scheduling.cost import Cost
 from saturate.plan.tracker import FusionGroup, Log, log_of
+from saturate.target.machine import Machine
 
 LONG_PROGRAM = 3000  # ops, from which the time to compile counts for more than the last percent
 UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
+_SHARED_CYCLES = 30_000  # of a routine, from which it pays to wake the threads
 DRAW_SECONDS = 5e-9  # a uniform number takes about a third of this, and a gamma four times
 
 
@@ -50,7 +53,7 @@ class Step:
 
     op: Op
     regions: tuple[Plan, ...] = ()
-    threads: int = 1  # among which the trips of an `each` are shared out
+    threads: int = 1  # among which a routine, or the trips of an `each`, are shared out
 
     @property
     def operands(self) -> tuple[Var, ...]:
@@ -95,6 +98,36 @@ def _shared_seconds(step: Step) -> float:
 @STEP_SECONDS.register("draw")
 def _draw_seconds(step: Step) -> float:
     return DRAW_SECONDS * hint(step.results[-1].type.size)
+
+
+def routine_threads(op: Op, machine: Machine) -> int:
+    """All of the machine's, if its items are many or each is large."""
+    count, cycles = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
+    worthwhile = count > 1 and count * cycles > _SHARED_CYCLES
+    return machine.threads if worthwhile or _has_threads(op) else 1
+
+
+def _has_threads(op: Op) -> bool:
+    routine = op.definition.routine
+    _, items = items_of(op.name, [var.type for var in op.operands], op.attrs)
+    shapes = [tuple(map(hint, item.shape)) for item in items]
+    return bool(routine and routine.has_threads and routine.has_threads(*shapes, **op.attrs))
+
+
+def shares_items(op: Op, threads: int) -> bool:
+    """Whether the threads take whole items of a routine, and do not work on each together.
+
+    LAPACK has threads of its own for a large matrix, and ours would compete with them.
+    """
+    count, _ = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
+    return not _has_threads(op) or (count >= 2 * threads and op.name != "lapack")
+
+
+@STEP_SECONDS.register(Family.ROUTINE)
+def _routine_seconds(step: Step) -> float:
+    op = step.op
+    count, cycles = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
+    return count * cycles / step.threads / Machine.hertz
 
 
 @STEP_SECONDS.register(Family.HOST)

@@ -24,7 +24,7 @@ def walk(plan: Plan, runs: float = 1) -> Iterator[tuple[Kernel | Step, Plan, flo
 
 
 def is_library_call(step: Kernel | Step) -> bool:
-    return isinstance(step, Step) and step.op.definition.host
+    return isinstance(step, Step) and step.op.definition.library
 
 
 def op_label(op: Op) -> str:
@@ -84,7 +84,10 @@ def kernel_entries(plan: Plan, names: Mapping[Var, str]) -> list[dict[str, Any]]
 def library_entries(plan: Plan) -> list[dict[str, Any]]:
     return [
         {
-            "op": step.op.name,
+            "op": step.op.attrs["name"]
+            if step.op.name in ("lapack", "pocketfft")
+            else step.op.name,
+            "native": not step.op.definition.host,
             "source": source_entry(step.op.source),
             "runs": runs,
             "seconds": step.seconds,

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from saturate.ir.builder import expansion
 from saturate.ir.expr import hint
 from saturate.ir.program import Op, Program
 
 # Seconds, measured with timeit on a 2 GHz Xeon: an operation on scalars in the interpreter, a call
 # of NumPy and each byte that it writes, a call of a piece, and a call back into Python.
 _SCALAR, _ARRAY, _BYTE, PIECE, _CALLBACK = 8e-8, 7e-7, 1e-10, 2.5e-6, 1.5e-5
+_LIBRARY = 4e-6  # the checks and conversions around a routine of `np.linalg`
 _UNCOUNTED_TRIPS = 64
 _GROWTH, _PATIENCE = 8, 1000
 
@@ -28,8 +30,10 @@ def _of_op(op: Op) -> float:
         return (_UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * saving(op.regions[0])
     if op.regions:  # an arm that only calls back, as to report something, is seldom taken
         return sum(max(saving(arm), 0) for arm in op.regions) / len(op.regions)
-    if op.definition.host:
+    if op.definition.host and not expansion(op):
         return -_CALLBACK
+    if op.definition.library:
+        return _LIBRARY
     if op.name in ("constant", "iota", "bind", "write_back", "cast"):
         return 0
     arrays = [var.type for var in (*op.operands, *op.results) if var.type.shape]

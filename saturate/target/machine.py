@@ -52,5 +52,10 @@ class Machine:
     def shuffle_bytes(self) -> int:
         return self.architecture.shuffle_bytes(self.features.split(","), self.vector_bytes)
 
+    @property
+    def invalid_flag(self) -> int:
+        """`FE_INVALID` of the C library."""
+        return 16 if "windows" in self.triple else 1
+
     def has_masked_store(self, item_bytes: int) -> bool:
         return self.architecture.has_masked_store(self.features.split(","), item_bytes)

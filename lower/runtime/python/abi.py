@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
 from numpy._core.umath import _extobj_contextvar as ERROR_STATE
 
 from saturate.ir.errors import Error
+from saturate.numpy_loops import api_function
 
 Word, Object = ctypes.c_void_p, ctypes.py_object
 
@@ -139,11 +139,7 @@ def error_state_name() -> int | None:
 
 @functools.cache
 def numpy_api() -> dict[str, int]:
-    capsule = _multiarray_umath._ARRAY_API
-    table = c_function("PyCapsule_GetPointer", Word, Object, Word)(capsule, None)
-    return {
-        name: ctypes.c_int64.from_address(table + 8 * i).value for name, i in _NUMPY_API.items()
-    }
+    return {name: api_function(place) for name, place in _NUMPY_API.items()}
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from saturate.lower.runtime.python.failures import Failures
 from saturate.lower.runtime.python.loader import address_of, runtime
 from saturate.lower.runtime.python.opcodes import Opcode
 from saturate.lower.runtime.python.table import Operand, Table, dispatcher
+from saturate.numpy_loops import loop_imports
 
 # Releasing the GIL costs about 50 ns, and 5 ms if another thread takes it. Shorter calls keep it.
 _BRIEF_SECONDS = 5e-6
@@ -46,7 +47,7 @@ class Executable:
     ) -> None:
         binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)
-        imports = runtime().services | sampler_imports(binary.code)
+        imports = runtime().services | sampler_imports(binary.code) | loop_imports(binary.code)
         self._library = jit.Library(binary.code, ["run"], imports)
         checked = any(op.name == "redo" for op in compiled.host_ops)
         self._failures = (

@@ -51,7 +51,7 @@ def _folded(ops: Sequence[Op]) -> set[Var]:
     spreads: dict[Var, int | None] = {}
     folded = set()
     for op in ops:
-        if op.regions or op.definition.effect or op.definition.host:
+        if op.regions or op.definition.effect or op.definition.library:
             continue
         read = [(spreads if op.definition.elementwise else data).get(var) for var in op.operands]
         if None not in read and not op.symbols:

@@ -18,11 +18,13 @@ def _invariant(loop: Op) -> tuple[list[Op], set[Var]]:
     for op in body.ops:
         if op.has_effect or op.regions or op.definition.host or op.name == "empty":
             continue
+        if len(op.results) != 1 or op.may_fail:
+            continue
         if any(var not in read for var in op.operands) or not varying.isdisjoint(op.symbols):
             continue
         size, data = hint(op.result.type.size), sum(read[var] for var in op.operands)
         # What is made by broadcasting is cheaper to make again than to store and read.
-        compact = size <= data or op.name in ("constant", "contract")
+        compact = size <= data or op.name in ("constant", "contract") or op.definition.library
         read[op.result] = size if compact else data
         ops.append(op)
         if compact and op.name not in FREE:

@@ -1,6 +1,6 @@
 """The elements that a mask selects, whose number is known only at run time.
 
-Packing them takes a scan, a scatter and a gather. A reduction or a store under the same mask
+Packing them takes their positions and a gather. A reduction or a store under the same mask
 needs none of that: `unpacked` gives it the same elementwise computation on the whole arrays.
 """
 
@@ -19,7 +19,7 @@ from saturate.ir.program import Op, Var
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.shapes import ravel, reshape
-from saturate.ops.numpy.slicing import narrow
+from saturate.ops.routines.order import mask_positions
 
 
 def count(mask: Value) -> Size:
@@ -31,11 +31,7 @@ def count(mask: Value) -> Size:
 @composite
 def true_positions(mask: Value, size: Size) -> Value:
     """The flat positions of the `size` true elements."""
-    flat, n = ravel(mask), mask.size
-    # False elements all go to one spare slot at the end.
-    slots = scalar.select(flat, primitives.scan(flat.astype(I64), "add", 0) - 1, as_value(n, I64))
-    packed = primitives.scatter(primitives.empty((n + 1,), I64), primitives.arange(n), [slots])
-    return narrow(packed, 0, 0, size)
+    return mask_positions(ravel(mask), size=size)
 
 
 @composite

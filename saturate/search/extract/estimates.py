@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from saturate.ir.builder import Builder
+from saturate.ir.builder import Builder, expansion
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var, walk
@@ -90,8 +90,8 @@ class Estimates:
         return sum(self._of_op(op, waits) for op in program.ops)
 
     def _of_op(self, op: Op, waits: bool) -> float:
-        if op.definition.decompose:
-            return self._of_program(op.body, waits)
+        if body := expansion(op):
+            return self._of_program(body, waits)
         if op.name == "branch":
             return 2 + sum(self._of_program(arm, waits) for arm in op.regions) / 2
         if "counter" in op.attrs:

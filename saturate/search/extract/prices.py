@@ -14,6 +14,7 @@ from saturate.ir.expr import hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import contraction_labels
 from saturate.ir.program import Attrs, Family, OpTable
+from saturate.ir.routine import cycles_of
 from saturate.ir.types import Type
 from saturate.plan.nests.op_costs import cycles
 from saturate.plan.plan import HOST_SECONDS, HOST_SECONDS_A_BYTE
@@ -107,6 +108,12 @@ def _call(head: Head, machine: Machine) -> float:
     return (HOST_SECONDS + HOST_SECONDS_A_BYTE * moved) * machine.hertz
 
 
+@PRICES.register(Family.ROUTINE)
+def _routine(head: Head, machine: Machine) -> float:
+    count, each = cycles_of(head.name, head.operands, head.attrs)
+    return count * each + sum(traffic(type, machine) for type in (*head.operands, *head.results))
+
+
 @PRICES.register("gather", "empty")
 def _one_pass(head: Head, machine: Machine) -> float:
     return STEP + traffic(head.results[0], machine)
@@ -122,5 +129,7 @@ def scale_price(head: Head, machine: Machine) -> float:
 
 def check_price(head: Head, machine: Machine, stable: bool = False) -> float:
     """Checking the result of an op: it is stored and read twice, and fusion stops there."""
-    unfused = traffic(head.operands[0], machine) if head.name == "reduce" and not stable else 0.0
+    if stable:  # only for NaNs and infinities
+        return KERNEL + 2 * traffic(head.results[0], machine)
+    unfused = traffic(head.operands[0], machine) if head.name == "reduce" else 0.0
     return CHECK + 3 * traffic(head.results[0], machine) + unfused / 2

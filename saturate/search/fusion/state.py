@@ -68,7 +68,7 @@ class FusionState:
             self.inlined[var] = self.producer[var]
 
     def is_kernel(self, var: Var) -> bool:
-        stored = self.forms[var] == Form.STORED and self.kind[var] != Kind.OPAQUE
+        stored = self.forms.get(var) == Form.STORED and self.kind[var] != Kind.OPAQUE
         return stored and not is_reshape(self.producer[var])
 
     def shares_a_pass(self, op: Op) -> bool:

@@ -1,4 +1,4 @@
-"""Scalar LLVM code that is written with Python's operators, so that a sampler reads as published.
+"""LLVM code that is written with Python's operators, so that an algorithm reads as published.
 
 Nothing is reordered or fused: a sampler that rounds differently may accept another number, and
 then its whole stream differs.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, literal
+from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, literal, type_bytes
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "udiv": "fdiv"}
 _ORDERED = {"eq": "oeq", "ne": "une", "slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge"}
@@ -27,7 +27,8 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Word, Operand], Wor
 def _comparison(name: str) -> Callable[[Word, Operand], Word]:
     def compare(self: Word, other: Operand) -> Word:
         op = f"fcmp {_ORDERED[name]}" if self.is_float else f"icmp {name}"
-        return self.code.word(f"{op} {self.value}, {self.like(other).text}", "i1")
+        x = self.value
+        return self.code.word(f"{op} {x}, {self.like(other).text}", "i1", x.lanes)
 
     return compare
 
@@ -62,7 +63,7 @@ class Word:
 
     def __neg__(self) -> Word:
         x = self.value
-        return self.code.word(f"fneg {x}", x.scalar) if self.is_float else 0 - self
+        return self.code.word(f"fneg {x}", x.scalar, x.lanes) if self.is_float else 0 - self
 
     def __invert__(self) -> Word:
         return self ^ -1
@@ -101,7 +102,8 @@ class Cell(Word):
     def __init__(self, place: Word, scalar: str, lanes: int = 0) -> None:
         super().__init__(place.code, LlvmValue("", scalar, lanes))
         self.place = place
-        self._address = f"{place.value}{', align 4' if lanes or scalar == 'i128' else ''}"
+        loose = f", align {min(type_bytes(scalar), 4)}" if lanes or scalar == "i128" else ""
+        self._address = f"{place.value}{loose}"
 
     @property
     def value(self) -> LlvmValue:
@@ -139,9 +141,9 @@ class ScalarCode:
 
     def variable(self, first: Operand) -> Cell:
         value = (first if isinstance(first, Word) else self.number(first)).value
-        slot = self.fn.alloca(value.scalar)
+        slot = self.fn.alloca(value.type)
         self.fn.put(slot, value)
-        return Cell(Word(self, slot), value.scalar)
+        return Cell(Word(self, slot), value.scalar, value.lanes)
 
     def call(self, name: str, result: str, *args: Word, attributes: str = "") -> Word:
         """Call a function of this module, whose name starts with @, or else one from outside."""
@@ -189,7 +191,7 @@ class ScalarCode:
 
     def select(self, condition: Word, a: Word, b: Operand) -> Word:
         first = a.value
-        return self.word(f"select {condition.value}, {first}, {a.like(b)}", first.scalar)
+        return self.word(f"select {condition.value}, {first}, {a.like(b)}", *first[1:3])
 
     def when(self, condition: Word, weights: str = "") -> contextlib.AbstractContextManager[None]:
         return self.fn.when(condition.value, weights)

@@ -1,0 +1,1 @@
+"""The routines that compiled code calls without Python: NumPy's own, and ours."""

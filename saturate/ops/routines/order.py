@@ -1,0 +1,87 @@
+"""Routines along the last axis that sort it, select from it or pack it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from saturate.ir import expr
+from saturate.ir.errors import expect
+from saturate.ir.expr import Size
+from saturate.ir.program import Routine
+from saturate.ir.routine import declare
+from saturate.ir.types import BOOL, I64, Type
+
+Sizes = tuple[int, ...]
+
+
+def _comparisons(x: Sizes, **attrs: Any) -> float:
+    return x[0] * math.log2(max(x[0], 2))
+
+
+def _sort_cycles(x: Sizes, *, stable: bool, indices: bool) -> float:
+    """Measured on float64 with AVX2, for which NumPy has a quick sort in vectors."""
+    return 30 + _comparisons(x) * (12 if stable else 5 if indices else 1.7)
+
+
+def _sorted(x: np.ndarray, *, stable: bool, indices: bool) -> np.ndarray:
+    return np.argsort(x, stable=stable) if indices else np.sort(x, stable=stable)
+
+
+sorted_rows = declare(
+    "sorted_rows",
+    Routine(lambda **attrs: (1,), _sort_cycles, _comparisons, allocates=True),
+    lambda x, stable, indices: Type(I64, x.shape) if indices else x,
+    _sorted,
+)
+
+
+def _selection_type(x: Type, *, start: Size, count: Size, stable: bool, indices: bool) -> Type:
+    expect(x.dtype.kind in "iuf" and x.dtype != np.float16, f"cannot select from {x}")
+    inside = all(map(expr.nonnegative, (start, count - 1, x.shape[0] - start - count)))
+    expect(inside, f"{x} has no {count} elements from {start} on")
+    return Type(I64 if indices else x.dtype, (count,))
+
+
+def _selection_cycles(x: Sizes, *, start: Size, count: Size, **attrs: bool) -> float:
+    """One pass, and the sorts of a sample and of the elements near those that are wanted."""
+    near = min(expr.hint(count) + 5 * round(x[0] ** (2 / 3)), x[0])
+    return 300 + x[0] + _sort_cycles((near,), **attrs)
+
+
+# The part of `sorted_rows` that has these ranks.
+selected_ranks = declare(
+    "selected_ranks",
+    Routine(lambda **attrs: (1,), _selection_cycles, lambda x, **attrs: 2 * x[0], allocates=True),
+    _selection_type,
+    lambda x, start, count, **attrs: _sorted(x, **attrs)[..., start : start + count],
+)
+
+
+def _positions_type(mask: Type, *, size: Size) -> Type:
+    expect(mask.dtype == BOOL, f"{mask} is no mask")
+    return Type(I64, (size,))
+
+
+def _positions(mask: np.ndarray, *, size: int) -> np.ndarray:
+    result = np.zeros((*mask.shape[:-1], size), I64)
+    for at in np.ndindex(mask.shape[:-1]):
+        found = np.flatnonzero(mask[at])[:size]
+        result[at][: len(found)] = found
+    return result
+
+
+# The positions of the first `size` true elements, and zeros if there are fewer.
+mask_positions = declare(
+    "mask_positions",
+    Routine(
+        lambda size: (1,),
+        lambda mask, size: 20 + 0.6 * mask[0],
+        lambda mask, size: 0,
+        has_threads=lambda mask, size: mask[0] > 1 << 16,
+    ),
+    _positions_type,
+    _positions,
+)
