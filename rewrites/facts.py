@@ -13,6 +13,7 @@ from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.program import Attrs, Var
 from saturate.ir.types import Type
 from saturate.ir.value import Value
+from saturate.rewrites.bands import UNKNOWN, Band, Zeros, zeros_of
 
 
 class Facts(NamedTuple):
@@ -24,6 +25,17 @@ class Facts(NamedTuple):
     additive: bool = False  # it is a sum or a difference of arrays, perhaps scaled
     assembled: bool = False  # it is a blank array, with pieces stored into it
     order: tuple[int, ...] = ()  # the transposition that undoes the one that it was made from
+    zeros: Zeros = UNKNOWN
+    patchy: bool = False  # it is assembled, and one of its pieces is sparse
+    steady: bool = False  # it is the same on every trip of the loop whose body this is
+
+    @property
+    def band(self) -> Band:
+        return self.zeros.band
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.patchy or not self.band.is_full
 
 
 class Matched(Value):
@@ -72,8 +84,23 @@ def stored_order(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts])
     return () if IndexMap.transpose(f.shape, back).is_identity(f.shape) else back
 
 
-def derive(name: str, type: Type, operands: Sequence[Facts], known: bool) -> Facts:
+def derive(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts], known: bool) -> Facts:
     """The facts about an op's result."""
+    found = _structure(name, type, operands, known)
+    zeros = zeros_of(name, attrs, type, [x.type for x in operands], [x.zeros for x in operands])
+    return Facts(
+        *found[:4],
+        found.structured or (name == "lapack" and attrs["name"] == "inv"),
+        *found[5:7],
+        stored_order(name, attrs, type, operands),
+        zeros,
+        found.assembled and name == "update" and (operands[0].patchy or operands[1].is_sparse),
+        bool(attrs.get("steady"))
+        or (any(x.steady for x in operands) and all(x.steady or x.known for x in operands)),
+    )
+
+
+def _structure(name: str, type: Type, operands: Sequence[Facts], known: bool) -> Facts:
     arrays = [x for x in operands if x.type.shape]
     if name == "view":
         (x,) = operands

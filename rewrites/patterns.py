@@ -21,6 +21,7 @@ from saturate.ir.value import Value
 
 Matrix = Annotated[Value, "Matrix"]
 Vector = Annotated[Value, "Vector"]
+Banded = Annotated[Value, "Banded"]  # a matrix, for a rule that asks where its zeros are
 Scalar = Annotated[Value, "Scalar"]
 Mask = Annotated[Value, "Mask"]
 Integers = Annotated[Value, "Integers"]
@@ -32,6 +33,7 @@ Combiner = Annotated[str, "Combiner"]
 Axes = Annotated[tuple[int, ...], "Axes"]
 DType = Annotated[np.dtype, "DType"]
 Blank = Annotated[Type, "Blank"]
+Flag = Annotated[bool, "Flag"]
 
 
 class Function(NamedTuple):
@@ -61,13 +63,14 @@ SQUARE = (3, 3)
 ARRAYS = {
     "Value": Type(F64, SQUARE),
     "Matrix": Type(F64, SQUARE),
+    "Banded": Type(F64, SQUARE),
     "Vector": Type(F64, SQUARE[:1]),
     "Scalar": Type(F64, ()),
     "Mask": Type(BOOL, SQUARE),
     "Integers": Type(I64, SQUARE),
 }
 CONSTANTS = {"Constant": Type(F64, ()), "Truth": Type(BOOL, ()), "Data": Type(F64, SQUARE)}
-ATTRIBUTES = ("IndexMap", "Spec", "Combiner", "Axes", "DType", "Blank")
+ATTRIBUTES = ("IndexMap", "Spec", "Combiner", "Axes", "DType", "Blank", "Flag")
 FUNCTIONS = {"Function": (ANY,), "Scaling": ("multiply", "divide"), "Addition": ("add", "subtract")}
 KINDS = (*ARRAYS, *CONSTANTS, *ATTRIBUTES, *FUNCTIONS, "Spread", "int")
 RESULT = "<result>"  # the op that picks one of the results of another
@@ -158,9 +161,12 @@ class _Tracer(Builder):
     def emit(
         self, name: str, operands: Sequence[Value], attrs: Any, regions: Any = ()
     ) -> list[Value]:
+        if name == "gather":  # its result keeps the rank of the others
+            return [self.open(name, operands, attrs, operands[0].type)]
         if name != ANY and not any(isinstance(x, Hole) for x in attrs.values()):
             return super().emit(name, operands, attrs, regions)
         dtype = operands[-1].dtype if operands else I64 if name == "iota" else F64
+        dtype = F64 if name == "cast" else dtype
         return [self.open(name, operands, attrs, Type(dtype, SQUARE))]
 
     def argument(self, parameter: str, kind: str, choice: Any) -> Any:

@@ -28,7 +28,7 @@ LAPACK_ERRORS = {
     ),
     "lstsq": "SVD did not converge in Linear Least Squares",
 }
-_SYMBOL = re.compile(rb"numpy\.(loop|sort|argsort)\.(\w+)\.(\w+)\0")
+_SYMBOL = re.compile(rb"numpy\.(loop|data|sort|argsort)\.(\w+)\.(\w+)\0")
 _FIRST_SORT = 21 + 12  # the casts, and the other functions ahead of the sorts
 _SORT_KINDS = 3  # quick, heap and stable
 _GET_FUNCTIONS = 365  # the place of `PyDataType_GetArrFuncs` in the table of the C API
@@ -39,7 +39,7 @@ class _Ufunc(ctypes.Structure):
         ("header", ctypes.c_char * object.__basicsize__),
         *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("data", ctypes.c_void_p),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
         ("ntypes", ctypes.c_int),
     )
 
@@ -75,9 +75,7 @@ def loop_imports(code: bytes) -> dict[str, int]:
     """The address of each of these functions that an object file names."""
     found = {tuple(part.decode() for part in parts) for parts in _SYMBOL.findall(code)}
     return {
-        f"numpy.{kind}.{a}.{b}": _loop_address(a, b)
-        if kind == "loop"
-        else _sort_address(kind, a, b)
+        f"numpy.{kind}.{a}.{b}": (_sort_address if "sort" in kind else _loop_address)(kind, a, b)
         for kind, a, b in found
     }
 
@@ -90,11 +88,13 @@ def api_function(place: int) -> int:
     return ctypes.cast(table, ctypes.POINTER(ctypes.c_int64))[place]
 
 
-def _loop_address(name: str, given: str) -> int:
+def _loop_address(kind: str, name: str, given: str) -> int:
+    """Of a loop, or of the `data` that it is called with."""
     ufunc = ufunc_named(name)
     fields = _Ufunc.from_address(id(ufunc))
     assert (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
-    return fields.functions[[codes.split("->")[0] for codes in ufunc.types].index(given)]
+    table = fields.functions if kind == "loop" else fields.data
+    return table[[codes.split("->")[0] for codes in ufunc.types].index(given)]
 
 
 def _sort_address(kind: str, dtype: str, order: str) -> int:

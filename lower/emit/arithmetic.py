@@ -20,6 +20,7 @@ from saturate.lower.emit.builder import (
     memory_type,
     register_type,
 )
+from saturate.plan.nests.op_costs import work
 
 Element = Any  # an Operand, or for a complex number a list of two
 
@@ -228,6 +229,10 @@ def assemble(fn: LlvmFunction, scalars: Sequence[LlvmValue], lanes: int) -> Llvm
     return vector
 
 
+# Instructions. A longer path for rare inputs is emitted for one lane, which compiles faster.
+_SHORT_PATH = 60
+
+
 def _rarely(
     fn: LlvmFunction,
     dtypes: tuple[np.dtype, ...],
@@ -266,7 +271,13 @@ def _out_of_line(module: LlvmModule, name: str, dtypes: tuple[np.dtype, ...], la
         usual, *args = (fn.parameter(register_type(d), lanes) for d in (dtype, *dtypes))
         bits, slot = fn.parameter("i64"), fn.alloca(usual.type)
         fn.put(slot, usual)
-        for lane in map(fn.index, fn.loop(lanes or 1)):
+        in_vectors = lanes and work(name, dtypes, Attrs()).instructions <= _SHORT_PATH
+        if in_vectors:
+            packed = bits if lanes == 64 else fn.here(f"trunc {bits} to i{lanes}", f"i{lanes}")
+            chosen = fn.here(f"bitcast {packed} to <{lanes} x i1>", "i1", lanes)
+            (y,) = apply(fn, name, dtypes, Attrs(), [args], chosen)
+            fn.put(slot, fn.select(chosen, y, usual))
+        for lane in map(fn.index, fn.loop(0 if in_vectors else lanes or 1)):
             with fn.when(fn.convert("trunc", fn.binary("lshr", bits, lane), "i1")):
                 scalars = [
                     fn.here(f"extractelement {x}, {lane}", x.scalar) if lanes else x for x in args

@@ -265,6 +265,10 @@ def _moved(points: Sequence[Point], axis: Axis, by: Size) -> list[Point]:
     return [point | {axis: point[axis] + by} for point in points]
 
 
+def _is_decided_early(node: Reduce) -> bool:
+    return node.dtype == bool and node.combine != "bitwise_xor"
+
+
 class _Sums:
     """The accumulators of some reductions: one for each node, copy and point."""
 
@@ -280,6 +284,16 @@ class _Sums:
                 self.slots[key] = self.fn.alloca(start.type)
                 self.fn.put(self.slots[key], start)
         self.rounds = any(node.combine == "add" and node.dtype.kind == "f" for node in nodes)
+        # `any` and `all` are decided by one term, and then skip the others.
+        self.decides = not evaluator.stage.nest.inner_stores and all(map(_is_decided_early, nodes))
+
+    def undecided(self) -> LlvmValue:
+        fn, flags = self.fn, []
+        for node, at in itertools.product(self.nodes, range(self.points)):
+            start = constant(identity(node.combine, node.dtype))
+            flags.append(fn.binary("icmp eq", self.result(node, at), start))
+        either = functools.reduce(functools.partial(fn.binary, "or"), flags)
+        return horizontal(fn, "bitwise_or", np.dtype(bool), either) if either.lanes else either
 
     def get(self, key: tuple[Reduce, int, int]) -> LlvmValue:
         scalar = constant(key[0].dtype.type(0)).scalar
@@ -338,6 +352,16 @@ class _Sums:
                     block.blocks(
                         points, loops, minimum(span, extent - i * span), skip + i * span, size
                     )
+        elif self.decides and trips * self.terms(inner) > 2 * RUN and (inner or trips > 2 * RUN):
+            size = max(1, RUN // math.ceil(self.terms(inner)))
+            span = size * self.step(group)
+            for i in self.fn.loop(ceil_div(extent, span)):
+                with self.fn.when(self.undecided()), self.fn.fenced():
+                    if size == 1 and inner:
+                        self.run(_moved(points, group[-1], skip + i), inner)
+                    else:
+                        part = minimum(span, extent - i * span)
+                        self.blocks(points, loops, part, skip + i * span, size)
         elif inner:
             for i in self.fn.loop(extent):
                 long = self.rounds and trips * self.terms(inner) > 2 * RUN
@@ -418,6 +442,19 @@ class NestEmitter(Evaluator):
             (self.scan if self.stage.nest.kind == "scan" else self.statements)(every)
 
     def statements(self, points: list[Point]) -> None:
+        store, *others = self.stage.nest.stores
+        buffer, node = self.stage.buffers.get(store.target.var), store.value
+        in_parts = buffer and buffer.place == "partial" and not (others or self.lanes or points[1:])
+        if not (in_parts and isinstance(node, Reduce) and _is_decided_early(node)):
+            return self.store_all(points)
+        fn, (address,) = self.fn, self.addresses(store.target, points)
+        with fn.fenced():  # an earlier tile may have decided it
+            known = vectors.load(fn, self.base(store.target.var), node.dtype, address, None)
+            start = constant(identity(node.combine, node.dtype))
+            with fn.when(fn.binary("icmp eq", known, start)), fn.fenced():
+                self.store_all(points)
+
+    def store_all(self, points: list[Point]) -> None:
         stores = [s for s in self.stage.nest.stores if s not in self.stage.nest.inner_stores]
         self.sibling_reductions([s.value for s in stores if isinstance(s.value, Reduce)], points)
         values = [self.values(store.value, points) for store in stores]

@@ -12,7 +12,7 @@ from saturate.numpy_loops import inner_loop, item_axes, ufunc_named
 
 
 def _call(items: Items, arrays: Sequence[Word], count: Word) -> None:
-    """`loop(pointers, sizes, strides, null)`, as NumPy's C API has it for a generalized ufunc."""
+    """`loop(pointers, sizes, strides, data)`, as NumPy's C API has it for a generalized ufunc."""
     code, name = items.code, items.attrs["name"]
     ufunc = ufunc_named(name)
     types = items.types[: ufunc.nargs]
@@ -29,7 +29,11 @@ def _call(items: Items, arrays: Sequence[Word], count: Word) -> None:
         for at, x in enumerate(map(code.integer, row)):
             code.fn.put(tables[-1].at(at, "i64").place.value, x.value)
     symbol, _ = inner_loop(name, [type.dtype for type in types[: ufunc.nin]])
-    code.call(symbol, "void", *tables, code.named("null"))
+    data = "null"
+    if name in ("fft", "ifft"):  # they share a loop, which reads its direction there
+        data = "@" + symbol.replace(".loop.", ".data.")
+        code.module.declarations[f"{data} = external global i8"] = None
+    code.call(symbol, "void", *tables, code.named(data))
 
 
 def _failed(items: Items, arrays: Sequence[Word], count: Word) -> Word:

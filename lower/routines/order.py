@@ -186,7 +186,12 @@ def _pack(code: RoutineCode, mask: Word, span: list[Word], result: Word, room: l
         at.set(at + _widened(code.intrinsic("ctpop", bits)))
         i.set(i + 8)
     with code.repeat() as until:
-        until((i >= span[1]) | (at >= room[1]))
+        until(at >= room[1])
+        with code.repeat() as found:
+            found(i + 64 > span[1])
+            found(mask.at(i.get(), "i8", 64).get().differs(0).bits_as("i64").differs(0))
+            i.set(i + 64)
+        until(i >= span[1])
         result.at(at.get(), "i64").set(i.get())
         at.set(at + _widened(mask.at(i.get()).differs(0)))
         i.set(i + 1)

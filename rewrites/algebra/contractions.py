@@ -24,7 +24,7 @@ from saturate.rewrites.labels import (
     unbroadcast,
     without,
 )
-from saturate.rewrites.patterns import Addition, Scaling, Spec, Spread, contract, view
+from saturate.rewrites.patterns import Addition, Scalar, Scaling, Spec, Spread, contract, view
 from saturate.rewrites.rule import require, rule, worthwhile
 
 # Moving a scaling pays for its self-check only if far fewer elements are scaled.
@@ -138,10 +138,12 @@ def scale_weights(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Val
 @rule("reorders", lambda op, p, q, b, spec: contract(op(p, q), b, spec))
 def distribute(op: Addition, p: Value, q: Value, b: Value, spec: Spec) -> Value:
     """(W + U @ V) @ x = W @ x + (U @ V) @ x"""
-    require(p.shape == q.shape)
+    shape = op(p, q).shape
+    p, q = (x if x.shape else primitives.view(x, IndexMap(shape, ())) for x in (p, q))
     # Neither a difference of plain arrays nor the square of a residual is ever expanded.
     worthwhile(facts(p).structured or facts(q).structured)
-    worthwhile(size(b) < size(p) or (size(b) == size(p) and not facts(b).additive))
+    leaves_loop = facts(b).steady and facts(p).steady != facts(q).steady
+    worthwhile(size(b) < size(p) or (size(b) == size(p) and not facts(b).additive) or leaves_loop)
     return op(contract(p, b, spec), contract(q, b, spec))
 
 
@@ -149,3 +151,66 @@ def distribute(op: Addition, p: Value, q: Value, b: Value, spec: Spec) -> Value:
 def factor(op: Addition, a: Value, p: Value, q: Value, spec: Spec) -> Value:
     """A @ x + A @ y = A @ (x + y)"""
     return contract(a, op(p, q), spec)
+
+
+@rule(
+    "reorders",
+    lambda op, by, a, p, q, t, spec: op(contract(a, p, spec), by(contract(a, q, spec), t)),
+    lambda op, by, a, p, q, s, spec: op(by(contract(a, p, spec), s), contract(a, q, spec)),
+    lambda op, by, a, p, q, t, spec: op(contract(a, p, spec), contract(by(a, t), q, spec)),
+    lambda op, by, a, p, q, s, spec: op(contract(by(a, s), p, spec), contract(a, q, spec)),
+    lambda op, by, a, p, q, s, t, spec: op(
+        by(contract(a, p, spec), s), by(contract(a, q, spec), t)
+    ),
+    lambda op, by, a, p, q, s, t, spec: op(
+        contract(by(a, s), p, spec), contract(by(a, t), q, spec)
+    ),
+)
+def factor_multiples(
+    op: Addition,
+    by: Scaling,
+    a: Value,
+    p: Value,
+    q: Value,
+    spec: Spec,
+    s: Scalar | None = None,
+    t: Scalar | None = None,
+) -> Value:
+    """s * (A @ X) + t * (A @ Y) = A @ (s * X + t * Y), wherever the numbers stand"""
+    require(a.shape)
+    worthwhile(not (facts(p).structured and facts(q).structured))
+    return contract(a, op(p if s is None else by(p, s), q if t is None else by(q, t)), spec)
+
+
+@rule(
+    "reorders",
+    lambda op, then, d, a, p, q, spec: then(op(d, contract(a, p, spec)), contract(a, q, spec)),
+    lambda op, then, d, a, p, q, t, spec: then(
+        op(d, contract(a, p, spec)), t * contract(a, q, spec)
+    ),
+    lambda op, then, d, a, p, q, s, t, spec: then(
+        op(d, s * contract(a, p, spec)), t * contract(a, q, spec)
+    ),
+)
+def factor_past_addend(
+    op: Addition,
+    then: Addition,
+    d: Value,
+    a: Value,
+    p: Value,
+    q: Value,
+    spec: Spec,
+    s: Scalar | None = None,
+    t: Scalar | None = None,
+) -> Value:
+    """D + A @ X + A @ Y = D + A @ (X + Y)"""
+    worthwhile(not (facts(p).structured and facts(q).structured))
+    p, q = p if s is None else s * p, q if t is None else t * q
+    return op(d, contract(a, p + q if op.name == then.name else p - q, spec))
+
+
+@rule("exact", lambda x, b, spec: contract(-x, b, spec))
+def negate_after_contraction(x: Value, b: Value, spec: Spec) -> Value:
+    """(-A) @ B = -(A @ B)"""
+    worthwhile(facts(x).structured)
+    return -contract(x, b, spec)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from saturate.ir.builder import emit
+from saturate.ir.scalar import fma
 from saturate.ir.value import Value
 from saturate.ops import expit
 from saturate.rewrites.algebra.arithmetic import is_float
 from saturate.rewrites.patterns import Constant
-from saturate.rewrites.rule import require, rule
+from saturate.rewrites.rule import require, rule, worthwhile
 
 # Each multiplication may add half a unit in the last place, and squaring doubles what is there.
 LARGEST_EXPONENT = 8
+LARGEST_IN_PAIRS = 64  # up to which a power that keeps its rounding errors beats `pow`
 
 
 def _repeated(x: Value, n: int) -> Value:
@@ -43,6 +45,27 @@ def whole_power(x: Value, n: Constant) -> Value | int:
         return 1
     power = _repeated(x, abs(int(n)))
     return power if n > 0 else 1 / power
+
+
+def _with_error(x: Value, n: int) -> tuple[Value, Value | None]:
+    """`x ** n` by squaring, and what its roundings have lost."""
+    if n == 1:
+        return x, None
+    a, lost = _with_error(x, n - 1 if n % 2 else n // 2)
+    b = x if n % 2 else a
+    rounded = a * b
+    error = fma(a, b, -rounded)
+    return rounded, error if lost is None else fma(lost, x if n % 2 else a + a, error)
+
+
+@rule("rounds", _power)
+def high_power(x: Value, n: Constant) -> Value:
+    """x ** 11 = x * x * ... * x, plus what the products lose in rounding"""
+    require(is_float(x) and 1 < n <= LARGEST_IN_PAIRS and n == int(n))
+    worthwhile(n > LARGEST_EXPONENT)
+    power, lost = _with_error(x, int(n))
+    assert lost is not None
+    return np.where(abs(lost) < abs(power), power + lost, power)
 
 
 @rule("rounds", _power)

@@ -12,8 +12,13 @@ from saturate.rewrites.algebra import (
     contractions,
     functions,
     layout,
+    matrices,
+    order,
+    pairs,
     piecewise,
     reals,
+    selections,
+    solves,
     structure,
     sums,
     views,
@@ -23,7 +28,8 @@ from saturate.rewrites.rule import ALLOWED, Rule
 TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
-    + (sums, contractions, structure, blocks, layout, reals)
+    + (sums, pairs, contractions, structure, selections, solves, matrices)
+    + (order, blocks, layout, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
 

@@ -59,6 +59,19 @@ def _on_magnitudes(left: Program, arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.zeros(()) if isinstance(total, Exception) else abs(total)
 
 
+def _within_perturbations(left: Program, arrays: Sequence[np.ndarray], want: Any, got: Any) -> bool:
+    """A solver's error is what rounding its data would bring about, which is found by trial."""
+    if not np.isfinite(want).all():
+        return not np.isfinite(got).all()
+    step, moved, chance = 2.0**-20, abs(want).max(), np.random.default_rng(0)
+    for _ in range(4):
+        near = [(x * (1 + step * chance.normal(size=x.shape))).astype(x.dtype) for x in arrays]
+        if isinstance(other := _result(left, near), Exception) or not np.isfinite(other).all():
+            return True
+        moved = max(moved, abs(other - want).max() / step)
+    return bool(abs(want - got).max() <= EPSILONS * np.finfo(want.dtype).eps * moved)
+
+
 def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, got: Any) -> bool:
     if want.dtype.kind not in "fc":
         return np.array_equal(want, got)
@@ -70,13 +83,17 @@ def _agree(rule: Rule, left: Program, arrays: Sequence[np.ndarray], want: Any, g
             for a, b in ((want.real, got.real), (want.imag, got.imag))
         )
     info = np.finfo(want.dtype)
-    if rule.numerics == Numerics.ROUNDS:
+    if rule.numerics == Numerics.ROUNDS and not any(op.definition.routine for op in left.ops):
         # A result within rounding of the largest number may fall on either side of it.
         a, b = (np.where(abs(x) > info.max / 2, np.sign(x) * np.inf, x) for x in (want, got))
         near = abs(want - got) <= ULPS * info.eps * _largest_term(left, arrays, want) + info.tiny
         return bool(np.all(np.where(np.isfinite(a), near, (a == b) | (np.isnan(a) & np.isnan(b)))))
+    if any(op.definition.routine or op.name == "solution" for op in left.ops):
+        return _within_perturbations(left, arrays, want, got)
+    if rule.checked and not np.isfinite(want).all():  # the self-check must notice
+        return not np.isfinite(got).all() or not rule.stable
     scale = np.fmax(_on_magnitudes(left, arrays), abs(want))
-    if rule.numerics == Numerics.REAL:
+    if rule.numerics == Numerics.REAL or any(op.name in ("sin", "cos") for op in left.ops):
         scale = np.fmax(scale, 1)
     return bool(
         np.all((abs(want - got) <= EPSILONS * info.eps * scale) | ~np.isfinite(scale + want))
@@ -96,7 +113,9 @@ def _described(arguments: dict[str, Any], arrays: Sequence[np.ndarray]) -> str:
 def _brief(x: Any) -> str:
     if isinstance(x, Spread):
         return f"{_brief(x.array)} at {x.map}"
-    return str(x.type) if isinstance(x, Facts) else repr(x)
+    if isinstance(x, Facts):
+        return str(x.type) + ("" if x.band.is_full else f" in {x.band}")
+    return repr(x)
 
 
 def _sides(
@@ -177,9 +196,13 @@ def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> bool:
     arrays = case.instance.data(picks)
     with np.errstate(all="ignore"):
         want, got = _result(case.left, arrays), _result(case.right, arrays)
-        if isinstance(want, Exception):
+        # The self-check turns a result that is not finite into the left side's, or its error.
+        refused = rule.checked and not isinstance(got, Exception) and not np.isfinite(got).all()
+        unnoticed = rule.checked and isinstance(want, np.linalg.LinAlgError) and not refused
+        if not unnoticed and (isinstance(want, Exception) or (refused and case.instance.solves)):
             return False
-        same = not isinstance(got, Exception) and (want.dtype, want.shape) == (got.dtype, got.shape)
+        same = not any(isinstance(x, Exception) for x in (want, got))
+        same = same and (want.dtype, want.shape) == (got.dtype, got.shape)
         if same and _agree(rule, case.left, arrays, want, got):
             return True
     raise UnsoundRule(

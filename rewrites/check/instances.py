@@ -16,8 +16,10 @@ from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import COMBINERS, LABELS
 from saturate.ir.program import DEFINITIONS, Attrs
 from saturate.ir.types import DTYPES, F64, Type
+from saturate.rewrites.bands import Band, Zeros
+from saturate.rewrites.check.narrow import NARROW
 from saturate.rewrites.facts import Facts
-from saturate.rewrites.patterns import ANY, Function, Hole, Pattern, Spread, Term
+from saturate.rewrites.patterns import ANY, RESULT, Function, Hole, Pattern, Spread, Term
 from saturate.rewrites.rule import Numerics, Rule, require
 
 Shape = tuple[int, ...]
@@ -33,8 +35,12 @@ COMPARISONS = ["less", "less_equal", "equal", "not_equal", "subtract"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan]
 CONSTANTS = [*SPECIAL[:3] * 3, *SPECIAL, 2, 2, 3, 4, -2, -3, 8, 0.5, -0.5, 1.5, -1.5, 2.5, 0.3]
 CONSTANTS += [49, 100, 100.5]
-_SHAPED = ("constant", "empty", "iota", "view", "pad", "update", "reduce", "contract")
-RANKS = {"Matrix": 2, "Vector": 1, "Scalar": 0}
+_SHAPED = ["constant", "empty", "iota", "view", "pad", "update", "reduce", "contract", "gather"]
+SOLVERS = ("lapack", "solution", "triangular_solve")
+_SHAPED += (*SOLVERS, "sorted_rows")
+RANKS = {"Matrix": 2, "Banded": 2, "Vector": 1, "Scalar": 0}
+BANDS = [(-math.inf, 0), (0, math.inf), (0, 0), (0, 0), (-1, 1), (-2, 0), (1, 1), (-1, 2), (1, 2)]
+BANDS += [(-math.inf, 1), (-1, math.inf), (-math.inf, -1), (-2, -1), (0, 1)]
 
 
 class Instance:
@@ -47,6 +53,12 @@ class Instance:
     def __init__(self, choices: Iterator[float], rule: Rule, pattern: Pattern) -> None:
         self.choices, self.rule, self.terms = choices, rule, pattern.terms
         self.dtype = self.pick(DTYPE_POOL)
+        self.solves = any(term.name in SOLVERS for term in self.terms)
+        banded = [name for name in pattern.leaves if rule.kinds[name] == "Banded"]
+        self.bands = {name: Band(*self.pick(BANDS)).doubted(self.pick([0, 1])) for name in banded}
+        # Most sizes are this one, where matrices must be square.
+        self.side = self.pick([3, 4, 2, 5, 1]) if self.solves or banded else None
+        self.dtype = self.pick([F64] * 7 + [self.dtype]) if self.solves else self.dtype
         self.strays = self.pick(range(4)) == 3  # a search matches a mask's ops on any dtype
         self.bound: dict[str, Any] = {}
         self.types: dict[str, Type] = {}
@@ -55,7 +67,15 @@ class Instance:
         self.sources: dict[str, list[Shape]] = {}  # the operands of the op that bound each hole
         self.dtypes = {name: self._dtype(type) for name, type in pattern.leaves.items()}
         self.bound |= {name: self.pick([1, 2, 2, 3, 0, -1, -2]) for name in pattern.integers}
-        if all(map(_is_open, self.terms)) or any(map(_needs_shapes, self.terms)):
+        if rule.name in NARROW and self.pick([True, True, True, False]):
+            for name, x in NARROW[rule.name](self.pick).items():
+                if name in self.ranks:
+                    self.types[name] = Type(self.dtypes[name], x)
+                elif name.removesuffix(".map") in pattern.parameters:
+                    self.bound[name] = x
+            require(self.types.keys() == self.ranks.keys())
+            self._remaining()
+        elif all(map(_is_open, self.terms)) or any(map(_needs_shapes, self.terms)):
             self._term(0, self.shape())
         else:
             self._free()
@@ -63,7 +83,17 @@ class Instance:
     def pick(self, options: Sequence[Any]) -> Any:
         return options[int(next(self.choices) * len(options))]
 
+    def _remaining(self) -> None:
+        """The functions and constants that a narrow draw has left open."""
+        for position, term in enumerate(self.terms):
+            if term.function:
+                self.bound.setdefault(term.function, self._function(term))
+            elif term.name == "constant":
+                self._term(position, ())
+
     def size(self) -> int:
+        if self.side and self.pick(range(5)):
+            return self.side
         return self.pick([3, 2, 3, 4, 1])
 
     def shape(self, rank: int | None = None) -> Shape:
@@ -218,10 +248,36 @@ class Instance:
         shapes = [tuple(sizes[k] for k in labels) for labels in (left, right)]
         return {"spec": f"{left},{right}->{out}"}, shapes
 
+    def _gather(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        rank, count = self.pick([1, 1, 2, 0]), len(term.operands) - 1
+        return {}, [self.shape(count) + shape[rank:], *[shape[:rank]] * count]
+
+    def _flags(self, term: Term) -> dict[str, Any]:
+        return {name: self.pick([False, True]) for name in term.attrs}
+
+    def _sorted_rows(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        return self._flags(term), [shape]
+
+    def _solution(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        require(len(shape) >= 2)
+        return self._flags(term), [(*shape[:-1], shape[-2]), shape][: len(term.operands)]
+
+    _triangular_solve = _solution
+
+    def _lapack(self, term: Term, shape: Shape) -> tuple[dict[str, Any], list[Shape]]:
+        """`shape` is that of the determinants, of the singular or eigenvalues, or of a matrix."""
+        if term.attrs["name"].endswith("det"):
+            return {}, [(*shape, *[self.size()] * 2)]
+        if term.attrs["name"].startswith(("svd", "eig")):
+            return {}, [(*shape, self.size())]
+        return self._solution(term, shape)
+
     def arguments(self) -> dict[str, Any]:
         """By name, arrays first."""
         found: dict[str, Any] = {name: Facts(self.types[name]) for name in self.ranks} | self.bound
         for name in self.ranks:
+            if name in self.bands:
+                found[name] = found[name]._replace(zeros=Zeros(self.bands[name]))
             if self.rule.kinds[name] == "Spread":
                 found[name] = Spread(found[name], found.pop(f"{name}.map", None))
         return found
@@ -236,8 +292,22 @@ class Instance:
             values = pool[np.resize(picks, count) % len(pool)]
             values = values.view(complex) if type.dtype.kind == "c" else values
             arrays.append(_converted(values, type.dtype).reshape(tuple(map(hint, type.shape))))
+            arrays[-1] = self._structured(name, arrays[-1], int(picks[0]))
             picks = np.roll(picks, -count)
         return arrays
+
+    def _structured(self, name: str, x: np.ndarray, pick: int) -> np.ndarray:
+        """With the zeros that its band says, or mostly definite if it is to be factored so."""
+        if name in self.bands:
+            (low, high, sure), (row, column) = self.bands[name], np.indices(x.shape)
+            outside = np.nan if not sure and pick % 8 == 7 and x.dtype.kind == "f" else 0
+            return np.where(
+                (low <= column - row) & (column - row <= high), x, x.dtype.type(outside)
+            )
+        names = (str(term.attrs.get("name")) for term in self.terms)
+        if any(name.startswith("cholesky") for name in names) and pick % 4:
+            return x + (8 * x.shape[-1] * np.eye(*x.shape[-2:])).astype(x.dtype)
+        return x
 
     def _pool(self, dtype: np.dtype, wildness: int) -> list[float]:
         """Numbers that suit the rule's class; sums of small integers are exact in any order."""
@@ -267,7 +337,8 @@ def _needs_shapes(term: Term) -> bool:
 def _is_open(term: Term) -> bool:
     """Whether the shapes of an op's operands can be drawn from that of its result."""
     holes = any(isinstance(x, Hole) for x in term.attrs.values())
-    return holes or term.name in (ANY, "constant") or DEFINITIONS[term.name].elementwise
+    known = term.name in (ANY, RESULT, "constant", "gather", *SOLVERS)
+    return holes or known or DEFINITIONS[term.name].elementwise
 
 
 def _extremes(dtype: np.dtype) -> list[float]:

@@ -1,10 +1,16 @@
 """All the rules on loops."""
 
 from saturate.rewrites.loops.independent import independent_trips, sum_of_trips
-from saturate.rewrites.loops.serial import hoist_calls, running_total, split_loop, wavefront
+from saturate.rewrites.loops.serial import (
+    hoist_calls,
+    running_total,
+    split_loop,
+    unroll_products,
+    wavefront,
+)
 from saturate.rewrites.loops.together import trips_as_arrays, trips_in_lanes
 
 LOOP_RULES = (
     *(independent_trips, sum_of_trips, trips_as_arrays, trips_in_lanes),
-    *(split_loop, running_total, hoist_calls, wavefront),
+    *(split_loop, running_total, hoist_calls, unroll_products, wavefront),
 )

@@ -23,6 +23,7 @@ _FREE = ("constant", "view", "pad", "iota", "empty")
 _MOST_KEPT_BYTES = 512  # for each trip, of the values that are computed ahead
 # The rows of a wavefront. Their cache lines stay in the first cache as the front moves along them.
 _STRIP = 16
+_LONGEST_CHAIN = 15  # products, all of whose orders fit in the search's budget
 
 
 def _item(stacked: Value, trip: Size) -> Value:
@@ -153,6 +154,21 @@ def hoist_calls(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
         return again, ends
 
     return control.loop(trip, operands[1 : 1 + len(op.results)], count)
+
+
+@loop_rule("exact", "loop")
+def unroll_products(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
+    """for i in range(3): M = M @ P = M @ P @ P @ P, which other rules may reorder"""
+    count, go = op.attrs["count"], operands[0].constant
+    require(is_counted(op) and isinstance(count, int) and go is not None and go.array)
+    body = op.regions[0]
+    work = [x for x in body.ops if x.name not in _FREE]
+    worthwhile(count <= _LONGEST_CHAIN and [x.name for x in work] == ["contract"])
+    worthwhile(all(len(var.type.shape) == 2 for var in op.results))
+    carried, others = operands[1 : 1 + len(op.results)], operands[1 + len(op.results) :]
+    for trip in range(count):
+        carried = run_trip(body, op.attrs["counter"], trip, [*carried, *others])[1:]
+    return carried
 
 
 def _distance(write: IndexMap, other: IndexMap, counters: Sequence[Symbol]) -> list[int] | None:

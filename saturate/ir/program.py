@@ -90,6 +90,7 @@ class Routine(NamedTuple):
     cycles: Callable[..., float]
     flops: Callable[..., float]
     has_threads: Callable[..., bool] | None = None  # whether one item is shared among threads
+    pace: float = 0  # its share of a core's peak, if `cycles` leaves out the flops
     allocates: bool = False  # it asks the system for memory
 
 

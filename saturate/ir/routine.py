@@ -63,11 +63,18 @@ def items_of(name: str, types: Sequence[Type], attrs: Attrs) -> tuple[Shape, lis
     return _split(routine, types, attrs)
 
 
-def cycles_of(name: str, types: Sequence[Type], attrs: Attrs) -> tuple[int, float]:
+def cycles_of(
+    name: str, types: Sequence[Type], attrs: Attrs, vector_bytes: int
+) -> tuple[int, float]:
     """The typical number of items, and the cycles that one core takes for each."""
     routine, (stack, items) = DEFINITIONS[name].routine, items_of(name, types, attrs)
     assert routine
-    return math.prod(_typical(stack)), routine.cycles(*(_typical(x.shape) for x in items), **attrs)
+    shapes = [_typical(x.shape) for x in items]
+    cycles = routine.cycles(*shapes, **attrs)
+    if routine.pace:  # the peak is two fused multiply-adds of whole vectors a cycle
+        peak = 4 * vector_bytes / items[0].dtype.itemsize / (1 + (items[0].dtype.kind == "c"))
+        cycles += routine.flops(*shapes, **attrs) / (routine.pace * peak)
+    return math.prod(_typical(stack)), cycles
 
 
 def flops_of(op: Op) -> float:

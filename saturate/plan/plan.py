@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from saturate.ir.expr import hint
+from saturate.ir.expr import hint, product
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Family, Op, OpTable, Program, Var
 from saturate.ir.routine import cycles_of, items_of
@@ -54,6 +54,7 @@ class Step:
     op: Op
     regions: tuple[Plan, ...] = ()
     threads: int = 1  # among which a routine, or the trips of an `each`, are shared out
+    work: float = 0  # the seconds that one thread would take for a routine
 
     @property
     def operands(self) -> tuple[Var, ...]:
@@ -100,11 +101,12 @@ def _draw_seconds(step: Step) -> float:
     return DRAW_SECONDS * hint(step.results[-1].type.size)
 
 
-def routine_threads(op: Op, machine: Machine) -> int:
-    """All of the machine's, if its items are many or each is large."""
-    count, cycles = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
-    worthwhile = count > 1 and count * cycles > _SHARED_CYCLES
-    return machine.threads if worthwhile or _has_threads(op) else 1
+def routine_step(op: Op, machine: Machine) -> Step:
+    """On all of the machine's threads, if its items are many or each is large."""
+    types = [var.type for var in op.operands]
+    count, cycles = cycles_of(op.name, types, op.attrs, machine.vector_bytes)
+    shared = (count > 1 and count * cycles > _SHARED_CYCLES) or _has_threads(op)
+    return Step(op, (), machine.threads if shared else 1, count * cycles / machine.hertz)
 
 
 def _has_threads(op: Op) -> bool:
@@ -119,15 +121,14 @@ def shares_items(op: Op, threads: int) -> bool:
 
     LAPACK has threads of its own for a large matrix, and ours would compete with them.
     """
-    count, _ = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
+    stack, _ = items_of(op.name, [var.type for var in op.operands], op.attrs)
+    count = hint(product(stack))
     return not _has_threads(op) or (count >= 2 * threads and op.name != "lapack")
 
 
 @STEP_SECONDS.register(Family.ROUTINE)
 def _routine_seconds(step: Step) -> float:
-    op = step.op
-    count, cycles = cycles_of(op.name, [var.type for var in op.operands], op.attrs)
-    return count * cycles / step.threads / Machine.hertz
+    return step.work / step.threads
 
 
 @STEP_SECONDS.register(Family.HOST)

@@ -8,6 +8,7 @@ from typing import Any
 from saturate.decomposition import decompose
 from saturate.ir.expr import hint
 from saturate.ir.program import Kind, Program, Var
+from saturate.ir.routine import flops_of
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.plan.tracker import Form
 from saturate.process.forking import COMPILING
@@ -26,12 +27,20 @@ def plan_as_written(program: Program, machine: Machine) -> Plan:
 def totals(plan: Plan) -> dict[str, Any]:
     kernels = list(plan.kernels())
     return {
-        "flops": round(sum(kernel.cost.flops * runs for kernel, runs in kernels)),
+        "flops": round(
+            sum(kernel.cost.flops * runs for kernel, runs in kernels) + _routine_flops(plan)
+        ),
         "bytes": round(sum(kernel.cost.bytes * runs for kernel, runs in kernels)),
         "kernels": len(kernels),
         "peak_memory": peak_memory(plan),
         "seconds": plan.seconds,
     }
+
+
+def _routine_flops(plan: Plan) -> float:
+    steps = [step for step in plan.steps if isinstance(step, Step)]
+    own = sum(flops_of(step.op) for step in steps if step.op.definition.routine)
+    return own + sum(step.repeats * _routine_flops(x) for step in steps for x in step.regions)
 
 
 def _reused(step: Kernel | Step) -> dict[Var, Var]:

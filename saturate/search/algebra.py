@@ -29,6 +29,7 @@ from saturate.search.extract.choices import Choices, Option, Prices
 from saturate.search.extract.emission import emit
 from saturate.search.extract.estimates import Estimates
 from saturate.search.extract.extraction import extract
+from saturate.search.extract.prices import price
 from saturate.search.extract.savings import Saving, savings
 from saturate.search.fusion.legality import Forms, legal_forms
 from saturate.search.fusion.recomputing import with_recomputation
@@ -97,6 +98,7 @@ class _Search:
         ]
         self.setting = Setting(facts_of(program.assumptions), loop_rules, machine.vector_bytes)
         self.estimates = Estimates(machine, self.setting, self.names)
+        self._price = functools.cache(lambda head: 0.0 if head.composite else price(head, machine))
         self.outcomes: list[Outcome] = []
         self.disabled, self.legal = options.disabled, Forms()
         self.tallies: dict[str, Tally] = collections.defaultdict(Tally)
@@ -104,10 +106,11 @@ class _Search:
 
     def forms(self, program: Program, loop: Op | None = None) -> list[_Form]:
         """The form of each level. `program` may be the body of `loop`."""
-        loaded = Loaded(program, Terms(self.folds), self.names)
+        loaded = Loaded(program, Terms(self.folds), self.names, loop if self.hoists else None)
         with EGraph() as egraph:
             loops = LoopRewriter(loaded, self.setting, self.estimates.is_promising, self.tallies)
-            self.outcomes.append(Saturation(loaded, self.rules, egraph, loops).run(self.budget))
+            saturation = Saturation(loaded, self.rules, egraph, loops, self._price)
+            self.outcomes.append(saturation.run(self.budget))
             forms = self._extracted(loaded, self.outcomes[-1].classes, loop)
             if RECOMPUTE_SHARED not in self.disabled and forms[FUSING] is forms[BEST]:
                 again = with_recomputation(forms[BEST].program, self.machine)
@@ -137,6 +140,9 @@ class _Search:
                 own = prices.favouring(fusing) if level == FUSING else prices
                 choices = Choices(loaded, own, partitions[level], checked)
                 chosen = extract(choices.options, choices.roots)
+                while dropped := choices.dropped_calls(chosen):
+                    choices.roots += dropped
+                    chosen = extract(choices.options, choices.roots)
             elif not any(
                 each[level] is not each[level + 1] for each in self._inside(choices, chosen)
             ):

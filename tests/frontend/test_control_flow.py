@@ -570,12 +570,9 @@ def test_a_file_that_was_edited_since_is_not_trusted(tmp_path):
 
 def test_a_loop_that_is_too_long_to_unroll_is_refused_at_once():
     def collects(x):
-        return np.stack(_repeated(x))
-
-    def _repeated(x):
-        found = []
+        found = {}
         for i in range(10**8):
-            found.append(x * i)
+            found[f"step {i}"] = x * i
         return found
 
     with pytest.raises(UnsupportedError, match="more than 100000 operations"):

@@ -98,10 +98,15 @@ def _periodic(
         def huge(x: Value) -> Value:
             return formula(x.astype(F64), _reduce_huge)
 
+        @slow_path(ufunc, f"far_{ufunc.__name__}")
+        def far(x: Value) -> Value:
+            return huge(abs(wide := x.astype(F64)) > 2.0**36, formula(wide, _reduce), wide)
+
         @elementwise(ufunc, derivative=derivative)
         def op(x: Value) -> Value:
             # Further out, a rounded quotient leaves r outside the polynomial's interval.
-            return huge(abs(x) > by_width(x, 2.0**16, 2.0**36), formula(x, _reduce), x)
+            patch = huge if x.dtype == F64 else far
+            return patch(abs(x) > by_width(x, 2.0**16, 2.0**36), formula(x, _reduce), x)
 
         return op
 

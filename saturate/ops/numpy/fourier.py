@@ -15,6 +15,7 @@ from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import as_axis, provides
 from saturate.ops.numpy.sizes import as_items, as_size, require, resized
 from saturate.ops.numpy.warning import warns
+from saturate.ops.routines import decompositions
 
 Transform = Callable[..., Value]
 
@@ -26,7 +27,10 @@ def _transform(name: str, half_in: bool = False, half_out: bool = False) -> Tran
         return [resized(a, axis, n // 2 + 1 if half_out else n)]
 
     function = getattr(np.fft, name)
-    call = LibraryCall(f"fft_{name}", function, shapes, lambda **attrs: {**attrs, "n": 2})
+    native = decompositions.transform(name)
+    call = LibraryCall(
+        f"fft_{name}", function, shapes, lambda **attrs: {**attrs, "n": 2}, native=native
+    )
 
     def transform(
         a: Value, n: Any = None, axis: int = -1, norm: str | None = None, out: None = None

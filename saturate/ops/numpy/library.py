@@ -1,4 +1,4 @@
-"""Library calls: ops that NumPy itself runs, between stretches of native code."""
+"""Library calls: ops that mean a function of NumPy. Python runs those with no native form."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class LibraryCall:
     `shapes(*shapes, **attrs)` gives the shape of each result. Their dtypes, and the errors for bad
     arguments, are what the function gives for arrays of one element; `trial` overrides attributes
     that would not suit those. A call that `raises` on some data is made even if nothing reads it.
+    `native(*values, **attrs)` gives the results without Python, or raises `NeedsPython`.
     """
 
     def __init__(
@@ -31,9 +32,19 @@ class LibraryCall:
         shapes: Callable[..., Sequence[Shape]],
         trial: Callable[..., dict[str, Any]] = lambda **attrs: attrs,
         raises: bool = False,
+        native: Callable[..., Any] | None = None,
     ) -> None:
         self.name, self.function, self.shapes, self.trial = name, function, shapes, trial
-        define(Definition(name, self._infer, function, may_fail=raises, host=True))
+        self._native, form = native, native and self._natively
+        define(Definition(name, self._infer, function, may_fail=raises, host=True, native=form))
+
+    def _natively(self, *operands: Value, **attrs: Any) -> list[Value]:
+        assert self._native
+        found = as_list(self._native(*operands, **attrs))
+        types = self._infer(*(x.type for x in operands), **attrs)
+        results = [x.astype(t.dtype) for x, t in zip(found, types, strict=True)]
+        assert [x.type for x in results] == types, self.name
+        return results
 
     def _model(self, types: Sequence[Type], attrs: dict[str, Any]) -> Any:
         samples = [np.ones((1,) * len(t.shape), t.dtype) for t in types]

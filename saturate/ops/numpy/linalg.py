@@ -24,10 +24,12 @@ from saturate.ops.numpy.registry import NO_VALUE, as_axes, inexact, provides
 from saturate.ops.numpy.shapes import expand_dims, moveaxis
 from saturate.ops.numpy.sizes import conform, is_sequence, resized
 from saturate.ops.numpy.slicing import narrow
+from saturate.ops.routines import decompositions
 
 
 def _call(name: str, shapes: Callable[..., Sequence[Shape]], raises: bool = True) -> LibraryCall:
-    return LibraryCall(f"linalg_{name}", getattr(np.linalg, name), shapes, raises=raises)
+    function, native = getattr(np.linalg, name), getattr(decompositions, name)
+    return LibraryCall(f"linalg_{name}", function, shapes, raises=raises, native=native)
 
 
 def _values(a: Shape) -> Shape:
@@ -76,6 +78,7 @@ _lstsq = LibraryCall(
     _least_squares,
     lambda a, b, rcond: [(a[1], *b[1:]), b[1:] or (1,), (), _values(a), ()],
     raises=True,
+    native=decompositions.least_squares,
 )
 
 

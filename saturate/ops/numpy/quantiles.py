@@ -86,6 +86,13 @@ def _median(skip_nan: bool) -> Callable[..., Value]:
         keepdims: bool = False,
     ) -> Value:
         ranked = _ranked(a, axis, skip_nan, overwrite_input)
+        n = ranked.count
+        if isinstance(n, int) and n and a.dtype.kind in "iuf" and a.dtype != np.float16:
+            # A slice is all that it reads of the sorted rows, so a rule can select that instead.
+            middle = inexact(ranked.rows[..., (n - 1) // 2 : n // 2 + 1])
+            found = middle.sum(-1) / 2 if n % 2 == 0 else middle[..., 0]
+            found = scalar.select((a != a).any(ranked.over), array(np.nan, found.dtype), found)
+            return expand_dims(found, ranked.over if keepdims else ())
         low, high = (inexact(ranked.at((ranked.count - i) // 2)) for i in (1, 0))
         wide = np.promote_types(low.dtype, F32)
         middle = ((low.astype(wide) + high.astype(wide)) / 2).astype(low.dtype)

@@ -20,6 +20,7 @@ from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, require
 from saturate.ops.numpy.slicing import narrow, shifted
+from saturate.ops.routines import decompositions
 
 # Up to this many candidates, `isin` compares with each: with AVX2 a comparison was measured at
 # 0.15 ns an element, and a step of a binary search, which gathers, at 1 ns.
@@ -41,8 +42,8 @@ def _as_found(a: np.ndarray, equal_nan: bool) -> tuple[np.ndarray, int]:
 
 
 _unsorted = LibraryCall("unique_unsorted", _as_found, lambda a, equal_nan: [a, ()])
-_sort = LibraryCall("sort", np.sort, _alike)
-_argsort = LibraryCall("argsort", np.argsort, _alike)
+_sort = LibraryCall("sort", np.sort, _alike, native=decompositions.sorting(False))
+_argsort = LibraryCall("argsort", np.argsort, _alike, native=decompositions.sorting(True))
 _partition = LibraryCall("partition", np.partition, _alike, _at_first)
 _argpartition = LibraryCall("argpartition", np.argpartition, _alike, _at_first)
 _lexsort = LibraryCall("lexsort", np.lexsort, lambda keys, axis: [keys[1:]])

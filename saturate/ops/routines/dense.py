@@ -22,7 +22,7 @@ Sizes = tuple[int, ...]
 WIDEST_BAND = 17
 # The rows that follow the factors: where each row came from, where it went, and a sign for each.
 SOURCES, PLACES, SIGNS = range(3)
-_PACE = 13  # flops a cycle in float64, measured on AVX2
+_PACE = 0.8  # measured on matrices of 600 rows, as a share of the peak
 _CALL = 20
 _SHARED = 1 << 19  # flops, from which one item is worth sharing among the threads
 
@@ -31,11 +31,10 @@ def _routine(ranks: tuple[int, ...], flops: Callable[..., float], passes: float)
     """`passes` is the cycles for each element of the first operand, apart from the flops."""
     return Routine(
         lambda **attrs: ranks,
-        lambda a, *others, **attrs: (
-            _CALL + flops(a, *others, **attrs) / _PACE + passes * a[0] * a[1]
-        ),
+        lambda a, *others, **attrs: _CALL + passes * a[0] * a[1],
         flops,
         has_threads=lambda *shapes, **attrs: flops(*shapes, **attrs) > _SHARED,
+        pace=_PACE,
     )
 
 

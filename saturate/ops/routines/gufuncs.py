@@ -30,9 +30,9 @@ _WORK: dict[str, float] = {
 }
 _WORK |= {"inv": 2.7, "cholesky": 0.35, "qr_r_raw": 2, "qr_reduced": 2, "qr_complete": 4}
 _WORK |= {"lstsq": 6}
-# Measured with OpenBLAS on AVX2: flops a cycle, and the cycles of a call and of each element,
-# which NumPy copies to the order of Fortran and back.
-_PACE, _CALL, _ELEMENT = 6, 700, 6
+# Measured with OpenBLAS on AVX2: its share of the peak, and the cycles of a call and of each
+# element, which NumPy copies to the order of Fortran and back.
+_PACE, _CALL, _ELEMENT = 0.35, 700, 6
 _LARGE = 1 << 20  # flops, from which OpenBLAS starts threads of its own
 
 
@@ -42,7 +42,7 @@ def _lapack_flops(a: Sizes, *others: Sizes, name: str, errors: str) -> float:
 
 
 def _lapack_cycles(*shapes: Sizes, **attrs: Any) -> float:
-    return _CALL + _lapack_flops(*shapes, **attrs) / _PACE + _ELEMENT * sum(map(math.prod, shapes))
+    return _CALL + _ELEMENT * sum(map(math.prod, shapes))
 
 
 def _results(name: str, items: tuple[Type, ...], sizes: dict[str, Size]) -> list[Type]:
@@ -99,6 +99,7 @@ lapack: Callable[..., Any] = declare(
         _lapack_cycles,
         _lapack_flops,
         has_threads=lambda *shapes, **attrs: _lapack_flops(*shapes, **attrs) > _LARGE,
+        pace=_PACE,
     ),
     _lapack_types,
     _lapack,

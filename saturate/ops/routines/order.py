@@ -78,9 +78,9 @@ mask_positions = declare(
     "mask_positions",
     Routine(
         lambda size: (1,),
-        lambda mask, size: 20 + 0.6 * mask[0],
+        lambda mask, size: 20 + (0.6 if size != 1 else 0.02) * mask[0],
         lambda mask, size: 0,
-        has_threads=lambda mask, size: mask[0] > 1 << 16,
+        has_threads=lambda mask, size: mask[0] > 1 << 16 and size != 1,
     ),
     _positions_type,
     _positions,

@@ -13,7 +13,7 @@ from saturate.rewrites.patterns import Function, Hole, Pattern, Spread, flattene
 from saturate.rewrites.rule import Rule
 from saturate.search.egraphs.terms import Head, Terms
 
-RANKS = {"Matrix": 2, "Vector": 1}
+RANKS = {"Matrix": 2, "Banded": 2, "Vector": 1}
 Steps = list[tuple[Head, tuple[int, ...]]]
 
 
@@ -116,7 +116,8 @@ def _answer(
         return None
     if any(op.regions for op in program.ops):
         raise Error(f"rule {form.rule.name}: a right side cannot loop or branch")
-    if any(op.definition.decompose or op.has_effect or len(op.results) != 1 for op in program.ops):
+    expands = any(op.definition.decompose or op.definition.native for op in program.ops)
+    if expands or any(op.has_effect or len(op.results) != 1 for op in program.ops):
         return Answer(program, None, 0)
     places = {var: i for i, var in enumerate(program.inputs)}
     steps = []

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from saturate.rewrites.patterns import ANY, Pattern, Term
@@ -21,7 +21,7 @@ from saturate.search.egraphs.loading import Loaded
 from saturate.search.egraphs.loops import LoopRewriter
 from saturate.search.egraphs.right_sides import Answers, RulePattern
 from saturate.search.egraphs.session import EGraph
-from saturate.search.egraphs.terms import INPUT, Derivation, Head
+from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
 
 PRELUDE = (
     "(sort T)",
@@ -41,6 +41,8 @@ PRELUDE = (
 LOOPS = "loop", "each"
 WIDEST = 8  # an op with more operands is a leaf to egglog
 CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
+ROOMY = 400  # new terms, up to which every match is applied at once
+STEEPEST = 8  # a reordering that costs so many times what it matched is not worth following
 REGROWN = 1.25  # they are counted again once such a class has grown by this factor
 
 
@@ -96,8 +98,15 @@ def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -
 
 class Saturation:
     def __init__(
-        self, loaded: Loaded, rules: Sequence[Rule], egraph: EGraph, loops: LoopRewriter
+        self,
+        loaded: Loaded,
+        rules: Sequence[Rule],
+        egraph: EGraph,
+        loops: LoopRewriter,
+        price: Callable[[Head], float],
     ) -> None:
+        self.price = price
+        self.postponed: list[tuple[RulePattern, tuple[int, ...]]] = []
         self.loops, self.loop_matches, self.loops_sent = loops, set[tuple[int, ...]](), False
         self.tallies, self.fusing = loops.tallies, {rule.name for rule in rules if rule.fusing}
         self.loaded, self.terms, self.egraph = loaded, loaded.terms, egraph
@@ -120,10 +129,11 @@ class Saturation:
         self.subsumed: set[int] = set()  # both ways of seeing each such term
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
+        self.written = len(self.terms.nodes)
         self.counted: dict[int, int] = {}  # the sizes of crowded e-classes when matches were few
 
     def run(self, budget: Budget) -> Outcome:
-        deadline, written = time.monotonic() + budget.seconds, len(self.terms.nodes)
+        deadline, written = time.monotonic() + budget.seconds, self.written
         limit, share = budget.node_limit(written), budget.match_limit(written)
         self.egraph.run(*PRELUDE)
         reason, iterations = "iteration limit", 0
@@ -133,15 +143,23 @@ class Saturation:
                 reason = "node limit"
                 break
             self._match()
-            if not self._rewrite_loops(limit) and not any(self.pending.values()):
+            idle = not self._rewrite_loops(limit) and not any(self.pending.values())
+            if idle and not self.postponed:
                 reason = "saturated"
                 break
             iterations += 1
+            # In a large e-graph, the reorderings that gain nothing wait for all that do.
+            if idle:
+                waiting, self.postponed = self.postponed[:share], self.postponed[share:]
+                for form, nodes in waiting:
+                    if len(self.terms.nodes) < limit:
+                        self._apply(form, nodes, False)
+            picky = len(self.terms.nodes) > written + ROOMY
             # Backoff: a rule's matches beyond its share wait, so that it cannot starve the others.
             for matches in self.pending.values():
                 for form, nodes in matches[:share]:
                     if len(self.terms.nodes) < limit:
-                        self._apply(form, nodes)
+                        self._apply(form, nodes, picky)
                 del matches[:share]
             if len(self.terms.nodes) >= limit or len(self.seen) >= 12 * limit:
                 reason = "node limit"
@@ -172,7 +190,7 @@ class Saturation:
 
     def _columns(self, head: Head) -> tuple[int, int, int]:
         if head not in self.columns:
-            arity, labels = len(head.operands), self.labels
+            arity, labels = len(head.operands) + (head.name == RESULT), self.labels
             if head.elementwise:
                 labels.setdefault(_label(ANY, arity, False), len(labels))
             name = (
@@ -283,7 +301,7 @@ class Saturation:
                 self.pending[form.rule].append((form, row[1:]))
         self.seen |= rows
 
-    def _apply(self, form: RulePattern, match: tuple[int, ...]) -> None:
+    def _apply(self, form: RulePattern, match: tuple[int, ...], picky: bool) -> None:
         terms, rule = self.terms, form.rule
         root = match[0] >> 1
         if not self.subsumed.isdisjoint(match):
@@ -311,13 +329,23 @@ class Saturation:
         tally.matched += 1
         if reply is None:
             return
+        if rule.checked and reply.steps and not any(leaf.steady or leaf.known for leaf in leaves):
+            old, new = sum(map(self.price, heads)), sum(self.price(head) for head, _ in reply.steps)
+            if new > STEEPEST * old and len(terms.nodes) > self.written + ROOMY // 4:
+                tally.applied += 1  # and lost by its cost
+                return
+            if picky and new >= 0.9 * old:
+                self.postponed.append((form, match))
+                return
         if rule.checked:  # the result is checked anyway, so any equal operand will do
             values = list(map(terms.equal.find, values))
         earlier = (name for seen in match for name in terms.nodes[seen >> 1].origin.rules)
         rules = tuple(dict.fromkeys((*earlier, rule.name)))
         origin = terms.nodes[root].origin._replace(rules=rules)
+        matched = [seen >> 1 for seen in match]
         if reply.steps is None:
-            if (loaded := self.loaded.load_right_side(reply.program, values, origin)) is None:
+            loaded = self.loaded.load_right_side(reply.program, values, origin, matched)
+            if loaded is None:
                 tally.cause = "its right side may fail where the program does not"
                 return
             result = loaded
@@ -327,6 +355,7 @@ class Saturation:
                 values.append(terms.equal.find(result) if rule.checked else result)
             result = result if reply.steps else values[reply.result]
         tally.applied += 1
+        self.loaded.note_form(matched, result)
         terms.equate(Derivation(root, result, rule, tuple(given)))
         if rule.subsumes and not given and result != root:
             self.subsumed |= {2 * root, 2 * root + 1}

@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from saturate.ir.builder import native_form
 from saturate.ir.errors import Source
 from saturate.ir.expr import Symbol, hint
 from saturate.ir.passes import folding
 from saturate.ir.primitives import LABELS, contraction_labels
 from saturate.ir.program import DEFINITIONS, Attrs, Op, symbols_in
 from saturate.ir.types import Tensor, Type
-from saturate.rewrites.facts import Facts, derive, stored_order
+from saturate.rewrites.facts import Facts, derive
 from saturate.rewrites.loops.rule import LoopRule
 from saturate.rewrites.patterns import RESULT
 from saturate.rewrites.rule import Rule
@@ -56,7 +57,11 @@ class Head:
 
     @functools.cached_property
     def composite(self) -> bool:
-        return self.name in DEFINITIONS and DEFINITIONS[self.name].decompose is not None
+        if self.name not in DEFINITIONS:
+            return False
+        return bool(
+            DEFINITIONS[self.name].decompose or native_form(self.name, self.operands, self.attrs)
+        )
 
     @functools.cached_property
     def elementwise(self) -> bool:
@@ -72,6 +77,13 @@ class Head:
         if self.name in (INPUT, RESULT, DONE) or (self.op and self.name != "empty"):
             return False
         return not DEFINITIONS[self.name].library
+
+    @functools.cached_property
+    def hoistable(self) -> bool:
+        """Whether it leaves a loop if it is the same on every trip."""
+        found = DEFINITIONS.get(self.name)
+        routine = found.routine if found and not found.may_fail else None
+        return self.pure or self.composite or (routine is not None and not routine.allocates)
 
 
 def elements(type: Type) -> int:
@@ -208,9 +220,9 @@ class Terms:
     def _facts(self, head: Head, operands: tuple[int, ...], known: bool) -> Facts:
         type = head.results[0] if head.results else Type(np.dtype(bool), ())
         given = [self.nodes[i].facts for i in operands]
-        facts = derive(head.name, type, given, known)
-        order = stored_order(head.name, head.attrs, type, given)
-        return facts._replace(order=order) if order != facts.order else facts
+        if head.name == RESULT:  # what is known of an op is about its first result
+            return Facts(type, known)
+        return derive(head.name, head.attrs, type, given, known)
 
     def forget_structure(self, built: set[int]) -> None:
         """Treat these terms as plain arrays, in the facts of what is made from them too."""

@@ -90,11 +90,28 @@ def _of_contraction(a: Value, b: Value, spec: str) -> Value:
     return combined("multiply", rows, Labelled(typical, columns.labels), out).array
 
 
+def _of_solve(head: Head, matrix: Value, scale: Value) -> Value:
+    """Errors of these scales and of mixed signs, solved for. One column stands for all."""
+    rows, columns = (_norm(scale, [scale.ndim - k]) for k in (1, 2))
+    mixed = (primitives.arange(rows.shape[-1]) * 0x9E3779B1) & (1 << 31) == 0
+    errors = np.where(mixed, rows, -rows)[..., None]
+    attrs = {**head.attrs, "stairs": False} if "stairs" in head.attrs else head.attrs
+    total = _larger(_norm(columns, [columns.ndim - 1]), np.finfo(scale.dtype).tiny)
+    shares = columns / total[..., None]
+    return abs(emit(head.name, matrix, errors, **attrs)) * shares[..., None, :]
+
+
 def _inherited(head: Head, result: Value, given: Sequence[Scaled]) -> Value | None:
     """The scale that an op's result has from its operands and from a sum's own additions."""
     name, attrs = head.name, head.attrs
     if name == "contract":
         return _of_contraction(given[0].bound, given[1].bound, attrs["spec"])
+    if name == "triangular_product":
+        return _of_contraction(given[0].bound, given[1].bound, "ab,bc->ac")
+    if name == "gram_matrix":
+        return _of_contraction(
+            given[0].bound, given[0].bound, "ab,cb->ac" if attrs["of_rows"] else "ab,ac->bc"
+        )
     if name == "reduce" and attrs["combine"] == "add":
         return _norm(given[0].bound, attrs["axes"])
     scales = [x.scale for x in given if x.scale is not None]
@@ -109,15 +126,21 @@ def _inherited(head: Head, result: Value, given: Sequence[Scaled]) -> Value | No
         return (top.bound + magnitude(result) * bottom.scale) / magnitude(bottom.value)
     if name == "select":
         return scalar.select(given[0].value, given[1].bound, given[2].bound)
-    if name in ("view", "pad"):
+    if name == "gather":
+        return emit(name, given[0].bound, *(x.value for x in given[1:]))
+    if name in SOLVES:
+        return None if given[1].scale is None else _of_solve(head, given[0].value, given[1].scale)
+    if name in ("view", "pad", "update"):
         return emit(name, *(x.bound for x in given), **attrs)
     dtype = magnitude(result).dtype
     return functools.reduce(_larger, [scalar.cast(x, dtype) for x in scales])
 
 
-MOVES = ("view", "pad", "select", "negative", "real", "imag", "complex")  # they round nothing
-PRODUCTS = ("multiply", "divide", "contract")  # they can underflow
-_FOLLOWED = (*MOVES, *PRODUCTS, "add", "subtract", "cast")
+# These round nothing.
+MOVES = ("view", "pad", "update", "gather", "select", "negative", "real", "imag", "complex")
+SOLVES = ("triangular_solve", "band_solve")
+PRODUCTS = ("multiply", "divide", "contract", "gram_matrix", "triangular_product")  # can underflow
+_FOLLOWED = (*MOVES, *PRODUCTS, *SOLVES, "add", "subtract", "cast")
 
 
 def is_sum(head: Head) -> bool:

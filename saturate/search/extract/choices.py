@@ -8,7 +8,7 @@ trusted slot, at the price of a check, as that slot is of the class's other trus
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from saturate.ir.passes import folding
@@ -107,7 +107,11 @@ class Prices:
         varying = {counter, *loaded.binders}
         invariant = set(loaded.inputs[len(loop.results) :])
         for term, (head, operands, *_) in enumerate(loaded.terms.nodes):
-            if head.pure and invariant.issuperset(operands) and varying.isdisjoint(head.symbols):
+            if (
+                head.hoistable
+                and invariant.issuperset(operands)
+                and varying.isdisjoint(head.symbols)
+            ):
                 invariant.add(term)
                 self._trips[term] = max(1, 2 * counter.hint)
                 self.of[term] /= self._trips[term]
@@ -149,6 +153,14 @@ class Choices:
         used = [known[name] for name in self.nodes[term].origin.rules if name in known]
         return bool(used) and all(rule.stable for rule in used)
 
+    def dropped_calls(self, chosen: Container[int]) -> list[int]:
+        """The slots of the calls that may raise, for which nothing that is chosen stands."""
+        return [
+            self.slot[call]
+            for call, forms in self.loaded.calls.items()
+            if not any(self.slot[term] in chosen for term in (call, *forms))
+        ]
+
     def _pool(self, same: Sequence[int], equal: Sequence[int]) -> None:
         hosts = {equal[slot]: slot for slot in sorted(self.trusted, reverse=True)}
         self.slot = [
@@ -161,7 +173,7 @@ class Choices:
 
     def _reachable(self) -> dict[int, list[Option]]:
         options: dict[int, list[Option]] = {}
-        stack = list(self.roots)
+        stack = [*self.roots, *(self.slot[call] for call in self.loaded.calls)]
         while stack:
             if (slot := stack.pop()) not in options:
                 options[slot] = self._options(slot)
@@ -183,7 +195,7 @@ class Choices:
                 continue
             if loaded.binders or loaded.preceding:
                 waits = {loaded.binders.get(symbol) for symbol in node.head.symbols}
-                waits.add(loaded.preceding.get(term))
+                waits |= {loaded.preceding.get(term), loaded.preceding.get(slot)}
                 needs += tuple(sorted(slots[x] for x in waits if x is not None))
             if slot in needs:
                 continue

@@ -40,7 +40,7 @@ class Estimates:
         total = trip * _trips(op)
         if op.name == "loop":
             return total * self._unshared(op, trip)
-        calls = any(inner.definition.calls_python for inner in walk(op.regions[0]))
+        calls = any(x.definition.calls_python and not expansion(x) for x in walk(op.regions[0]))
         if calls or sum(hint(var.type.nbytes) for var in op.results) > self._room(op, False):
             return _NEVER
         stored = sum(elements(var.type) * var.type.dtype.itemsize for var in op.results)

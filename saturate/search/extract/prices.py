@@ -110,7 +110,7 @@ def _call(head: Head, machine: Machine) -> float:
 
 @PRICES.register(Family.ROUTINE)
 def _routine(head: Head, machine: Machine) -> float:
-    count, each = cycles_of(head.name, head.operands, head.attrs)
+    count, each = cycles_of(head.name, head.operands, head.attrs, machine.vector_bytes)
     return count * each + sum(traffic(type, machine) for type in (*head.operands, *head.results))
 
 

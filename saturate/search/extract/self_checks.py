@@ -137,7 +137,12 @@ class Checks:
 
     def _test(self, slot: int) -> tuple[Program, list[int]]:
         differing, sources = self._differing(slot), self.marked[slot]
-        terms = (self.chosen[x].term for x in (*differing, *sources) if self.chosen[x].reordered)
+        new = (
+            x
+            for x in (*differing, *sources)
+            if self.chosen[x].reordered or x not in self.choices.trusted
+        )
+        terms = (self.chosen[x].term for x in new)
         if all(term is not None and self.choices.is_stable(term) for term in terms):
             differing = []
         read = (x for each in differing for x in self.chosen[each].operands)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from saturate.ir.expr import hint
 from saturate.ir.passes.dead_code import without_idle_binds
 from saturate.ir.program import Op, Program, walk
-from saturate.plan.plan import Kernel, Plan, Step, routine_threads
+from saturate.plan.plan import Kernel, Plan, Step, routine_step
 from saturate.plan.scheduling.cost import DISPATCH
 from saturate.plan.scheduling.summary import flops
 from saturate.plan.tracker import Form, log_of
@@ -55,7 +55,7 @@ def _needed(program: Program) -> Program:
 def _step(op: Op, legal: Forms, machine: Machine, merge: bool) -> Step:
     """The threads take whole trips of an `each`, unless they would gain less than waking them."""
     if op.definition.routine:
-        return Step(op, threads=routine_threads(op, machine))
+        return routine_step(op, machine)
     alone = replace(machine, threads=1) if op.name == "each" else machine
     step = Step(op, tuple(_plan(region, legal, alone, merge) for region in compiled_regions(op)))
     pure = not any(inner.definition.calls_python for r in step.regions for inner in walk(r.program))

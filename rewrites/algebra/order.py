@@ -1,0 +1,140 @@
+"""Sorts that need not be finished, comparisons that a sort saves, and windows that overlap."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from saturate.ir import expr, primitives, scalar
+from saturate.ir.builder import emit
+from saturate.ir.expr import Axis, Size
+from saturate.ir.index import IndexMap, axes
+from saturate.ir.primitives import LABELS
+from saturate.ir.value import Value
+from saturate.ops.numpy.reductions import argmax, argmin
+from saturate.ops.numpy.searching import bisect
+from saturate.ops.routines.order import mask_positions, selected_ranks, sorted_rows
+from saturate.rewrites.labels import Labelled, arranged, moving, size, unbroadcast, without
+from saturate.rewrites.patterns import (
+    Axes,
+    Combiner,
+    DType,
+    Flag,
+    Function,
+    Mask,
+    Spread,
+    cast,
+    reduce,
+    view,
+)
+from saturate.rewrites.rule import THRIFTY, require, rule, worthwhile
+
+_MANY = 256  # samples and keys, from which a sort and a search beat comparing all pairs
+_RUN = 8  # neighbours that are combined once, for all the windows that hold them
+
+
+def _span(e: Size, shape: tuple[Size, ...]) -> tuple[Size, Size]:
+    """The least and the greatest value of an affine index."""
+    low: Size = 0
+    high: Size = 0
+    for axis in moving([e]):
+        step, e = expr.split(e, Axis(axis, shape[axis]))
+        require(isinstance(step, int))
+        reach = step * (shape[axis] - 1)
+        low, high = (low + reach, high) if step < 0 else (low, high + reach)
+    require(not moving([e]))
+    return e + low, e + high
+
+
+@rule(
+    "exact",
+    lambda x, stable, indices, f: view(emit("sorted_rows", x, stable=stable, indices=indices), f),
+)
+def select_instead_of_sorting(x: Value, stable: Flag, indices: Flag, f: IndexMap) -> Value:
+    """sort(x)[i:j] sorts only the elements near those ranks"""
+    require(x.dtype.kind in "iuf" and x.dtype != np.float16)
+    low, high = _span(f.index[-1], f.shape)
+    require(all(map(expr.nonnegative, (low, high - low, x.shape[-1] - 1 - high))))
+    worthwhile(4 * expr.hint(high - low + 1) <= expr.hint(x.shape[-1]))
+    part = selected_ranks(x, start=low, count=high - low + 1, stable=stable, indices=indices)
+    return primitives.view(part, IndexMap(f.shape, (*f.index[:-1], f.index[-1] - low)))
+
+
+@rule("exact", lambda op, p, q, dtype, over: reduce(cast(op(p, q), dtype), "add", over))
+def count_by_sorting(op: Function, p: Spread, q: Spread, dtype: DType, over: Axes) -> Value:
+    """(samples <= keys[:, None]).sum(1) = searchsorted(sort(samples), keys, "right")"""
+    require(op.name in ("less", "less_equal") and not op.flipped and p.map and q.map)
+    require(p.array.dtype.kind in "iuf" and p.array.dtype != np.float16 and dtype.itemsize == 8)
+    shape = view(p.array, p.map).shape  # type: ignore[arg-type]
+    labels = LABELS[: len(shape)]
+    out = without(labels, [labels[i] for i in over])
+    left, right = unbroadcast(p, labels), unbroadcast(q, labels)
+    below = not without(right.labels, out)  # the samples are on the left
+    samples, keys = (left, right) if below else (right, left)
+    require(sorted(samples.labels) == sorted(without(labels, out)) and samples.labels)
+    require(not without(keys.labels, out) and isinstance(samples.array.size, int))
+    worthwhile(min(size(samples.array), size(keys.array)) >= _MANY)
+    ordered = sorted_rows(samples.array.ravel(), stable=False, indices=False)
+    count = bisect(ordered, keys.array, (op.name == "less_equal") == below)
+    count = count if below else (ordered == ordered).sum() - count
+    count = scalar.cast(np.where(keys.array == keys.array, count, 0), dtype)
+    return arranged(Labelled(count, keys.labels), out, dict(zip(labels, shape, strict=True)))
+
+
+def _first_true(mask: Value, axis: int | None) -> Value:
+    require(mask.dtype == bool)
+    rows = mask.ravel() if axis is None else np.moveaxis(mask, axis, -1)
+    worthwhile(expr.hint(rows.shape[-1]) >= _MANY)
+    return mask_positions(rows, size=1)[..., 0]
+
+
+@rule("exact", lambda mask, axis: argmax(mask, axis), lambda mask: argmax(mask, None))
+def stop_at_first_true(mask: Mask, axis: int | None = None) -> Value:
+    """mask.argmax() stops at the first True"""
+    return _first_true(mask, axis)
+
+
+@rule("exact", lambda mask, axis: argmin(mask, axis), lambda mask: argmin(mask, None))
+def stop_at_first_false(mask: Mask, axis: int | None = None) -> Value:
+    """mask.argmin() stops at the first False"""
+    require(mask.dtype == bool)
+    return _first_true(~mask, axis)
+
+
+def _sliding(f: IndexMap, over: Axes) -> tuple[int, int, int]:
+    """The longest reduced axis that slides, the source's axis that it is on, and its step."""
+    found = []
+    for along, e in enumerate(f.index):
+        used = moving([e])
+        alone = (k for k in used if k in over and sum(k in moving([x]) for x in f.index) == 1)
+        for k in alone if set(used) - set(over) else ():
+            step, rest = expr.split(e, Axis(k, f.shape[k]))
+            if type(step) is type(f.shape[k]) is int and step > 0 and k not in moving([rest]):
+                found.append((f.shape[k], k, along, step))
+    require(found)
+    return max(found)[1:]
+
+
+@rule("exact", lambda x, f, combine, over: reduce(view(x, f), combine, over), tentative=True)
+def share_between_windows(x: Value, f: IndexMap, combine: Combiner, over: Axes) -> Value:
+    """windows(x, a * b).sum(-1) = windows(windows(x, a).sum(-1), b, step=a).sum(-1)"""
+    require(combine != "multiply" or x.dtype.kind != "f")
+    k, along, step = _sliding(f, over)
+    width = expr.hint(f.shape[k])
+    run = (width if width < 2 * _RUN else _RUN) if THRIFTY.get() else 2
+    length = x.shape[along] - step * (run - 1)
+    require(expr.nonnegative(length))
+    shape = (*x.shape[:along], length, *x.shape[along + 1 :], run)
+    *here, within = axes(shape)
+    here[along] += step * within
+    runs = view(x, IndexMap(shape, tuple(here)))
+    worthwhile(2 * (size(runs) + size(f) // run) < size(f))
+
+    def part(source: Value, count: int, scale: int, start: int) -> Value:
+        domain = (*f.shape[:k], count, *f.shape[k + 1 :])
+        position = [e * scale + start if i == k else e for i, e in enumerate(axes(domain))]
+        return reduce(view(source, IndexMap(domain, f.at(position))), combine, over)
+
+    total = part(reduce(runs, combine, (x.ndim,)), width // run, run, 0)
+    if width % run == 0:
+        return total
+    return emit(combine, total, part(x, width % run, 1, width - width % run))
