@@ -23,11 +23,18 @@ from saturate.rewrites.patterns import Axes, Combiner, Data, Function, Scalar, S
 from saturate.rewrites.rule import require, rule, worthwhile
 
 
+@rule("exact", lambda op, s, f, y: op(view(s, f), y), subsumes=True)
+def uniform_operand(op: Function, s: Scalar, f: IndexMap, y: Value) -> Value:
+    """op(full(s), y) = op(s, y)"""
+    return op(s, y)
+
+
 @rule("exact", lambda op, x, f: op(view(x, f)), lambda op, x, f, y: op(view(x, f), y))
 def map_before_view(op: Function, x: Value, f: IndexMap, y: Spread | None = None) -> Value:
     """op(x[None, :], y[None, :]) = op(x, y)[None, :], and op(x.T, y.T) = op(x, y).T"""
     transposes = is_transposition(f, x)
     worthwhile(is_broadcast(f) or transposes)
+    worthwhile(y is None or (x.shape and (y.map is None or y.array.shape)))  # else `uniform_operand`
     if (order := permutation(f, x.shape)) is not None:  # axes of one element stay too
         if y is None or y.map is None:
             return primitives.view(op(x) if y is None else op(x, y.array), f)
@@ -45,12 +52,6 @@ def map_before_view(op: Function, x: Value, f: IndexMap, y: Spread | None = None
         worthwhile(any(sizes[k] != 1 for k in without(out, used)))
     small = op(*(arranged(a, used, sizes) if a.labels else a.array for a in given))
     return arranged(Labelled(small, used), out, sizes)
-
-
-@rule("exact", lambda op, s, f, y: op(view(s, f), y))
-def uniform_operand(op: Function, s: Scalar, f: IndexMap, y: Value) -> Value:
-    """op(full(s), y) = op(s, y)"""
-    return op(s, y)
 
 
 @rule("exact", lambda c: c)

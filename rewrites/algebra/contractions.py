@@ -107,6 +107,7 @@ def contract_with_repeats(x: Value, f: IndexMap, b: Value, spec: Spec) -> Value:
 def scale_after_contraction(op: Scaling, x: Value, s: Spread, b: Value, spec: Spec) -> Value:
     """(A / s[:, None]) @ B = (A @ B) / s[:, None]"""
     left, _, out = contraction_labels(spec)
+    worthwhile(s.map is None or s.array.shape)  # `uniform_operand` offers the scalar itself
     factor = unbroadcast(s, left)
     require(x.ndim == len(left) and not without(factor.labels, out))
     result = contract(x, b, spec)
@@ -118,6 +119,7 @@ def scale_after_contraction(op: Scaling, x: Value, s: Spread, b: Value, spec: Sp
 def scale_other_operand(op: Scaling, x: Value, s: Spread, b: Value, spec: Spec) -> Value:
     """(A * s) @ B = A @ (s[:, None] * B)"""
     worthwhile(facts(x).structured or SHRINK * size(b) <= size(x))
+    worthwhile(s.map is None or s.array.shape)
     left, right, _ = contraction_labels(spec)
     factor = unbroadcast(s, left)
     require(x.ndim == len(left) and not without(factor.labels, right))
@@ -153,6 +155,11 @@ def factor(op: Addition, a: Value, p: Value, q: Value, spec: Spec) -> Value:
     return contract(a, op(p, q), spec)
 
 
+def _are_plain(*arrays: Value) -> bool:
+    """Whether factoring them would not just undo what `distribute` has done."""
+    return not any(x.structured or x.repeats or x.assembled for x in map(facts, arrays))
+
+
 @rule(
     "reorders",
     lambda op, by, a, p, q, t, spec: op(contract(a, p, spec), by(contract(a, q, spec), t)),
@@ -178,7 +185,7 @@ def factor_multiples(
 ) -> Value:
     """s * (A @ X) + t * (A @ Y) = A @ (s * X + t * Y), wherever the numbers stand"""
     require(a.shape)
-    worthwhile(not (facts(p).structured and facts(q).structured))
+    worthwhile(_are_plain(p, q))
     return contract(a, op(p if s is None else by(p, s), q if t is None else by(q, t)), spec)
 
 
@@ -204,7 +211,7 @@ def factor_past_addend(
     t: Scalar | None = None,
 ) -> Value:
     """D + A @ X + A @ Y = D + A @ (X + Y)"""
-    worthwhile(not (facts(p).structured and facts(q).structured))
+    worthwhile(_are_plain(p, q))
     p, q = p if s is None else s * p, q if t is None else t * q
     return op(d, contract(a, p + q if op.name == then.name else p - q, spec))
 

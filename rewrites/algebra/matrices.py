@@ -6,7 +6,6 @@ A form that skips an element would miss a NaN there, so it tests what it skips.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 
 import numpy as np
@@ -21,6 +20,7 @@ from saturate.ops.routines.solving import (
     all_finite,
     identity_like,
     only_where,
+    probe,
     solution,
     substituted,
 )
@@ -244,6 +244,5 @@ def solve_low_rank(u: Value, v: Value, spec: Spec, d: Banded, b: Matrix) -> Valu
     terms = each * found, u @ (v @ found)
     room = _RESIDUAL * np.finfo(F64).eps * sum(_largest(term, 0) for term in (b, *terms))
     accurate = (_largest(b - terms[0] - terms[1], 0) <= room).all()
-    probe = np.sin(primitives.arange(core.shape[0]) * math.e + 1)[:, None]
-    spread = (1 + _largest(inner)) * np.maximum(_largest(solution(core, probe)), 1)
+    spread = (1 + _largest(inner)) * np.maximum(_largest(solution(core, probe(core.shape[0]))), 1)
     return _tested(only_where(accurate & (spread < _CONDITION), found), d, each)

@@ -67,7 +67,7 @@ def contract_diagonal(
 def contract_outer(u: Value, f: IndexMap, v: Value, g: IndexMap, b: Value, spec: Spec) -> Value:
     """outer(u, v) @ B = outer(u, v @ B)"""
     require(f.shape == g.shape)
-    worthwhile(is_broadcast(f) and is_broadcast(g))
+    worthwhile(is_broadcast(f) and is_broadcast(g) and u.shape and v.shape)
     whole, z, out = operands(view(u, f), b, spec)
     x, y = unbroadcast(Spread(u, f), whole.labels), unbroadcast(Spread(v, g), whole.labels)
     worthwhile(without(y.labels, out + x.labels))

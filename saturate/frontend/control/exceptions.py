@@ -7,6 +7,7 @@ call. So only the errors that come up while tracing reach a handler.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,9 @@ from saturate.frontend.control.branches import Raises
 from saturate.frontend.control.snapshot import is_genuine, traced_source
 from saturate.frontend.state.recording import recording, refusal
 from saturate.ir.builder import current
+from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError, from_signal
+from saturate.ops.numpy.linalg import flagged
 
 
 class Interrupted(BaseException):
@@ -39,6 +42,25 @@ def raised(make: Callable[[], Any]) -> Any:
 def caught(classes: Any) -> Any:
     """The classes of an `except` clause."""
     return map_leaves(recording().environment.original, classes)
+
+
+def flagging(function: Any, classes: Any) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives whether the call fails with an error of these classes, and its result.
+
+    Only the errors that LAPACK finds in a matrix are told so. Others are raised.
+    """
+    trace = recording()
+    original = trace.environment.original(function)
+    known = any(original is x for x in (np.linalg.cholesky, np.linalg.inv, np.linalg.solve))
+    handled = known and (classes is None or issubclass(np.linalg.LinAlgError, caught(classes)))
+
+    def call(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        traced = args and all(hasattr(type(x), "__saturate_call__") for x in args)
+        if handled and traced and trace.guarded and kwargs.keys() <= {"upper"}:
+            return dispatch(functools.partial(flagged, original), *args, **kwargs)
+        return False, function(*args, **kwargs)
+
+    return call
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import numpy as np
 from saturate.calls.guards import MISSING
 from saturate.frontend.control.branches import branch, condition, negation
 from saturate.frontend.control.cases import by_cases
-from saturate.frontend.control.exceptions import attempt, caught, managed, raised
+from saturate.frontend.control.exceptions import attempt, caught, flagging, managed, raised
 from saturate.frontend.control.joins import PerhapsBound, PerhapsNone, Unstable
 from saturate.frontend.control.loops import Loop, emit_loop
 from saturate.frontend.control.sequences import (
@@ -43,6 +43,7 @@ from saturate.ir.expr import Size
 from saturate.ir.value import Value
 
 __all__ = ["attempt", "branch", "caught", "condition", "managed", "negation", "raised", "sequence"]
+__all__ += ["flagging"]
 
 # A loop is unrolled if it has at most this many trips, and with the unrolled loops around it makes
 # at most this many copies of its body.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from saturate.frontend.source import liveness
+from saturate.frontend.source.attempts import with_questions_as_branches
 from saturate.frontend.source.jumps import assign, load, without_jumps
 from saturate.frontend.source.liveness import LiveNames, own_nodes
 from saturate.frontend.source.texts import Texts
@@ -370,6 +371,7 @@ def rewrite_function(node: ast.FunctionDef) -> ast.FunctionDef:
     if is_frame_bound(node):
         return _Expressions().generic_visit(node)  # type: ignore[return-value]
     spell_out_super(node)
+    with_questions_as_branches(node)
     given = {a.arg for a in ast.walk(node.args) if isinstance(a, ast.arg)}
     node.body = rewrite_body(without_jumps(node), given)
     return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from saturate.ir import expr, primitives, scalar
+from saturate.ir.builder import Builder, as_list, current
 from saturate.ir.composite import composite
 from saturate.ir.elementwise import broadcast, broadcast_shapes, may_match
 from saturate.ir.errors import UnsupportedError
@@ -20,11 +22,13 @@ from saturate.ir.value import Value
 from saturate.ops.numpy.diagonals import eye
 from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.moments import squared_magnitude
-from saturate.ops.numpy.registry import NO_VALUE, as_axes, inexact, provides
+from saturate.ops.numpy.registry import NO_VALUE, array, as_axes, inexact, provides
 from saturate.ops.numpy.shapes import expand_dims, moveaxis
 from saturate.ops.numpy.sizes import conform, is_sequence, resized
 from saturate.ops.numpy.slicing import narrow
+from saturate.ops.numpy.warning import HEEDED, give_way_if
 from saturate.ops.routines import decompositions
+from saturate.ops.routines.gufuncs import lapack
 
 
 def _call(name: str, shapes: Callable[..., Sequence[Shape]], raises: bool = True) -> LibraryCall:
@@ -89,13 +93,33 @@ def _square(a: Value) -> Value:
     return conform(a, (*a.shape[:-1], a.shape[-2]), problem)
 
 
-def _complex(a: Value, title: str) -> Value:
-    if _square(a).dtype.kind != "c":
+def _eigen(call: LibraryCall, a: Value, natively: Callable[[Value], Any]) -> Any:
+    """NumPy's results for a real matrix are real if they can be, which compiled code assumes."""
+    if (a := _square(a)).dtype.kind == "c":
+        return call(a)
+    if not HEEDED.get() or a.dtype == np.float16 or 0 in a.shape:
         raise UnsupportedError(
-            f"the dtype that {title} gives for a real matrix depends on its data:"
+            "the dtype of a real matrix's eigenvalues depends on its data:"
             " make the matrix complex, or use eigh if it is symmetric"
         )
-    return _square(a)
+    found = as_list(natively(a))
+    give_way_if(scalar.imag(found[0]) != 0, "some eigenvalues are complex")
+    values, *vectors = (scalar.real(x).astype(inexact(a).dtype) for x in found)
+    return type(np.linalg.eig([[1]]))(values, *vectors) if vectors else values
+
+
+def flagged(function: Any, a: Value, *others: Any, upper: bool = False) -> tuple[Value, Value]:
+    """Whether `cholesky`, `inv` or `solve` would raise for the data, and otherwise its result."""
+    call = functools.partial(function, a, *others, **{"upper": True} if upper else {})
+    with Builder(current()).active():  # only for its checks of the arguments, and its type
+        like = call()
+    name = {"cholesky": "cholesky_up" if upper else "cholesky_lo"}.get(function.__name__)
+    arrays = [a, *(b if b.ndim > 1 else b[:, None] for b in map(array, others))]
+    if len({x.shape[:-1] for x in arrays}) > 1 or a.shape[-1] != a.shape[-2] or 0 in like.shape:
+        return array(False), call()
+    wide = (x.astype(np.result_type(like.dtype, np.float64)) for x in arrays)
+    found, failed = lapack(*wide, name=name or function.__name__, errors="flag")
+    return failed.any(), found.astype(like.dtype).reshape(like.shape)
 
 
 @provides(np.linalg.cholesky, library=True)
@@ -120,12 +144,12 @@ def slogdet(a: Value) -> Any:
 
 @provides(np.linalg.eig, library=True)
 def eig(a: Value) -> Any:
-    return _eig(_complex(a, "eig"))
+    return _eigen(_eig, a, decompositions.eig)
 
 
 @provides(np.linalg.eigvals, library=True)
 def eigvals(a: Value) -> Value:
-    return _eigvals(_complex(a, "eigvals"))
+    return _eigen(_eigvals, a, decompositions.eigvals)
 
 
 @provides(np.linalg.eigh, library=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from saturate.ir import primitives, scalar
 from saturate.ir.composite import composite
+from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import I64
 from saturate.ir.value import Value
@@ -25,6 +26,11 @@ def all_finite(x: Value) -> Value:
 def identity_like(a: Value) -> Value:
     *_, row, column = (primitives.iota(a.shape, e) for e in axes(a.shape))
     return scalar.select(row == column, a.dtype.type(1), a.dtype.type(0))
+
+
+def probe(n: Size) -> Value:
+    """A column with no pattern. Its solution shows how much a matrix magnifies errors."""
+    return np.sin(primitives.arange(n) ** 2 * np.e + 1)[:, None]
 
 
 def substituted(

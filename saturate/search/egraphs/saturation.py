@@ -8,7 +8,6 @@ earliest such term, doubled, plus one if it is seen in the mirror.
 
 from __future__ import annotations
 
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +40,7 @@ PRELUDE = (
 LOOPS = "loop", "each"
 WIDEST = 8  # an op with more operands is a leaf to egglog
 CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
-ROOMY = 400  # new terms, up to which every match is applied at once
+ROOMY = 300  # new terms, beyond which only products are reordered for no gain of their own
 STEEPEST = 8  # a reordering that costs so many times what it matched is not worth following
 REGROWN = 1.25  # they are counted again once such a class has grown by this factor
 
@@ -91,8 +90,14 @@ def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -
     for at, term in reversed(list(enumerate(pattern.terms))):
         inner = [(i, ways[x]) for i, x in enumerate(term.operands) if x in ways]
         ways[at] = Counter()
-        for _, eclass, *operands in tables[at]:
-            ways[at][eclass] += math.prod(below[operands[i]] for i, below in inner)
+        counts = [1] * len(tables[at])
+        for i, below in inner:
+            counts = [
+                n * below.get(row[2 + i], 0) for n, row in zip(counts, tables[at], strict=True)
+            ]
+        for n, row in zip(counts, tables[at], strict=True):
+            if n:
+                ways[at][row[1]] += n
     return ways[0].total()
 
 
@@ -105,7 +110,7 @@ class Saturation:
         loops: LoopRewriter,
         price: Callable[[Head], float],
     ) -> None:
-        self.price = price
+        self.price, self.gained = price, False
         self.postponed: list[tuple[RulePattern, tuple[int, ...]]] = []
         self.loops, self.loop_matches, self.loops_sent = loops, set[tuple[int, ...]](), False
         self.tallies, self.fusing = loops.tallies, {rule.name for rule in rules if rule.fusing}
@@ -148,19 +153,20 @@ class Saturation:
                 reason = "saturated"
                 break
             iterations += 1
-            # In a large e-graph, the reorderings that gain nothing wait for all that do.
-            if idle:
-                waiting, self.postponed = self.postponed[:share], self.postponed[share:]
-                for form, nodes in waiting:
-                    if len(self.terms.nodes) < limit:
-                        self._apply(form, nodes, False)
-            picky = len(self.terms.nodes) > written + ROOMY
+            self.gained = False
             # Backoff: a rule's matches beyond its share wait, so that it cannot starve the others.
             for matches in self.pending.values():
                 for form, nodes in matches[:share]:
                     if len(self.terms.nodes) < limit:
-                        self._apply(form, nodes, picky)
+                        self._apply(form, nodes, True)
                 del matches[:share]
+            # The reorderings that gain nothing by themselves wait for those that do.
+            if not self.gained:
+                waiting, self.postponed = self.postponed[:share], self.postponed[share:]
+                for form, nodes in waiting:
+                    room = limit if form.rule.ignores_sizes else min(limit, 2 * written + ROOMY)
+                    if len(self.terms.nodes) < room:
+                        self._apply(form, nodes, False)
             if len(self.terms.nodes) >= limit or len(self.seen) >= 12 * limit:
                 reason = "node limit"
                 break
@@ -337,6 +343,7 @@ class Saturation:
             if picky and new >= 0.9 * old:
                 self.postponed.append((form, match))
                 return
+            self.gained |= picky
         if rule.checked:  # the result is checked anyway, so any equal operand will do
             values = list(map(terms.equal.find, values))
         earlier = (name for seen in match for name in terms.nodes[seen >> 1].origin.rules)
