@@ -34,7 +34,9 @@ def map_before_view(op: Function, x: Value, f: IndexMap, y: Spread | None = None
     """op(x[None, :], y[None, :]) = op(x, y)[None, :], and op(x.T, y.T) = op(x, y).T"""
     transposes = is_transposition(f, x)
     worthwhile(is_broadcast(f) or transposes)
-    worthwhile(y is None or (x.shape and (y.map is None or y.array.shape)))  # else `uniform_operand`
+    worthwhile(
+        y is None or (x.shape and (y.map is None or y.array.shape))
+    )  # else `uniform_operand`
     if (order := permutation(f, x.shape)) is not None:  # axes of one element stay too
         if y is None or y.map is None:
             return primitives.view(op(x) if y is None else op(x, y.array), f)

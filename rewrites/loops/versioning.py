@@ -13,6 +13,7 @@ from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program, Var, symbols_in
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
+from saturate.rewrites.labels import moving
 from saturate.rewrites.loops import dependence
 from saturate.rewrites.loops.independent import dependence_of, is_counted
 from saturate.rewrites.loops.rule import Setting, loop_rule, primitive
@@ -27,9 +28,13 @@ class _Indices:
 
     def __init__(self, body: Program, counter: Symbol, carried: int) -> None:
         self.counter, self.makers = counter, {var: op for op in body.ops for var in op.results}
-        starts: list[Var | Symbol] = [*body.inputs[:carried], counter, *dependence.own_symbols(body)]
-        moving = {var for op in dependence.reached_from(body, starts) for var in op.results}
-        self.moving = moving | set(body.inputs[:carried])
+        starts: list[Var | Symbol] = [
+            *body.inputs[:carried],
+            counter,
+            *dependence.own_symbols(body),
+        ]
+        made = {var for op in dependence.reached_from(body, starts) for var in op.results}
+        self.moving = made | set(body.inputs[:carried])
         self.own = set(dependence.own_symbols(body))
         self.fixed: dict[object, tuple[Symbol, Var]] = {}
         self.of: dict[Symbol, Size] = {}
@@ -71,8 +76,14 @@ class _Indices:
 
 
 def _written(body: Program, indices: _Indices) -> list[Size]:
-    stores = (op.attrs["map"].index for op in body.ops if op.name == "update")
-    return [e for index in stores for s, e in indices.of.items() if s.expr in index]
+    """The indices of its stores that move by one with each trip."""
+    stored = (e for op in body.ops if op.name == "update" for e in op.attrs["map"].index)
+    formulas = (expr.substitute(e, indices.of) for e in stored if not moving([e]))
+    return [
+        e
+        for e in formulas
+        if expr.split(e, indices.counter)[0] in (1, -1) and indices.own.isdisjoint(symbols_in(e))
+    ]
 
 
 @loop_rule("exact", "loop")
@@ -84,7 +95,8 @@ def check_shifts_once(op: Op, operands: list[Value], setting: Setting) -> list[V
     worthwhile(any(inner.binds for inner in op.regions[0].ops))
     body = primitive(op.regions[0])
     indices = _Indices(body, counter, carried)
-    require(written := _written(body, indices))
+    written = _written(body, indices)
+    require(written and indices.of)
     worthwhile(dependence_of(op, setting, current().root))
     ahead = dependence.needed_for(body, [var for _, var in indices.fixed.values()])
     require(not any(inner.has_effect for inner in ahead.ops))
@@ -100,11 +112,13 @@ def check_shifts_once(op: Op, operands: list[Value], setting: Setting) -> list[V
 
     lead, tests = written[0], [count > 0, *((x > -_FAR) & (x < _FAR) for x in shifts.values())]
     slope = {e: expr.split(e, counter)[0] for e in (lead, *indices.of.values())}
-    last: dict[Size, list[Any]] = {e: [s.high for s, own in indices.of.items() if own == e] for e in slope}
+    last: dict[Size, list[Any]] = {
+        e: [s.high for s, own in indices.of.items() if own == e] for e in indices.of.values()
+    }
     highest = {e: functools.reduce(expr.minimum, each) for e, each in last.items()}
     leads = [e for e in slope if e != lead and slope[e] == slope[lead]]
-    for e, step in slope.items():
-        for end in value(e), value(e) + (count - 1) * step:
+    for e in highest:
+        for end in value(e), value(e) + (count - 1) * slope[e]:
             tests.append((end >= 0) & (end <= value(highest[e])))
     tests += [(value(e) - value(lead)) * slope[e] > 0 for e in leads]
 
@@ -112,13 +126,12 @@ def check_shifts_once(op: Op, operands: list[Value], setting: Setting) -> list[V
         def bound(x: Value, low: Size, high: Size) -> Size:
             return checks.bind(x, low, high, (expr.hint(low) + expr.hint(high)) // 2, None, "")
 
-        n = bound(count, 1, highest[lead] + 1)
-        starts: dict[Size, Size] = {}
-        for e, step in slope.items():
+        n, starts = op.attrs["count"], {lead: expr.substitute(lead, {counter: 0})}
+        for e, step in (pair for pair in slope.items() if pair[0] in highest):
             low, high = (0, highest[e] - n + 1) if step == 1 else (n - 1, highest[e])
             if e in leads:
                 low, high = (starts[lead] + 1, high) if step == 1 else (low, starts[lead] - 1)
-                require(highest[e] == highest[lead])
+                require(expr.nonnegative(low if step == 1 else highest[e] - high))
             starts[e] = bound(value(e), low, high)
         plain = body.replace(ops=tuple(x for x in body.ops if x.binds not in indices.of)).pruned()
 

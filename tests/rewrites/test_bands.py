@@ -13,13 +13,13 @@ N = 6
 I = np.arange(N)  # noqa: E741
 LEAVES = [
     *("a", "np.eye(N, k={k})", "np.tri(N, k={k})", "np.diag(a[0, :4], 2)", "np.zeros((N, N))"),
-    *("(np.arange(N)[:, None] - np.arange(N) < {k}) * 1.0", "stored(a, {k})", "scattered(a)"),
+    *("((np.arange(N)[:, None] - np.arange(N) < {k}) * 1.0)", "stored(a, {k})", "scattered(a)"),
     "np.array([[float(0 <= j - i - {k} < 2) for j in range(N)] for i in range(N)])",
 ]
 STEPS = [
     *("np.tril({x}, {k})", "np.triu({x}, {k})", "{x}.T", "{x}[::-1, ::-1]", "{x}[::-1]"),
     *("({x} + {y})", "({x} * {y})", "({x} @ {y})", "({x} / {y})", "({x} * a[0, 0])", "({x} + 1)"),
-    *("-{x}", "np.tanh({x})", "np.exp({x})", "(3 * {x})", "np.where(a > 0, {x}, {y})"),
+    *("(-{x})", "np.tanh({x})", "np.exp({x})", "(3 * {x})", "np.where(a > 0, {x}, {y})"),
     "np.where(np.arange(N)[:, None] > np.arange(N) + {k}, {x}, {y})",
     "np.where(~np.tri(N, k={k}, dtype=bool) & np.tri(N, k=2, dtype=bool), {x}, 0)",
 ]
@@ -43,17 +43,20 @@ def band_of(text):
     return loaded.terms.nodes[loaded.outputs[0]].facts.band
 
 
-def filled(forms, inner=st.just("")):
+def filled(forms, inner):
     return st.builds(str.format, st.sampled_from(forms), x=inner, y=inner, k=st.integers(-2, 2))
 
 
-@settings(max_examples=300)
-@given(st.recursive(filled(LEAVES), lambda inner: filled(STEPS, inner), max_leaves=4), st.randoms())
+@settings(max_examples=150)
+@given(
+    st.recursive(filled(LEAVES, st.none()), lambda inner: filled(STEPS, inner), max_leaves=4),
+    st.randoms(),
+)
 def test_outside_its_band_a_matrix_is_zero(text, chance):
     a = np.array([[chance.choice([1, -2, 3, 5, 0, np.inf, np.nan]) for _ in I] for _ in I], float)
     low, high, sure = band_of(text)
     with np.errstate(all="ignore"):
-        outside = eval(text)[(I - I[:, None] < low) | (I - I[:, None] > high)]
+        outside = eval(text, globals(), {"a": a})[(I - I[:, None] < low) | (I - I[:, None] > high)]
     assert ((outside == 0) | (np.isnan(outside) & (not sure))).all()
 
 

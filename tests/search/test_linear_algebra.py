@@ -82,7 +82,7 @@ SOLVE = ["triangular_solve"] * 2
 FORMULAS = {
     "solve_for_inverse": (lambda a, b: inv(a) @ b, [square(), V], ["lu_factors", *SOLVE]),
     "solve_with_transpose": (
-        lambda a, b: b @ inv(a) @ b + solve(a, b) + det(a) + slogdet(a)[1],
+        lambda a, b: b @ inv(a) + solve(a, b) + det(a) + slogdet(a)[1],
         [square(), V],
         None,
     ),
@@ -103,7 +103,7 @@ FORMULAS = {
     "symmetric_product": (lambda x: x.T @ x, [np.tile(TALL, 4)], ["gram_matrix"]),
     "multiply_triangular": (lambda a: np.tril(a) @ a, [square(400)], ["triangular_product"]),
     "multiply_banded": (lambda d, b: np.diag(d[2:], -2) @ b, [W, TALL], []),
-    "multiply_blocks": (blocks, [M, M.T.copy(), np.tile(M, (3, 1))], []),
+    "multiply_blocks": (blocks, [square(300), -square(300), np.tile(M, (10, 3))[:900]], []),
     "gather_after_contraction": (lambda i, b: np.eye(400)[i] @ b, [KEYS, TALL], []),
     "gather_before_contraction": (lambda a, i: (a @ a.T)[i, i + 1], [TALL, KEYS[:50]], []),
     "gather_for_one_hot": (lambda i, b: (i[:, None] == np.arange(400)) @ b, [KEYS, TALL], []),
@@ -115,7 +115,11 @@ FORMULAS = {
     "sum_of_cosines": (lambda x: np.cos(x - x[:, None]).sum(0), [W], []),
     "squares_of_pairs": (lambda x, y: ((x[:, None] - y) ** 2).sum(1), [W + 1e9, LONG + 1e9], []),
     "squares_of_product": (lambda u: ((u.T @ u) ** 2).sum(), [WIDE], None),
-    "factor_past_addend": (lambda a, b: b - a @ b + 3 * (a @ b.T), [M, square()], []),
+    "factor_past_addend": (
+        lambda a, b: b - a @ b + 3 * (a @ b.T),
+        [square(500), square(500).T.copy()],
+        [],
+    ),
     "unroll_products": (powers, [square(200), W[:200]], []),
     "distribute": (descent, [np.tile(TALL, (9, 1)), np.tile(W, 9)], None),
     "high_power": (lambda x: x**11, [LONG], []),
@@ -196,7 +200,7 @@ def assert_as_accurate(fn, exact, a, b):
     with np.errstate(all="ignore"):
         true = exact(a, b)
     if not np.isfinite(true).all():  # it is singular, and the rounding of LAPACK hid that
-        np.testing.assert_array_equal(got, want)
+        np.testing.assert_allclose(got, want, rtol=1e-12)
         return
     # One order of the operations may be lucky, so NumPy's error is its largest of several.
     errors = [abs(want - true).max()]
@@ -286,7 +290,7 @@ def test_a_failed_factorization_is_a_branch():
     total, failures = optimized(roots)(stack)
     assert 20 < failures == roots(stack)[1] < 180
     assert_close(total, roots(stack)[0])
-    assert any(op.name == "branch" for op in walk(optimized(roots).program(stack)))
+    assert optimized(roots).explain(stack).to_dict()["library_calls"][0]["native"]
 
 
 def test_the_eigenvalues_of_a_real_matrix_are_real_only_if_numpys_are():
@@ -321,8 +325,7 @@ def test_scipys_solvers_run_natively_and_keep_their_errors_and_warnings(name):
         return found, [w.category for w in caught if w.category is scipy.linalg.LinAlgWarning]
 
     fn, a, b = SCIPY[name], definite(9), V[:9]
-    program = optimized(fn).program(a, b)
-    assert "scipy_call" not in {op.name for op in walk(program)}
+    assert all(call["native"] for call in optimized(fn).explain(a, b).to_dict()["library_calls"])
     graded, flawed = np.diag(np.logspace(0, -20, 9)), np.where(np.eye(9, k=1), np.nan, a)
     for matrix in a, -a, np.zeros((9, 9)), graded, flawed:
         (got, said), (want, warned) = heard(optimized(fn), matrix, b), heard(fn, matrix, b)

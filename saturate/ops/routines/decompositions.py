@@ -182,8 +182,8 @@ def _transform(name: str, a: Value, n: Size, power: float) -> Value:
     if name == "rfft":
         _only_if(isinstance(n % 2, int))
         name, size = "rfft_n_odd" if n % 2 else "rfft_n_even", n // 2 + 1
-    # With a scale of 1, which is a Python integer there, NumPy picks its loop for doubles.
-    real = real if power else F64
+    # NumPy picks its loop for doubles unless both operands fit another, and a scale of 1 fits none.
+    real = real if power and name.startswith("rfft") != (a.dtype.kind == "c") else F64
     a = scalar.cast(a, real if name.startswith("rfft") else np.result_type(real, 1j))
     return pocketfft(a, broadcast(scalar.cast(scale, real), a.shape[:-1]), name=name, size=size)
 

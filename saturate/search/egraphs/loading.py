@@ -49,6 +49,7 @@ class Loaded:
         # self-check then makes the call. So a call need not be made if one of them is computed.
         self.calls: dict[int, list[int]] = {}
         self._calls_in: dict[int, list[int]] = {}  # those that a term stands for
+        self._wholes: dict[int, int] = {}  # the composite op that each result is that of
         self._defers = not any(map(_is_seen_at_once, walk(program)))
         carried = len(loop.results if loop else program.inputs)
         self.inputs = [
@@ -118,6 +119,8 @@ class Loaded:
             (result,) = nodes[result].operands
         for call in calls:
             self.calls[call].append(result)
+        if calls and result in self._wholes:
+            self._calls_in.setdefault(self._wholes[result], []).extend(calls)
 
     def _effect(self, term: int) -> object:
         """What a check tests, or else the term."""
@@ -146,6 +149,7 @@ class Loaded:
             results = self.load(self._definition(op, shared), operands, inner)
             if not op.regions:
                 whole = terms.add(terms.head_of(op), operands, origin)
+                self._wholes |= dict.fromkeys(results, whole)
                 if len(self.calls) > before:
                     self._calls_in[whole] = list(self.calls)[before:]
                 own = [whole] if len(results) == 1 else self.results_of(whole)

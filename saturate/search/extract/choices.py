@@ -32,6 +32,7 @@ class Option(NamedTuple):
     needs: tuple[int, ...]
     price: float
     reordered: bool = False
+    readers: int = 1  # the fewest ops that read it, wherever it is used
 
 
 class Prices:
@@ -205,7 +206,8 @@ class Choices:
             scaled = reordered or (inexact and not trusted and node.data is None)
             if scaled and not self.is_stable(term):
                 cost += self.prices.of_scale(term)
-            found[signature] = Option(term, operands, needs, cost, reordered)
+            readers = 3 if node.head.name == "lu_factors" else 1
+            found[signature] = Option(term, operands, needs, cost, reordered, readers)
         if trusted and (host := self._hosts[slot]) != slot:
             found[()] = Option(
                 None, (host,), (host,), inexact * check_price(first, machine), inexact

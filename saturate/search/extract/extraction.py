@@ -89,11 +89,14 @@ class Selection:
         def cost(option: Option) -> float:
             return option.price + sum([share[x] for x in set(option.operands)])
 
+        def share_of(slot: int) -> float:
+            return cost(chosen[slot]) / max(chosen[slot].readers, split * self.uses[slot])
+
         for component in self.components:
             free = [x for x in component if not (self.uses[x] and (keep_used or x in outputs))]
             if len(component) > 1:
                 for slot in free:
-                    share[slot] = cost(chosen[slot]) / max(1, split * self.uses[slot])
+                    share[slot] = share_of(slot)
             for slot in component * (ROUNDS if len(component) > 1 else 1):
                 if keep_used and self.uses[slot]:
                     continue
@@ -101,7 +104,7 @@ class Selection:
                     ranked = sorted(self.options[slot], key=cost)
                     chosen[slot] = next(x for x in ranked if not self._closes_cycle(slot, x))
                 if slot not in outputs:
-                    share[slot] = cost(chosen[slot]) / max(1, split * self.uses[slot])
+                    share[slot] = share_of(slot)
         self.restart(chosen)
 
     def improve(self) -> bool:

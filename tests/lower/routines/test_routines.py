@@ -20,6 +20,7 @@ def agree(fn, arrays, machine, tolerance=1e-9):
         with guard_pages(at_end):
             found = Executable(compiled)(*(np.array(x) for x in arrays))
             for got, want in zip(found, wanted, strict=True):
+                want = np.asarray(want)
                 scale = np.abs(want[np.isfinite(want)], dtype=float).max(initial=0)
                 np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, strict=True)
 
@@ -33,7 +34,10 @@ def definite(*shape):
 def test_factorizations(machine):
     shapes = [(1,), (3,), (11, 6), (7,), (3, 17), (100,), (131,)]
     arrays = [RNG.normal(size=(*shape, shape[-1])) for shape in shapes]
-    agree(lambda *xs: [dense.lu_factors(x) for x in xs], arrays, machine)
+    agree(lambda *xs: [dense.lu_factors(x)[..., :-1, :] for x in xs], arrays, machine)
+    agree(
+        lambda *xs: [(dense.lu_factors(x)[..., -1, :] < 0).sum(-1) % 2 for x in xs], arrays, machine
+    )
     arrays = [definite(*shape) for shape in shapes]
     agree(lambda *xs: [dense.cholesky_factor(x) for x in xs], arrays, machine)
 

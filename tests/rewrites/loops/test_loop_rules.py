@@ -25,6 +25,10 @@ WRITTEN = [
     "for i in range(n):\n    s += x2[i]\n    v[i] = s",
     "for i in range(n):\n    w = np.sort(x2)[1] - w * x2[i] % 3",
     "for i in range(n):\n    v[i] += np.linalg.det(np.eye(2) * x3[0]) * v[i - 1] % 3",
+    "for i in range(n - 4):\n    v[i] += v[i + x3[1]]",
+    "for i in range(n - 1, x3[0] - 1, -1):\n    v[i] = max(v[i], v[i - x3[0]] + 1)",
+    "for i in range(3):\n    a = a @ x1[: m + 2]",
+    "for i in range(5):\n    a = a @ x0[: m + 2].T",
     *[nests.Writer(random.Random(seed)).table() for seed in range(4)],
 ]
 
