@@ -40,6 +40,7 @@ TOPICS = {
     "calculus": "Differences and integrals",
     "products": "Products",
     "windows": "Windows and convolution",
+    "tapers": "Tapers",
     "polynomials": "Polynomials",
     "linalg": "Linear algebra",
     "fourier": "Fourier transforms",
@@ -51,10 +52,10 @@ INTRODUCTION = """\
 <!-- Written by `python tools/list_numpy.py`. -->
 
 A **native** function becomes machine code and fuses with its neighbours. For a **library call**,
-compiled code has NumPy do the sort, factorization or transform, and the code around it is still
-native. A **missing** function, or a keyword that is not supported, raises `UnsupportedError`, or
-with `fallback=True` makes the call run as plain NumPy. Functions that are given no array of the
-call, such as `np.hanning(64)`, run once when compiling.
+compiled code calls a [routine](routines.md) for the sort, factorization or transform. A **missing**
+function, or a keyword that is not supported, is [left to Python](pieces.md), or raises
+`UnsupportedError` with `fallback=False`. Pure functions that are given no array of the call, such
+as `np.kaiser(64, 5)`, run once when compiling.
 
 Indexing is native, for reads and stores: integers, slices, `None`, `...`, and integer and boolean
 arrays. So are the ufunc methods `reduce`, `accumulate`, `reduceat`, `outer` and `at`. A result
@@ -72,7 +73,6 @@ These do not compile, so Python runs them.
   size is known only at run time.
 - A slice's step whose sign depends on data, and such a tolerance of `pinv`, `lstsq` or
   `matrix_rank`.
-- `eig` and `eigvals` of a real matrix, since their dtype depends on the data.
 - `pad` with a function, or an odd reflection wider than the array; `histogram` with
   a named estimator; `weights` and `overwrite_input` of quantiles; `return_indices` of
   `intersect1d`; `full` and `cov` of `polyfit`; `qr(mode="raw")`; searching among complex numbers.
@@ -88,6 +88,7 @@ These compile with a check, and Python runs the calls on which it fails.
   NaN, or a `polyfit` of deficient rank. A program from `trace` gives NumPy's result in silence.
 - A Python number does not fit the dtype that it is converted to, or a `uint64` count or shift is
   2^63 or more.
+- A real matrix has complex eigenvalues, so that `eig` or `eigvals` gives complex results.
 - Of two sizes that are known only at run time, as in `x[a] + y[b]`, just one is 1.
 
 A library call that can raise, such as `cholesky` or `solve`, is made even if its result is unused.

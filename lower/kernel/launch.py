@@ -18,7 +18,7 @@ from saturate.lower.loops.looptree import LoopTree, Stage, loop_depth, padded
 
 
 @dataclass(frozen=True)
-class Routine:
+class TaskFunction:
     """A function of `task`, `thread`, `scratch`, and then of `arguments`."""
 
     name: str
@@ -28,8 +28,8 @@ class Routine:
 @dataclass(frozen=True)
 class KernelCode:
     tree: LoopTree
-    task: Routine
-    finish: Routine | None
+    task: TaskFunction
+    finish: TaskFunction | None
     thread_bytes: Size
     memos: tuple[Size, ...]  # offsets, in a thread's scratch, of words that must start as -1
 
@@ -127,7 +127,7 @@ class _RoutineEmitter:
                 with fn.when(self.moved(stage.depth)) if hoisted else contextlib.nullcontext():
                     self.run([stage])
 
-    def define(self, attributes: str) -> Routine:
+    def define(self, attributes: str) -> TaskFunction:
         fn, tree = self.fn, self.tree
         if any(stage.streamed for stage in tree.stages):
             fn.emit(fn.machine.architecture.store_fence)
@@ -141,7 +141,7 @@ class _RoutineEmitter:
         )
         fn.emit(f"{self.tiles.text} = getelementptr i8, {own}, i64 0")
         fn.top.lines += body
-        return Routine(fn.module.define(fn, attributes=attributes), tuple(self.arguments))
+        return TaskFunction(fn.module.define(fn, attributes=attributes), tuple(self.arguments))
 
 
 def emit_kernel(
@@ -168,7 +168,7 @@ def launch(
 ) -> None:
     tree, zero = code.tree, fn.index(0)
 
-    def arguments(routine: Routine) -> list[LlvmValue]:
+    def arguments(routine: TaskFunction) -> list[LlvmValue]:
         rest = [
             fn.index(x.expr) if isinstance(x, Symbol) else pointer(x) for x in routine.arguments
         ]

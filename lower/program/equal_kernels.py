@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 
 from saturate.ir.program import Kind, Var
-from saturate.lower.kernel.launch import KernelCode, Routine
+from saturate.lower.kernel.launch import KernelCode, TaskFunction
 from saturate.plan.plan import Kernel
 
 
@@ -41,8 +41,8 @@ def moved(code: KernelCode, old: Sequence[Hashable], new: Sequence[Hashable]) ->
     """The same code, called on other memory."""
     places = dict(zip(old, new, strict=True))
 
-    def called(routine: Routine) -> Routine:
-        return Routine(routine.name, tuple(places.get(x, x) for x in routine.arguments))
+    def called(routine: TaskFunction) -> TaskFunction:
+        return TaskFunction(routine.name, tuple(places.get(x, x) for x in routine.arguments))
 
     return dataclasses.replace(
         code, task=called(code.task), finish=code.finish and called(code.finish)

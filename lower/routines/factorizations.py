@@ -11,7 +11,13 @@ from saturate.ir.expr import Size
 from saturate.lower.emit.builder import UNLIKELY, LlvmModule
 from saturate.lower.emit.scalar_code import Word
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
-from saturate.lower.routines.products import Part, below_diagonal, dense, multiply, product_bytes
+from saturate.lower.routines.products import (
+    Triangle,
+    below_diagonal,
+    dense,
+    multiply,
+    product_bytes,
+)
 from saturate.lower.routines.substitution import (
     BLOCK,
     UNROLLED,
@@ -48,7 +54,7 @@ def _cholesky(module: LlvmModule) -> str:
             finish_row(code, block, block.transposed, i, (i + 1, n - top), root)
         matrices = u.at(end, end), u.at(since, end).transposed, u.at(since, end)
         sizes = until - end, n - end, end - since
-        multiply(code, matrices, sizes, scratch, threads, Part.UPPER_RESULT)
+        multiply(code, matrices, sizes, scratch, threads, Triangle.UPPER_RESULT)
     code.give(code.number(1, "i1"))
     return code.finish("noinline")
 

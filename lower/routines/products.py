@@ -20,7 +20,7 @@ _SHARED = 1 << 17  # multiplications, from which a product is worth waking the t
 _SQUARE = 16  # the side of a block that is transposed at once
 
 
-class Part(enum.IntEnum):
+class Triangle(enum.IntEnum):
     """Which part of a product is needed, or is not zero."""
 
     WHOLE = 0
@@ -143,8 +143,8 @@ def _block(module: LlvmModule, scalar: str) -> str:
     width, tile = count * code.lanes, _tile(module, scalar)
     strips, turned = code.moved(panel, _DEPTH * width), a.down.equals(1) & a.across.differs(1)
     sign = code.select(fresh.differs(0), code.number(1.0, scalar), -1.0)
-    lower, upper = part.equals(Part.LOWER_LEFT), part.equals(Part.UPPER_LEFT)
-    half = part.equals(Part.UPPER_RESULT)
+    lower, upper = part.equals(Triangle.LOWER_LEFT), part.equals(Triangle.UPPER_LEFT)
+    half = part.equals(Triangle.UPPER_RESULT)
     first, last = code.select(upper, top, 0), code.select(lower, bottom, depth)
     left = code.select(half, code.most(left, top - top % width), left)
     for k in code.count(first, code.most(last, first + 1), _DEPTH):
@@ -206,7 +206,7 @@ def multiply(
     sizes: tuple[Word, Word, Word],
     scratch: Word,
     threads: Word | int,
-    part: Part = Part.WHOLE,
+    part: Triangle = Triangle.WHOLE,
     fresh: bool = False,
 ) -> None:
     """`c -= a @ b`, or if `fresh` then `c = a @ b`. The sizes are rows, columns and depth."""
@@ -232,7 +232,7 @@ def _gram(items: Items) -> Size:
         x, c = dense(start, items.size(0, 1)), dense(result, n)
         matrices = (c, x, x.transposed) if of_rows else (c, x.transposed, x)
         multiply(
-            code, matrices, (n, n, depth), items.scratch, items.threads, Part.UPPER_RESULT, True
+            code, matrices, (n, n, depth), items.scratch, items.threads, Triangle.UPPER_RESULT, True
         )
         for i, j in below_diagonal(code, n):
             code.store(result, i * n + j, code.load(result, j * n + i))
@@ -242,7 +242,7 @@ def _gram(items: Items) -> Size:
 @ROUTINES.register("triangular_product")
 def _triangular_product(items: Items) -> Size:
     code, n, columns = items.code, items.size(1, 0), items.size(1, 1)
-    part = Part.LOWER_LEFT if items.attrs["lower"] else Part.UPPER_LEFT
+    part = Triangle.LOWER_LEFT if items.attrs["lower"] else Triangle.UPPER_LEFT
     for t, b, result in items.each():
         matrices = dense(result, columns), dense(t, n), dense(b, columns)
         multiply(code, matrices, (n, columns, n), items.scratch, items.threads, part, True)

@@ -81,7 +81,7 @@ def _usual_cut(x: Value, over: Axes) -> _Cut:
     return _cut(x, over, None if _is_long(x, over) else _KEYS)
 
 
-def _repeated(each: Value, shape: tuple[Size, ...], over: list[int]) -> Value:
+def _spread_over(each: Value, shape: tuple[Size, ...], over: list[int]) -> Value:
     """A result of reducing over some axes, with those axes again."""
     index = tuple(e for at, e in enumerate(axes(shape)) if at not in over)
     return primitives.view(each, IndexMap(shape, index))
@@ -130,7 +130,7 @@ def squares_by_blocks(x: Value, c: Spread, over: Axes) -> Value:
     def merged(blocks: Value, within: list[int], centre: Value) -> Value:
         count = as_value(expr.product(blocks.shape[i] for i in within)).astype(x.dtype)
         mean = primitives.reduce(blocks, "add", within) / count
-        near, gap = blocks - _repeated(mean, blocks.shape, within), mean - centre
+        near, gap = blocks - _spread_over(mean, blocks.shape, within), mean - centre
         # The rounding of the mean leaves the deviations a small sum, which a large gap magnifies.
         squares, left = (primitives.reduce(y, "add", within) for y in (near * near, near))
         return squares + gap * (count * gap + 2 * left)
@@ -143,7 +143,7 @@ def _around_own_maximum(blocks: Value, within: list[int], centre: Value) -> tupl
     """`exp(blocks - centre)` as its two factors: one for each element, and one for each block."""
     most = np.finfo(blocks.dtype).max
     top = np.minimum(np.maximum(primitives.reduce(blocks, "maximum", within), -most), most)
-    return np.exp(blocks - _repeated(top, blocks.shape, within)), np.exp(top - centre)  # type: ignore[return-value]
+    return np.exp(blocks - _spread_over(top, blocks.shape, within)), np.exp(top - centre)  # type: ignore[return-value]
 
 
 @rule("reorders", lambda x, c, over: reduce(np.exp(x - c), "add", over), stable=True, fusing=True)

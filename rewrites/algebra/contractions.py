@@ -140,7 +140,7 @@ def scale_weights(op: Scaling, a: Value, b: Value, spec: Spec, s: Spread) -> Val
 @rule("reorders", lambda op, p, q, b, spec: contract(op(p, q), b, spec))
 def distribute(op: Addition, p: Value, q: Value, b: Value, spec: Spec) -> Value:
     """(W + U @ V) @ x = W @ x + (U @ V) @ x"""
-    shape = op(p, q).shape
+    shape = p.shape or q.shape
     p, q = (x if x.shape else primitives.view(x, IndexMap(shape, ())) for x in (p, q))
     # Neither a difference of plain arrays nor the square of a residual is ever expanded.
     worthwhile(facts(p).structured or facts(q).structured)

@@ -43,7 +43,7 @@ _LARGE = 48  # rows, from which half of a product is worth a routine of its own
 _FEW_DIAGONALS = 9
 # Woodbury's identity is kept if its residual is within this many roundings of its terms, and if
 # nothing that it inverts is worse conditioned than the second number.
-_RESIDUAL, _CONDITION = 64, 2.0**24
+_RESIDUAL, _CONDITION = 8, 2.0**24
 
 
 def _tested(x: Value, banded: Value, *skipped: Value) -> Value:

@@ -81,7 +81,7 @@ def count_by_sorting(op: Function, p: Spread, q: Spread, dtype: DType, over: Axe
 
 
 def _first_true(mask: Value, axis: int | None) -> Value:
-    require(mask.dtype == bool)
+    require(mask.dtype == bool and mask.ndim)
     rows = mask.ravel() if axis is None else np.moveaxis(mask, axis, -1)
     worthwhile(expr.hint(rows.shape[-1]) >= _MANY)
     return mask_positions(rows, size=1)[..., 0]

@@ -22,7 +22,7 @@ from saturate.ir.types import Type
 from saturate.rewrites.loops.rule import Dependence
 
 
-class Versions(NamedTuple):
+class ArrayVersions(NamedTuple):
     variables: set[Var]
     accesses: list[Op]  # the views and the updates of them
 
@@ -37,14 +37,14 @@ def passed_on(op: Op) -> tuple[Var, ...]:
     return op.operands[len(op.operands) - len(op.regions[0].inputs) :]
 
 
-def versions_of(body: Program, start: Var) -> Versions:
+def versions_of(body: Program, start: Var) -> ArrayVersions:
     """Raises `Dependence` if the array is used in any other way than by views and updates."""
-    found = Versions({start}, [])
+    found = ArrayVersions({start}, [])
     _follow(body, found)
     return found
 
 
-def _follow(program: Program, found: Versions) -> None:
+def _follow(program: Program, found: ArrayVersions) -> None:
     known = found.variables
     for op in program.ops:
         if known.isdisjoint(op.operands):
@@ -122,7 +122,7 @@ def moves_with(e: Size, counter: Symbol, facts: KnownBounds) -> bool:
 
 
 def slab_of(
-    body: Program, array: Var, found: Versions, counter: Symbol, facts: KnownBounds
+    body: Program, array: Var, found: ArrayVersions, counter: Symbol, facts: KnownBounds
 ) -> Slab:
     """The smallest slab that holds all the writes, and the reads that may see them."""
     inner, shape = own_symbols(body), array.type.shape
@@ -168,7 +168,7 @@ def is_own(slab: IndexMap, counter: Symbol, facts: KnownBounds) -> bool:
     return False
 
 
-def conflict(found: Versions, slab: Slab) -> Dependence:
+def conflict(found: ArrayVersions, slab: Slab) -> Dependence:
     """Why the trips that share a slab cannot be told apart."""
     writes = {op.attrs["map"] for op in found.accesses if op.name == "update"}
     reads = [op for op in found.accesses if op.name == "view" and op not in slab.outside]
@@ -178,7 +178,7 @@ def conflict(found: Versions, slab: Slab) -> Dependence:
     return Dependence("two trips may write the same element", found.accesses[0].source)
 
 
-def localized(body: Program, found: Versions, slab: Slab, whole: Var) -> Program:
+def localized(body: Program, found: ArrayVersions, slab: Slab, whole: Var) -> Program:
     """The body with each version of the array in the shape of the slab.
 
     It gets the array as it was before the loop as one more input, `whole`.

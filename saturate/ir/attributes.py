@@ -1,8 +1,10 @@
-"""The attributes of composite ops: nested lists of plain data and of references to operands."""
+"""What attributes hold: nested lists of plain data, records, and references to operands."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T", bound=type)
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,15 @@ def map_lists(fn: Callable[[Any], Any], tree: Any) -> Any:
 
 def list_items(tree: Any) -> list[Any]:
     return [x for item in tree for x in list_items(item)] if type(tree) in (list, tuple) else [tree]
+
+
+RECORDS: dict[str, type] = {}
+
+
+def record(cls: T) -> T:
+    """Let a frozen dataclass or named tuple stand in attributes and in `Op.distribution`.
+
+    Its text is `Name(field=value, ...)`. Older texts stay readable if new fields have defaults.
+    """
+    RECORDS[cls.__name__] = cls
+    return cls

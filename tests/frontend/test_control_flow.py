@@ -234,10 +234,10 @@ def sums_of_generators(a):
     return sum([row * w for row, w in zip(a, a[0], strict=True)]), sum(k for k in range(3))
 
 
-@loop(random(14))
+@loop(random(44))
 def arrays_of_comprehensions(x):
-    means = np.array([x[i : i + 5].mean() for i in range(10)])
-    mixed = np.array([0 if i == 0 else x[i] for i in range(10)])
+    means = np.array([x[i : i + 5].mean() for i in range(40)])
+    mixed = np.array([0 if i == 0 else x[i] for i in range(40)])
     return means, mixed, np.stack([x * v for v in x]), np.asarray([(v, 2 * v) for v in x])
 
 
@@ -290,7 +290,7 @@ def keeps_a_history(y):
     return np.array(states), np.asarray(times), np.mean(sizes), times, len(sizes), sizes[3]
 
 
-@loop(random(3))
+@unrolled(random(3))
 def keeps_copies_and_looks_back(u):
     frames, totals = [], [1.0]
     for _ in range(12):
@@ -330,7 +330,7 @@ def changes_the_array_whose_rows_it_appended(x):
     return np.array(rows)
 
 
-@unrolled(random(10))
+@loop(random(10))
 def reads_the_list_that_it_grows(x):
     items = [1.0]
     both = (items,)
@@ -518,11 +518,11 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
         found = []
         while x.max() > 0.1:
             x = x / 2
-            found.append(x)
+            found.append({"x": x})
         return found
 
     def changes_shape(x):
-        return x[1:] if x[0] > 0 else x
+        return x[None] if x[0] > 0 else x
 
     def handles(x):
         try:

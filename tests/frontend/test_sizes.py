@@ -89,7 +89,7 @@ def test_named_sizes_are_symbolic_from_the_first_call():
 
 def test_a_named_size_that_python_needs_is_specialized_with_a_warning():
     with pytest.warns(RuntimeWarning, match="specialized"):
-        agree(Traced(lambda x: [row * 2 for row in x], {0: {0: "n"}}), random(3, 2))
+        agree(Traced(lambda x: [{"row": row} for row in x], {0: {0: "n"}}), random(3, 2))
 
 
 def test_dynamic_false_always_specializes():

@@ -95,9 +95,9 @@ def test_loops_count_each_trip_and_library_calls_are_listed():
         return np.sort(x)
 
     data = explain(relax, "f64[5000]").to_dict()
-    assert data["after"]["flops"] // 5000 == 1000
+    assert data["after"]["flops"] // 5000 == 1000 + 12  # and the comparisons of the sort
     assert max(kernel["runs"] for kernel in data["kernels"]) == 1000
-    assert [call["op"] for call in data["library_calls"]] == ["sort"]
+    assert [call["op"] for call in data["library_calls"]] == ["sorted_rows"]
 
 
 def test_an_update_in_place_takes_no_more_memory():

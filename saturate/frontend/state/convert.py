@@ -232,6 +232,9 @@ def compute(
     raise diagnosis(problem, real_fn or function, args, kwargs)
 
 
+_LARGEST_GUESS = 1 << 24  # elements. A product of guessed sizes may not fit in memory
+
+
 def example(x: Any) -> Any:
     """Something of the same type that NumPy accepts."""
     if not is_traced(x):
@@ -255,6 +258,8 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
     if any(issubclass(type(real(x)), Proxy | types.FunctionType | types.MethodType) for x in found):
         name = getattr(function, "__name__", function)
         return UnsupportedError(f"{name} is not supported on objects and functions")
+    if guessed and any(type(x) is Array and hint(x.type.size) > _LARGEST_GUESS for x in found):
+        return UnsupportedError(f"this call is not supported with these arguments ({problem})")
     args, kwargs = map_leaves(example, (args, kwargs))
     try:
         with np.errstate(all="ignore"):

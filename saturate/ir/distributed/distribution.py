@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from saturate.ir.attributes import record
 from saturate.ir.builder import decomposition
 from saturate.ir.distributed.mesh import REDUCTIONS, Mesh, Partial, Placements, Replicate, Shard
 from saturate.ir.program import Definition, Op, Var, define
-from saturate.ir.syntax import record
 from saturate.ir.types import Type
 
 # reshard(x, kind=name) is x. Its distribution says from which layout to which.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.syntax import record
+from saturate.ir.attributes import record
 
 Coordinates = tuple[int, ...]
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import expr
-from saturate.ir.attributes import Operand
+from saturate.ir.attributes import RECORDS, Operand
 from saturate.ir.expr import Atom, Axis, Expr, Floor, Min, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
-from saturate.ir.syntax import LITERALS, RECORDS, RESERVED
+from saturate.ir.text.syntax import LITERALS, RESERVED
 from saturate.ir.text.tokens import Token, Tokens
 from saturate.ir.types import DTYPES, State, Tensor, TupleType, Type
 

@@ -15,9 +15,9 @@ from saturate.ir.errors import Source
 from saturate.ir.expr import Expr
 from saturate.ir.passes.verifier import VerificationError, result_types, unknown_op, verify
 from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var
-from saturate.ir.syntax import VERSION
 from saturate.ir.text.literals import Literals
 from saturate.ir.text.module import Module
+from saturate.ir.text.syntax import VERSION
 from saturate.ir.text.tokens import Token
 from saturate.ir.types import State, Tensor, TupleType, Type
 

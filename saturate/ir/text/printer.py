@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir.attributes import Operand, list_items
+from saturate.ir.attributes import RECORDS, Operand, list_items
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Atom, Axis, Expr, Floor, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
 from saturate.ir.program import Op, Program, Var
-from saturate.ir.syntax import LITERALS, RECORDS, RESERVED, STATEMENTS, VERSION, WORD
+from saturate.ir.text.syntax import LITERALS, RESERVED, STATEMENTS, VERSION, WORD
 from saturate.ir.types import DTYPE_NAMES, State, Tensor, TupleType, Type
 
 INLINE_ELEMENTS = 16  # larger tensors would bury the ops, so they follow the last program

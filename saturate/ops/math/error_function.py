@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,14 @@ def erfc(x: Value) -> Value:
     return select(x < 0, 2 - tail, select(x == 0, 1, tail))
 
 
-@special(lambda x: math.erfc(-x / ROOT_TWO) / 2, "ndtr", lambda y, x: _density(x))
+def _ndtr(x: float) -> float:
+    """In the far tail, the rounding of the argument would cost a hundred units."""
+    t = -x / ROOT_TWO
+    lost = float(Fraction(x) ** 2 / 2 - Fraction(t) ** 2) if 2 < t < 30 else 0.0
+    return math.erfc(t) / 2 * (1 - lost)
+
+
+@special(_ndtr, "ndtr", lambda y, x: _density(x))
 def ndtr(x: Value) -> Value:
     """The standard normal distribution function."""
     size = at_most(abs(x), UNDERFLOWN)

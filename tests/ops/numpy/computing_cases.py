@@ -437,3 +437,4 @@ case(
         norm=g.one(*NORMS),
     )
 )
+case(np.bartlett, np.blackman, np.hamming, np.hanning)(lambda g: call(g.one(0, 1, 2, 9)))

@@ -1,13 +1,10 @@
-"""What the printer and the parser agree on: the version, reserved words and records."""
+"""What the printer and the parser agree on: the version and the reserved words."""
 
 from __future__ import annotations
 
 import re
-from typing import TypeVar
 
 from saturate.ir.types import DTYPES
-
-T = TypeVar("T", bound=type)
 
 VERSION = 2
 WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -22,14 +19,3 @@ RESERVED = {
     *("axis", "bits", "complex", "floor", "inf", "max", "min", "nan", "operand", "symbol"),
     *("tuple", "weak"),
 }
-
-RECORDS: dict[str, type] = {}
-
-
-def record(cls: T) -> T:
-    """Let a frozen dataclass or named tuple stand in attributes and in `Op.distribution`.
-
-    Its text is `Name(field=value, ...)`. Older texts stay readable if new fields have defaults.
-    """
-    RECORDS[cls.__name__] = cls
-    return cls
