@@ -10,6 +10,7 @@ import numpy as np
 from saturate.ir import expr
 from saturate.ir.expr import Size
 from saturate.lower.binary import NO_MEMORY
+from saturate.lower.emit import vectors
 from saturate.lower.emit.builder import UNLIKELY
 from saturate.lower.emit.scalar_code import Cell, Word
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
@@ -17,6 +18,7 @@ from saturate.numpy_loops import sort_function
 
 _LONGEST_NETWORK = 20
 _TESTED_AT_ONCE = 4  # vectors
+_ROWS_AHEAD = 8
 _STRETCH = 1 << 15  # elements of a mask that one task packs
 
 
@@ -189,8 +191,9 @@ def _pack(code: RoutineCode, mask: Word, span: list[Word], result: Word, room: l
         until(at >= room[1])
         with code.repeat() as found:
             found(i + 64 > span[1])
-            found(mask.at(i.get(), "i8", 64).get().differs(0).bits_as("i64").differs(0))
-            i.set(i + 64)
+            bits = mask.at(i.get(), "i8", 64).get().differs(0).bits_as("i64")
+            i.set(i + code.intrinsic("ctpop", ~bits & (bits - 1)))
+            found(bits.differs(0))
         until(i >= span[1])
         result.at(at.get(), "i64").set(i.get())
         at.set(at + _widened(mask.at(i.get()).differs(0)))
@@ -212,6 +215,8 @@ def _mask_positions(items: Items) -> Size:
     code, n, size, threads = items.code, items.size(0, 0), items.size(1, 0), items.threads
     zero = code.number(0)
     for mask, result in items.each():
+        if items.stacked:  # the search of a row may end too soon for the processor to look ahead
+            vectors.prefetch(code.fn, mask.at(n * _ROWS_AHEAD).place.value, False)
         if threads == 1:
             end = _pack(code, mask, [zero, n], result, [zero, size])
         else:

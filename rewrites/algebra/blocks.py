@@ -6,7 +6,7 @@ moved to the value that was asked for. That is more arithmetic, so it pays only 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +16,16 @@ from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import LABELS
 from saturate.ir.value import Value, as_value
+from saturate.ops.routines.solving import only_where
 from saturate.rewrites.labels import Labelled, arranged, fresh, operands, unbroadcast, without
 from saturate.rewrites.patterns import Axes, Combiner, Spec, Spread, contract, reduce
 from saturate.rewrites.rule import THRIFTY, require, rule, worthwhile
 
-# In bytes. A second pass over less than the first finds it in a cache, and the second fits in one.
-_LONG, _BLOCK = 1 << 23, 1 << 17
+# In bytes. A second pass over less than the first finds it in a cache, and the second is so
+# short that the next block is fetched while this one is worked on.
+_LONG, _BLOCK = 1 << 23, 1 << 12
 _LEAST_TERMS = 64  # of a block's reduction, so that what is kept of the blocks is small
+_SAMPLE = 32  # elements, whose mean is well within one deviation of the true mean
 _LONG_ROW, _KEYS = 4096, 512  # of attention, whose rows are many and are multiplied in tiles
 
 
@@ -76,12 +79,19 @@ def _is_attention(x: Value, over: Axes) -> bool:
     return long and expr.hint(x.size) * x.dtype.itemsize > 8 * _LONG
 
 
+def _as_one_axis(x: Value, over: Axes) -> tuple[Value, Axes]:
+    """The last axes, if they are all reduced, so that a block can be less than a row."""
+    if len(over) < 2 or over != tuple(range(over[0], x.ndim)):
+        return x, over
+    return x.reshape(*x.shape[: over[0]], expr.product(x.shape[over[0] :])), over[:1]
+
+
 def _usual_cut(x: Value, over: Axes) -> _Cut:
     worthwhile(_is_long(x, over) or _is_attention(x, over))
     return _cut(x, over, None if _is_long(x, over) else _KEYS)
 
 
-def _spread_over(each: Value, shape: tuple[Size, ...], over: list[int]) -> Value:
+def _spread_over(each: Value, shape: tuple[Size, ...], over: Sequence[int]) -> Value:
     """A result of reducing over some axes, with those axes again."""
     index = tuple(e for at, e in enumerate(axes(shape)) if at not in over)
     return primitives.view(each, IndexMap(shape, index))
@@ -95,7 +105,8 @@ def _by_blocks(
     labels = LABELS[: x.ndim]
     out, small = without(labels, [labels[i] for i in over]), unbroadcast(centre, labels)
     require(not without(small.labels, out))
-    cut = _usual_cut(x, over)
+    x, over = _as_one_axis(x, over)
+    cut, labels = _usual_cut(x, over), labels[: x.ndim]
     sizes = dict(zip(labels, x.shape, strict=True))
     kept = without(labels, [labels[i] for i in over[1:]])
     each = arranged(small, kept, sizes | {labels[cut.axis]: cut.number})
@@ -110,12 +121,12 @@ def _by_blocks(
 @rule("exact", lambda x, combine, over: reduce(x, combine, over), fusing=True)
 def reduce_by_blocks(x: Value, combine: Combiner, over: Axes) -> Value:
     """x.max() = max(x.reshape(-1, k).max(1)), which shares what another rule keeps of the blocks"""
-    require(combine in ("add", "maximum") and x.dtype.kind == "f")
+    require(combine == "maximum" and x.dtype.kind == "f")
+    x, over = _as_one_axis(x, over)
     cut = _usual_cut(x, over)
     each = primitives.reduce(cut.blocks(x), combine, cut.within(over))
     total, rest = primitives.reduce(each, combine, [cut.axis]), cut.rest(x)
-    merge = np.add if combine == "add" else np.maximum
-    return total if 0 in rest.shape else merge(total, primitives.reduce(rest, combine, over))
+    return total if 0 in rest.shape else np.maximum(total, primitives.reduce(rest, combine, over))
 
 
 @rule(
@@ -124,19 +135,31 @@ def reduce_by_blocks(x: Value, combine: Combiner, over: Axes) -> Value:
     stable=True,
     fusing=True,
 )
-def squares_by_blocks(x: Value, c: Spread, over: Axes) -> Value:
-    """sum((x - c)**2) = over blocks with means m, the sum of sum((x - m)**2) + k*(m - c)**2"""
-
-    def merged(blocks: Value, within: list[int], centre: Value) -> Value:
-        count = as_value(expr.product(blocks.shape[i] for i in within)).astype(x.dtype)
-        mean = primitives.reduce(blocks, "add", within) / count
-        near, gap = blocks - _spread_over(mean, blocks.shape, within), mean - centre
-        # The rounding of the mean leaves the deviations a small sum, which a large gap magnifies.
-        squares, left = (primitives.reduce(y, "add", within) for y in (near * near, near))
-        return squares + gap * (count * gap + 2 * left)
-
-    worthwhile(_is_long(x, over))
-    return _by_blocks(x, c, over, merged, lambda d: d * d)
+def squares_around_a_sample(x: Value, c: Spread, over: Axes) -> Value:
+    """sum((x - c)**2) = sum((x - m)**2) + (m - c) * (n * (m - c) + 2 * sum(x - m)), m near c"""
+    require(x.dtype in (np.float32, np.float64) and over)
+    worthwhile(_is_long(x, over) and expr.hint(x.shape[over[0]]) >= 16 * _SAMPLE)
+    require(all(expr.nonnegative(x.shape[i] - 1) for i in over))
+    labels = LABELS[: x.ndim]
+    out, centre = without(labels, [labels[i] for i in over]), unbroadcast(c, labels)
+    require(not without(centre.labels, out))
+    axis, taken = over[0], _SAMPLE if THRIFTY.get() else 2
+    shape = tuple(taken if i == axis else 1 if i in over else n for i, n in enumerate(x.shape))
+    step = (x.shape[axis] - 1) // (taken - 1)
+    index = tuple(e * step if i == axis else e for i, e in enumerate(axes(shape)))
+    sample = primitives.view(x, IndexMap(shape, index))
+    first = primitives.reduce(
+        sample, "minimum", over
+    )  # from there, equal numbers have an exact mean
+    middle = (
+        first + primitives.reduce(sample - _spread_over(first, shape, over), "add", over) / taken
+    )
+    near = x - _spread_over(middle, x.shape, over)
+    squares, left = (primitives.reduce(y, "add", over) for y in (near * near, near))
+    count = as_value(expr.product(x.shape[i] for i in over)).astype(x.dtype)
+    gap = middle - arranged(centre, out, Labelled(x, labels).sizes)
+    total = squares + gap * (count * gap + 2 * left)
+    return only_where(squares <= 4 * total, total)  # or the sample has misled, and this cancels
 
 
 def _around_own_maximum(blocks: Value, within: list[int], centre: Value) -> tuple[Value, Value]:

@@ -97,6 +97,21 @@ def overwritten_store(base: Value, x: Value, y: Value, f: IndexMap) -> Value:
     return update(base, y, f)
 
 
+@rule(
+    "exact",
+    lambda m, base, x, f: select(m, update(base, x, f), base),
+    lambda m, base, y, f: select(m, base, update(base, y, f)),
+)
+def choose_what_is_stored(
+    m: Mask, base: Value, f: IndexMap, x: Value | None = None, y: Value | None = None
+) -> Value:
+    """where(m, (a[f] = x), a) = (a[f] = where(m[f], x, a[f]))"""
+    worthwhile(2 * size(f) <= size(base))
+    old = view(base, f)
+    new = select(view(m, f) if m.shape else m, old if x is None else x, old if y is None else y)
+    return update(base, new, f)
+
+
 def _inverse(f: IndexMap, shape: tuple[Size, ...]) -> tuple[IndexMap, list[Size]]:
     """Where each element of an array of `shape` is in the block that `f` places in it.
 

@@ -199,7 +199,9 @@ def _compare(rule: Rule, case: _Case, picks: np.ndarray) -> bool:
         # The self-check turns a result that is not finite into the left side's, or its error.
         refused = rule.checked and not isinstance(got, Exception) and not np.isfinite(got).all()
         unnoticed = rule.checked and isinstance(want, np.linalg.LinAlgError) and not refused
-        if not unnoticed and (isinstance(want, Exception) or (refused and case.instance.solves)):
+        if not unnoticed and (
+            isinstance(want, Exception) or (refused and case.instance.may_refuse)
+        ):
             return False
         same = not any(isinstance(x, Exception) for x in (want, got))
         same = same and (want.dtype, want.shape) == (got.dtype, got.shape)

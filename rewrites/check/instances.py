@@ -58,6 +58,7 @@ class Instance:
         self.bands = {name: Band(*self.pick(BANDS)).doubted(self.pick([0, 1])) for name in banded}
         # Most sizes are this one, where matrices must be square.
         self.side = self.pick([3, 4, 2, 5, 1]) if self.solves or banded else None
+        self.may_refuse = self.solves or rule.fusing  # some finite data, by giving NaN
         self.dtype = self.pick([F64] * 7 + [self.dtype]) if self.solves else self.dtype
         self.strays = self.pick(range(4)) == 3  # a search matches a mask's ops on any dtype
         self.bound: dict[str, Any] = {}

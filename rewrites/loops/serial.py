@@ -84,9 +84,11 @@ def split_loop(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
     own = set(dependence.own_symbols(body)) | {counter}
     read = {*body.outputs, *(var for x in waiting for var in x.operands)}
     symbols = {s for x in waiting for s in x.symbols}
-    read |= {x.operands[0] for x in body.ops if x.binds in symbols}
     for x in reversed(body.ops):  # a view is made again, from what it is a view of
         if x.name in _FREE and x.result in read:
+            read.update(x.operands)
+            symbols |= x.symbols
+        elif x.binds in symbols:
             read.update(x.operands)
     moved = [x for x in body.ops if x in varying and x.name not in _FREE and read & {*x.results}]
     require(moved)

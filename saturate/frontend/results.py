@@ -203,6 +203,16 @@ class Results:
                 return Given(array.origin)
             return self._view(Given(array.origin), array, array.layout)
         storage = array.storage
+        for twin in storage.twins or ():
+            if (
+                twin in self._sharing
+                and not twin.external
+                or (twin.external and storage.argument is None)
+            ):
+                raise refusal(
+                    "this result may or may not share its memory with another array;"
+                    " return a .copy()"
+                )
         if len(self._sharing[storage]) == 1:
             if array.layout and 0 not in array.layout.strides and not array.is_dense():
                 made = self._ordered(array.read(), layout.by_stride(array.layout.strides))

@@ -76,6 +76,10 @@ class Builder:
         """Settle `condition >= 0` as the hints do, and record that calls must agree."""
         if not condition.variables <= self.argument_symbols:
             raise Undecided(f"whether {condition} >= 0 is known only at run time")
+        if any(abs(factor) >> 62 for _, factor in expr.terms_of(condition)):
+            raise UnsupportedError(
+                "a size is compared with an integer that is near 64 bits or more"
+            )
         holds = expr.hint(condition) >= 0
         self.assumptions[condition if holds else -condition - 1] = None  # type: ignore[index]
         return holds

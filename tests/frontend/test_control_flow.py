@@ -518,7 +518,7 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
         found = []
         while x.max() > 0.1:
             x = x / 2
-            found.append({"x": x})
+            found.append(str(len(found)))
         return found
 
     def changes_shape(x):
@@ -530,7 +530,7 @@ def test_what_no_region_can_hold_is_refused_with_its_cause():
         except IndexError:
             return x[0]
 
-    for fn, cause in (collects, "list that grows"), (changes_shape, "one path"):
+    for fn, cause in (collects, "known only at run time"), (changes_shape, "one path"):
         with pytest.raises(UnsupportedError, match=rf"test_control_flow.py:\d+: .*{cause}"):
             Traced(fn)(random(4))
     with pytest.raises(UnsupportedError, match="cannot catch"):  # no Python is there to take over

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -242,3 +244,19 @@ def test_a_write_that_may_or_may_not_be_seen_is_refused():
 
     with pytest.raises(UnsupportedError, match="may or may not"):
         Traced(uncertain)(random(3))
+
+
+def test_a_result_that_may_be_a_view_is_one():
+    def parts(z):
+        w = z * 2
+        return z.real, w, w.imag
+
+    def chosen(z):
+        a, b = z * 2, z * 3
+        return a, b, a if z[0].real > 0 else b
+
+    z = np.arange(1, 5) + 1j
+    with warnings.catch_warnings(action="ignore"):
+        real, w, imag = optimize(parts)(z)
+        a, _, either = optimize(chosen)(z)
+    assert np.shares_memory(real, z) and np.shares_memory(imag, w) and either is a

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -135,3 +137,18 @@ def test_weights_are_compared_with_a_selection_at_run_time():
 def test_an_error_reports_the_real_size_of_a_selection():
     with pytest.raises(IndexError, match="with size 3$"):
         saturate.optimize(lambda x: x[x > 6][50], cache=False)(np.arange(10.0))
+
+
+def test_a_size_may_be_compared_with_any_integer():
+    fast = saturate.optimize(lambda x, most: x * (len(x) <= most), dynamic={0: {0: "n"}})
+    with warnings.catch_warnings(action="ignore"):
+        for most in 2**64, 2**63, 2, 5:
+            np.testing.assert_array_equal(fast(np.ones(3), most), np.ones(3) * (most >= 3))
+
+
+def test_a_refusal_builds_no_array_of_the_guessed_sizes():
+    def misuse(x):
+        return np.ldexp(np.broadcast_to(x, x.shape * 6), 0.5)
+
+    with pytest.raises(saturate.UnsupportedError, match="not supported with these arguments"):
+        saturate.trace(misuse, "f64[n]")

@@ -193,7 +193,7 @@ class _Sharing:
         self.places = {c.start.storage: at for at, c in self.arrays.items()}
         self.first = {at: _aliases(c.entry) for at, c in self.arrays.items()}
         self.next = {at: _aliases(c.end) for at, c in self.arrays.items()}
-        self.runs = runs
+        self.runs, self.region = runs, region
         if any(storage.stale for storage in region.outside):
             raise Unstable("a write in this loop may or may not change an array that it reads")
         writes = {
@@ -259,12 +259,16 @@ class _Sharing:
                 reach[at] = {
                     s for p in sources for s in self.next[p] | (self.first[p] if p != at else set())
                 }
+        # An array that is only handed on, as in `old, now = now, new`, has one name at a time.
+        fixed = {s for each in self.next.values() for s in each if s.region is not self.region}
+        fixed -= self.places.keys()
         for at in self.arrays:
             results[at].storage.may_be(reach[at])
             results[at].storage.may_be(
                 results[other].storage
                 for other in self.arrays
-                if at not in self.swapped and reach[at] & reach[other]
+                if at not in self.swapped and (shared := reach[at] & reach[other])
+                if self._doubled(at) or self._doubled(other) or shared & fixed
             )
 
 

@@ -1,0 +1,121 @@
+"""What becomes of the loops that users write, and that they still do what Python does."""
+
+import numpy as np
+import pytest
+
+import saturate
+from tests.search.searching import assert_close, normal
+
+
+def product(a, b):
+    out = np.zeros((len(a), b.shape[1]))
+    for i in range(len(a)):
+        for j in range(b.shape[1]):
+            for k in range(len(b)):
+                out[i, j] += a[i, k] * b[k, j]
+    return out
+
+
+def halvings(x):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        y = abs(x[i]) * 1e9
+        while y > 1:
+            y, out[i] = y / 2, out[i] + 1
+    return out
+
+
+def alignment(cost):
+    d = cost.copy()
+    for i in range(1, len(d)):
+        for j in range(1, d.shape[1]):
+            d[i, j] += min(d[i - 1, j], d[i, j - 1], d[i - 1, j - 1])
+    return d
+
+
+def smoothed(x):
+    out = x.copy()
+    for i in range(1, len(x)):
+        out[i] = 0.9 * out[i - 1] + x[i]
+    return out
+
+
+def shifted(a, steps):
+    for k in range(len(steps)):
+        for i in range(len(a) - 40):
+            a[i] += a[i + steps[k]]
+    return a
+
+
+@pytest.mark.parametrize(
+    ("fn", "shapes", "form"),
+    [
+        (product, [(40, 50), (50, 60)], "arrays"),
+        (halvings, [5000], "lanes"),
+        (alignment, [(200, 300)], "wavefront"),
+        (smoothed, [5000], "serial"),
+    ],
+)
+def test_a_report_says_what_became_of_a_loop(fn, shapes, form):
+    args, fast = normal(*shapes), saturate.optimize(fn, fallback=False)
+    assert_close(fast(*args), fn(*args))
+    outer = fast.explain(*args).to_dict()["loops"][0]
+    assert outer["form"] == form and outer["text"].startswith("for i")
+    if form == "serial":
+        assert (outer["cause"], outer["cause_line"]) == (
+            "it may read an element that an earlier trip wrote",
+            outer["line"] + 1,
+        )
+
+
+@pytest.mark.parametrize("steps", [[1, 40, 7], [0, 3], [-1, -39, 2], [5, 41], [-2001]])
+def test_a_shift_from_data_may_be_anything(steps):
+    fast, ends = saturate.optimize(shifted, fallback=False), []
+    for fn in shifted, fast:
+        (a,) = normal(2000)
+        try:
+            ends.append([fn(a, np.array(steps)), a])
+        except IndexError as error:
+            ends.append([str(error), a])
+    np.testing.assert_equal(*ends)
+    assert "check_shifts_once" in fast.explain(a, np.array(steps)).to_dict()["rules"]
+
+
+def test_an_error_in_one_trip_leaves_the_writes_of_those_before_it():
+    def look_up(out, table, keys):
+        for i in range(len(keys)):
+            out[i] = np.sin(table[keys[i]])
+
+    (table,), keys = normal(100), np.arange(300_000) % 100
+    keys[200_001] = 100
+    out = np.full(len(keys), 7.0)
+    with pytest.raises(IndexError, match="index 100 is out of bounds"):
+        saturate.optimize(look_up, fallback=False)(out, table, keys)
+    assert_close(out[:200_001], np.sin(table[keys[:200_001]]))
+    assert (out[200_001:] == 7).all()
+
+
+def test_strict_keeps_the_order_of_a_written_accumulation():
+    def total(x):
+        s = np.float32(0)
+        for i in range(len(x)):
+            s += x[i]
+        return s
+
+    (x,) = normal(100_000, dtype=np.float32)
+    assert saturate.optimize(total, numerics="strict", fallback=False)(x) == total(x)
+    assert "sum_of_trips" in saturate.optimize(total).explain(x).to_dict()["rules"]
+
+
+def test_a_loop_of_no_trips_makes_none_of_its_calls():
+    def steps(a, x, count):
+        for _ in range(count):
+            x = np.linalg.inv(a) @ x + 1
+        return x
+
+    fast, x = saturate.optimize(steps, fallback=False), np.ones(3)
+    for count in 50, 60:
+        assert_close(fast(2 * np.eye(3), x, count), steps(2 * np.eye(3), x, count))
+    np.testing.assert_array_equal(fast(np.zeros((3, 3)), x, 0), x)
+    with pytest.raises(np.linalg.LinAlgError):
+        fast(np.zeros((3, 3)), x, 70)
