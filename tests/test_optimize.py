@@ -60,3 +60,17 @@ def test_a_mask_that_selects_one_element_broadcasts(dynamic):
     for x in np.zeros(4), np.ones(4):
         with pytest.raises(ValueError, match="broadcast"):
             fast(x, y)
+
+
+def test_a_limit_of_clip_past_the_dtype_is_none_beside_a_wider_one():
+    fast, x = saturate.optimize(lambda x, a, b: np.clip(x, a, b)), np.arange(3, dtype=np.uint8)
+    for low, high in (300.0, 7), (400.0, 8), (500.0, 255), (600.0, 1000), (1.5, 999):
+        np.testing.assert_array_equal(fast(x, low, high), np.clip(x, low, high), strict=True)
+
+
+def test_a_mask_of_one_element_is_counted():
+    def fn(x):
+        twice = np.repeat(x, 2)
+        return twice[twice == 1], x[x < x]
+
+    np.testing.assert_equal(saturate.optimize(fn)(np.ones(1)), fn(np.ones(1)))

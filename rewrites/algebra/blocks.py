@@ -79,16 +79,18 @@ def _is_attention(x: Value, over: Axes) -> bool:
     return long and expr.hint(x.size) * x.dtype.itemsize > 8 * _LONG
 
 
-def _as_one_axis(x: Value, over: Axes) -> tuple[Value, Axes]:
-    """The last axes, if they are all reduced, so that a block can be less than a row."""
-    if len(over) < 2 or over != tuple(range(over[0], x.ndim)):
-        return x, over
-    return x.reshape(*x.shape[: over[0]], expr.product(x.shape[over[0] :])), over[:1]
-
-
-def _usual_cut(x: Value, over: Axes) -> _Cut:
+def _usual_cut(x: Value, over: Axes) -> tuple[_Cut, Axes, Axes]:
+    """With the axes that are reduced by blocks, and those that are reduced afterwards."""
     worthwhile(_is_long(x, over) or _is_attention(x, over))
-    return _cut(x, over, None if _is_long(x, over) else _KEYS)
+    if not _is_long(x, over):
+        return _cut(x, over, _KEYS), over, ()
+    rows_are_long = expr.hint(x.shape[over[-1]]) * x.dtype.itemsize >= 8 * _BLOCK
+    at = -1 if rows_are_long and over[-1] == x.ndim - 1 else 0
+    return _cut(x, over[at:]), over[at:], over[:at]
+
+
+def _finished(x: Value, combine: str, over: Axes) -> Value:
+    return primitives.reduce(x, combine, over) if over else x
 
 
 def _spread_over(each: Value, shape: tuple[Size, ...], over: Sequence[int]) -> Value:
@@ -105,28 +107,28 @@ def _by_blocks(
     labels = LABELS[: x.ndim]
     out, small = without(labels, [labels[i] for i in over]), unbroadcast(centre, labels)
     require(not without(small.labels, out))
-    x, over = _as_one_axis(x, over)
-    cut, labels = _usual_cut(x, over), labels[: x.ndim]
+    cut, over, later = _usual_cut(x, over)
     sizes = dict(zip(labels, x.shape, strict=True))
     kept = without(labels, [labels[i] for i in over[1:]])
     each = arranged(small, kept, sizes | {labels[cut.axis]: cut.number})
     total = primitives.reduce(merged(cut.blocks(x), cut.within(over), each), "add", [cut.axis])
     rest = cut.rest(x)
-    if 0 in rest.shape:
-        return total
-    around = arranged(small, labels, dict(zip(labels, rest.shape, strict=True)))
-    return total + primitives.reduce(plain(rest - around), "add", over)
+    if 0 not in rest.shape:
+        around = arranged(small, labels, dict(zip(labels, rest.shape, strict=True)))
+        total = total + primitives.reduce(plain(rest - around), "add", over)
+    return _finished(total, "add", later)
 
 
 @rule("exact", lambda x, combine, over: reduce(x, combine, over), fusing=True)
 def reduce_by_blocks(x: Value, combine: Combiner, over: Axes) -> Value:
     """x.max() = max(x.reshape(-1, k).max(1)), which shares what another rule keeps of the blocks"""
     require(combine == "maximum" and x.dtype.kind == "f")
-    x, over = _as_one_axis(x, over)
-    cut = _usual_cut(x, over)
+    cut, over, later = _usual_cut(x, over)
     each = primitives.reduce(cut.blocks(x), combine, cut.within(over))
     total, rest = primitives.reduce(each, combine, [cut.axis]), cut.rest(x)
-    return total if 0 in rest.shape else np.maximum(total, primitives.reduce(rest, combine, over))
+    if 0 not in rest.shape:
+        total = np.maximum(total, primitives.reduce(rest, combine, over))
+    return _finished(total, combine, later)
 
 
 @rule(

@@ -62,7 +62,8 @@ def select_instead_of_sorting(x: Value, stable: Flag, indices: Flag, f: IndexMap
 @rule("exact", lambda op, p, q, dtype, over: reduce(cast(op(p, q), dtype), "add", over))
 def count_by_sorting(op: Function, p: Spread, q: Spread, dtype: DType, over: Axes) -> Value:
     """(samples <= keys[:, None]).sum(1) = searchsorted(sort(samples), keys, "right")"""
-    require(op.name in ("less", "less_equal") and not op.flipped and p.map and q.map)
+    require(op.name in ("less", "less_equal") and not op.flipped)
+    require(p.map and q.map and p.map.shape == q.map.shape)
     require(p.array.dtype.kind in "iuf" and p.array.dtype != np.float16 and dtype.itemsize == 8)
     shape = view(p.array, p.map).shape  # type: ignore[arg-type]
     labels = LABELS[: len(shape)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 from typing import Any
 
@@ -121,6 +122,7 @@ def clip(
 ) -> Value:
     x = as_value(a).weakened(False)
     low, high = a_min if min is None else min, a_max if max is None else max
+    given, own = (low, high), x.dtype
     if x.dtype.kind in "iu":  # a Python integer past the end of the dtype's range is no limit
         low, high = (
             _limit(low, np.iinfo(x.dtype).min, scalar.maximum),
@@ -131,7 +133,12 @@ def clip(
     if high is None:
         return scalar.maximum(x, low, **options)
     x, low, high = promote(np._core.umath.clip, x, low, high, **options)
-    return scalar.minimum(scalar.maximum(x, low), high)
+    raised, top = scalar.maximum(x, low), given[1]
+    if x.dtype != own and own.kind in "iu" and isinstance(top, Value) and top.weak:
+        # The lower limit is of a wider type, and may lie beyond an upper one that is none.
+        none = top.dtype.kind == "i" and top >= builtins.min(np.iinfo(own).max, 2**63 - 1)
+        high = high if none is False else scalar.select(none, raised, high)
+    return scalar.minimum(raised, high)
 
 
 @implements(np.nan_to_num)
