@@ -37,6 +37,10 @@ def test_the_readme_example_compiles_and_reports(tmp_path):
     assert "Search: saturated" in run("README.md", tmp_path)
 
 
+def test_the_page_on_pieces_names_the_line_that_python_runs(tmp_path):
+    assert "json.dumps" in run("docs/pieces.md", tmp_path)
+
+
 def test_an_op_or_a_rule_is_one_declaration(tmp_path):
     run("docs/contributing.md", tmp_path, USE_THE_ADDITIONS)
 

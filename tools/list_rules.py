@@ -12,7 +12,8 @@ MARK = "<!-- The rest is written by `python tools/list_rules.py`. -->\n"
 def page() -> str:
     lines = []
     for topic, entries in itertools.groupby(catalogue().values(), lambda entry: entry.topic):
-        lines += ["", f"### rewrites/algebra/{topic}.py", "", "| Rule | Class | Equation |"]
+        place = {"loops": "loops/", "fusion": "fusion.py"}.get(topic, f"algebra/{topic}.py")
+        lines += ["", f"### rewrites/{place}", "", "| Rule | Class | Equation |"]
         lines.append("| --- | --- | --- |")
         for name, _, numerics, equation in entries:
             cell = equation.replace("|", "\\|")

@@ -43,11 +43,11 @@ class Profile:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """Around compiling, which later calls do not repeat."""
-        start = time.perf_counter()
+        spent = time.perf_counter() - self._since
         try:
             yield
         finally:
-            self._since += time.perf_counter() - start
+            self._since = time.perf_counter() - spent
 
     def shares(self) -> dict[Source, float]:
         """Each line's share of the call, from the largest."""

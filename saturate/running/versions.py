@@ -190,12 +190,13 @@ class Versions:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        from saturate.lower.runtime.python.table import dispatcher
+        with self._shared.profile.paused():
+            from saturate.lower.runtime.python.table import dispatcher
 
-        tables = [entry.table for entry in self._entries if entry.table and not entry.watched]
-        # A call for a version without a table must reach Python's path, past no other table.
-        others = self._other_tables() if len(tables) == len(self._entries) else []
-        self.__call__ = dispatcher([*tables, *others], self._python_call, self._gave_way)
+            tables = [entry.table for entry in self._entries if entry.table and not entry.watched]
+            # A call for a version without a table must reach Python's path, past no other table.
+            others = self._other_tables() if len(tables) == len(self._entries) else []
+            self.__call__ = dispatcher([*tables, *others], self._python_call, self._gave_way)
 
     def _compiled(self, args: Any, kwargs: Any) -> tuple[CompiledCall, list[Any]]:
         with uncollected():
