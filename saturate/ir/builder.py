@@ -36,6 +36,7 @@ class Builder:
         self.groups: list[tuple[str, list[Op]]] = []  # runs of ops that `finish` nests
         self.argument_symbols: set[Symbol] = set()
         self.source: Source | None = parent.source if parent else None  # None: the caller's line
+        self.repeats: int = parent.repeats if parent else 1  # how often it typically runs
         self._symbol_names: set[str] = set()
         self._scalars: dict[Tensor, Value] = {}
 

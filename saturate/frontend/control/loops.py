@@ -75,6 +75,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     while True:
         region = Region(Builder(outer), repeats=True)
         region.counter = counter
+        region.builder.repeats *= max(2 * region.counter.hint, 1)
         entries = _leaves(joined, state.before)
         with region.active():
             inputs = [region.builder.input(known.type) for known, _ in entries]

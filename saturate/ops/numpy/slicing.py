@@ -9,6 +9,7 @@ import numpy as np
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.attributes import list_items
+from saturate.ir.builder import current
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Expr, Size
 from saturate.ir.index import IndexMap, Shape, axes
@@ -107,6 +108,9 @@ def _bound(bound: Any, n: Size, low: int) -> Size | Value:
     return scalar.select(i < 0, scalar.maximum(i + n, low), scalar.minimum(i, n + low))
 
 
+_SHORT_SLICE = 32
+
+
 def extent(key: slice, n: Size) -> tuple[Size, Size, Size]:
     """The start, step and length of a slice of `n` elements."""
     step = 1 if key.step is None else as_integer(key.step, clamp=True)
@@ -124,10 +128,14 @@ def extent(key: slice, n: Size) -> tuple[Size, Size, Size]:
         return _bound(known(bound), n, 0) if forward else n - 1 - _bound(known(bound), n, -1)
 
     start, stop = end(key.start, 0), end(key.stop, n)
+    ragged = isinstance(start, Value) and isinstance(stop, Value)
     if isinstance(start, Value):
         start = bind_once(start, 0, n, expr.hint(n) // 4)
     if isinstance(stop, Value):
         typical = (expr.hint(start) + expr.hint(n)) // 2
+        if ragged:  # the slices of a loop's trips tend to share the array out
+            share = max(expr.hint(n) // current().repeats, _SHORT_SLICE)
+            typical = min(typical, expr.hint(start) + share)
         stop = bind_once(scalar.maximum(stop, start), start, n, typical)
     length = expr.ceil_div(greatest(stop - start, 0), step if forward else -step)
     return start if forward else n - 1 - start, step, length
