@@ -32,6 +32,7 @@ class Setting(NamedTuple):
     facts: KnownBounds
     rules: Sequence[LoopRule]
     vector_bytes: int
+    cache_bytes: int = 0  # of the last level
 
 
 RightSide = Callable[[Op, list[Value], Setting], Sequence[Value]]

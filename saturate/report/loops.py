@@ -24,7 +24,7 @@ def _steps(plan: Plan, around: tuple[Step, ...] = ()) -> Iterator[tuple[Step, tu
 
 
 def loop_entries(written: Program, search: Search) -> list[dict[str, Any]]:
-    """`form` is "arrays", "lanes", "threads", "wavefront" or "serial", which has a `cause`."""
+    """`form` is "arrays", "lanes", "threads", "wavefront", "bands" or "serial", with a `cause`."""
     setting, names = Setting(facts_of(written.assumptions), (), 0), namer(written)
     kept = [(step, around) for step, around in _steps(search.plan) if "counter" in step.op.attrs]
     entries = {}
@@ -37,6 +37,8 @@ def loop_entries(written: Program, search: Search) -> list[dict[str, Any]]:
         form, cause, at = "serial", None, None
         if not own:
             form = "arrays"
+        elif "steps_by_bands" in rules:
+            form = "bands"
         elif "wavefront" in rules | inside:
             form = "wavefront"
         elif not any(step.op.name == "loop" for step, _ in own):

@@ -96,7 +96,9 @@ class _Search:
         loop_rules = [
             r for r in LOOP_RULES if r.numerics in allowed and r.name not in options.disabled
         ]
-        self.setting = Setting(facts_of(program.assumptions), loop_rules, machine.vector_bytes)
+        self.setting = Setting(
+            facts_of(program.assumptions), loop_rules, machine.vector_bytes, machine.l3
+        )
         self.estimates = Estimates(machine, self.setting, self.names)
         self._price = functools.cache(lambda head: 0.0 if head.composite else price(head, machine))
         self.outcomes: list[Outcome] = []

@@ -39,7 +39,7 @@ class Estimates:
         trip = self._of_trip(op)
         total = trip * _trips(op)
         if op.name == "loop":
-            return total * self._unshared(op, trip)
+            return total * self._unshared(op, trip) + self._from_memory(op)
         calls = any(x.definition.calls_python and not expansion(x) for x in walk(op.regions[0]))
         if calls or sum(hint(var.type.nbytes) for var in op.results) > self._room(op, False):
             return _NEVER
@@ -52,12 +52,23 @@ class Estimates:
     def is_promising(self, op: Op, program: Program) -> bool:
         """Whether another form of a loop is worth a search: the algebra may yet improve it."""
         stored = sum(hint(var.type.nbytes) for var in _stored(program))
-        if any(inner.name == "each" for inner in program.ops):
+        if any(inner.name == "each" for inner in program.ops) or (
+            self._from_memory(op) and any(inner.name == "each" for inner in walk(program))
+        ):
             return self.of_loop(op) > 4 * _KERNEL
         total = self._of_program(program, False) + 2 * _KERNEL
         unshared = self.machine.threads if total < 6 * DISPATCH else 1
         trips = min(self.of_loop(op), self._of_trip(op) * _trips(op) * self.machine.threads)
         return stored <= self._room(op, True) and total * unshared < 1.3 * trips
+
+    def _from_memory(self, op: Op) -> float:
+        """Arrays that outgrow the caches are read and written in memory on every trip."""
+        nbytes = sum(hint(var.type.nbytes) for var in op.results)
+        if nbytes <= self.machine.l3:
+            return 0.0
+        stores = (x.operands[1] for x in op.regions[0].ops if x.name == "update")
+        stored = sum(hint(var.type.nbytes) for var in stores)
+        return 3 * min(stored, 2 * nbytes) * _trips(op) / self.machine.memory_bandwidth
 
     def _room(self, op: Op, with_results: bool) -> int:
         known = (*op.operands, *(op.results if with_results else ()))

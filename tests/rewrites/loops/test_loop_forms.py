@@ -1,9 +1,12 @@
 """What becomes of the loops that users write, and that they still do what Python does."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 import saturate
+from tests.compiling import HOST
 from tests.search.searching import assert_close, normal
 
 
@@ -119,3 +122,18 @@ def test_a_loop_of_no_trips_makes_none_of_its_calls():
     np.testing.assert_array_equal(fast(np.zeros((3, 3)), x, 0), x)
     with pytest.raises(np.linalg.LinAlgError):
         fast(np.zeros((3, 3)), x, 70)
+
+
+def test_a_stencil_that_outgrows_the_cache_is_stepped_by_bands(monkeypatch):
+    def diffuse(u):
+        for _ in range(45):
+            u[1:-1] += 0.25 * (u[2:] + u[:-2] - 2 * u[1:-1])
+            u[-1] = u[-2]
+
+    small = dataclasses.replace(HOST, l2=1 << 16, l3=1 << 19)
+    monkeypatch.setattr(saturate.compiler, "host_machine", lambda threads: small)
+    ours, theirs = normal(200_003)[0], normal(200_003)[0]
+    fast = saturate.optimize(diffuse, fallback=False, cache=False)
+    fast(ours), diffuse(theirs)
+    np.testing.assert_array_equal(ours, theirs)
+    assert [loop["form"] for loop in fast.explain(ours).to_dict()["loops"]] == ["bands"]

@@ -15,6 +15,7 @@ from saturate.ir.passes.verifier import check_well_formed
 from saturate.ir.program import Attrs, Op
 from saturate.rewrites.loops.registry import LOOP_RULES
 from saturate.rewrites.loops.rule import Setting
+from saturate.rewrites.loops.tiling import steps_by_bands
 from saturate.rewrites.rule import THRIFTY, Declined
 from saturate.search.egraphs.loading import namer
 from tests.campaign import nests
@@ -89,7 +90,7 @@ def outcome(program, arrays):
 
 def test_each_rule_keeps_the_results_the_writes_and_the_failures():
     for rule, found in instances().items():
-        assert len(found) >= 2, rule.name
+        assert len(found) >= 2 or rule is steps_by_bands, rule.name  # which has a test of its own
         for _, _, new in found:
             check_well_formed(new, derived=True)
 
@@ -106,3 +107,45 @@ def test_each_rule_keeps_the_results_the_writes_and_the_failures():
                 np.testing.assert_equal(got, want, f"{rule.name}\n{case.source()}")
 
     agree()
+
+
+SWEEPS = [
+    "u[1:-1] = (u[2:] + u[:-2]) % 7 + f[1:-1]",
+    "v[1:-1, 1:] = u[2:, 1:] - u[:-2, :-1] * v[1:-1, 1:] % 5",
+    "u[2:] += v[:-2] % 3",
+    "u[0], u[-1] = u[1], u[-2] + 1",
+    "v[-1] = w",
+    "u, v = v + w, u",
+    "u = np.pad(u, ((1, 1), (0, 0)))[2:] + v",
+]
+NO_STENCILS = [
+    "u[0] = u[-2]",
+    "u -= u[1]",
+    "v += u[::-1]",
+    "u += v.sum(0)",
+    "u[:, 0] += np.arange(130)",
+]
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from(SWEEPS), min_size=1, max_size=3),
+    st.sampled_from([None] * 12 + NO_STENCILS),
+    st.integers(9, 12),
+)
+def test_steps_by_bands_keep_the_result_of_a_stencil_and_decline_the_rest(lines, other, steps):
+    lines = [*lines, SWEEPS[0], *[other] * bool(other)]
+    loop = "\n    ".join([f"for _ in range({steps}):", *lines])
+    statements = "u, v, f, w = x0 + 0, x1 + 0, x2, x3", loop
+    module = Case(("",) * 4, (), statements, ("u", "v")).module()
+    rng = np.random.default_rng(steps)
+    arrays = [rng.integers(0, 9, shape) for shape in ((130, 3),) * 3 + ((3,),)]
+    token = THRIFTY.set(False)
+    try:
+        found = list(rewritings(saturate.trace(module["program"], *arrays), [steps_by_bands]))
+    finally:
+        THRIFTY.reset(token)
+    assert not (found and other) and (found or other or len(lines) > 2)
+    for _, new in found:
+        check_well_formed(new, derived=True)
+        np.testing.assert_equal(new.run(*arrays), module["program"](*arrays))
