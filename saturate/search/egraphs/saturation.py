@@ -13,12 +13,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from saturate.rewrites.facts import Facts
 from saturate.rewrites.patterns import ANY, Pattern, Term
 from saturate.rewrites.rule import Rule
 from saturate.search.egraphs.budget import Budget
 from saturate.search.egraphs.loading import Loaded
 from saturate.search.egraphs.loops import LoopRewriter
-from saturate.search.egraphs.right_sides import Answers, RulePattern
+from saturate.search.egraphs.right_sides import Answers, RulePattern, Steps
 from saturate.search.egraphs.session import EGraph
 from saturate.search.egraphs.terms import INPUT, RESULT, Derivation, Head
 
@@ -40,7 +41,8 @@ PRELUDE = (
 LOOPS = "loop", "each"
 WIDEST = 8  # an op with more operands is a leaf to egglog
 CROWDED = 32  # terms in one e-class, from which a round's matches are counted beforehand
-ROOMY = 300  # new terms, beyond which only products are reordered for no gain of their own
+ROOMY = 300  # new terms, beyond which reorderings that gain little or nothing are dropped
+TRIFLE = 2000  # cycles, which a reordering's self-check alone would cost
 STEEPEST = 8  # a reordering that costs so many times what it matched is not worth following
 REGROWN = 1.25  # they are counted again once such a class has grown by this factor
 
@@ -135,6 +137,8 @@ class Saturation:
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
         self.written = len(self.terms.nodes)
+        self.checked = {rule.name for rule in rules if rule.checked}
+        self.plain = {name for node in self.terms.nodes for name in node.origin.rules}
         self.counted: dict[int, int] = {}  # the sizes of crowded e-classes when matches were few
 
     def run(self, budget: Budget) -> Outcome:
@@ -164,8 +168,7 @@ class Saturation:
             if not self.gained:
                 waiting, self.postponed = self.postponed[:share], self.postponed[share:]
                 for form, nodes in waiting:
-                    room = limit if form.rule.ignores_sizes else min(limit, 2 * written + ROOMY)
-                    if len(self.terms.nodes) < room:
+                    if len(self.terms.nodes) < limit:
                         self._apply(form, nodes, False)
             if len(self.terms.nodes) >= limit or len(self.seen) >= 12 * limit:
                 reason = "node limit"
@@ -314,6 +317,10 @@ class Saturation:
             return
         if rule.fusing and not self.fusing.isdisjoint(terms.nodes[root].origin.rules):
             return  # or blocks would be cut into blocks
+        if len(terms.nodes) > 4 * (self.written + ROOMY):
+            made_by = {*terms.nodes[root].origin.rules} - self.plain
+            if len(made_by) > 2 and not self.checked.isdisjoint(made_by):
+                return  # by now, what many kinds of rule have reordered only multiplies
         heads, given = [], []
         bound: dict[str, int] = {}
         for term, seen in zip(form.pattern.terms, match, strict=True):
@@ -335,15 +342,12 @@ class Saturation:
         tally.matched += 1
         if reply is None:
             return
-        if rule.checked and reply.steps and not any(leaf.steady or leaf.known for leaf in leaves):
-            old, new = sum(map(self.price, heads)), sum(self.price(head) for head, _ in reply.steps)
-            if new > STEEPEST * old and len(terms.nodes) > self.written + ROOMY // 4:
-                tally.applied += 1  # and lost by its cost
-                return
-            if picky and new >= 0.9 * old:
-                self.postponed.append((form, match))
-                return
-            self.gained |= picky
+        if (
+            rule.checked
+            and reply.steps
+            and self._passed_over(form, match, heads, leaves, reply.steps, picky)
+        ):
+            return
         if rule.checked:  # the result is checked anyway, so any equal operand will do
             values = list(map(terms.equal.find, values))
         earlier = (name for seen in match for name in terms.nodes[seen >> 1].origin.rules)
@@ -366,3 +370,29 @@ class Saturation:
         terms.equate(Derivation(root, result, rule, tuple(given)))
         if rule.subsumes and not given and result != root:
             self.subsumed |= {2 * root, 2 * root + 1}
+
+    def _passed_over(
+        self,
+        form: RulePattern,
+        match: tuple[int, ...],
+        heads: Sequence[Head],
+        leaves: Sequence[Facts],
+        steps: Steps,
+        picky: bool,
+    ) -> bool:
+        """Whether a reordering is dropped for its price, or if `picky` is left for later."""
+        nodes, rule = self.terms.nodes, form.rule
+        crowded = len(nodes) > 2 * self.written + ROOMY
+        if any(leaf.steady or (leaf.known and not crowded) for leaf in leaves):
+            return False  # what is folded or leaves a loop costs less than its price
+        old, new = sum(map(self.price, heads)), sum(self.price(head) for head, _ in steps)
+        if picky and 0.9 * old <= new <= STEEPEST * old:
+            self.postponed.append((form, match))
+            return True
+        dropped = new > STEEPEST * old and len(nodes) > self.written + ROOMY // 4
+        if crowded:  # but all the orders of a plain chain are tried, since any may lead to the best
+            earlier = {name for seen in match for name in nodes[seen >> 1].origin.rules}
+            dropped |= old < TRIFLE or not (picky or earlier <= {rule.name, *self.plain})
+        self.tallies[rule.name].applied += dropped
+        self.gained |= new < 0.9 * old and not dropped
+        return dropped
