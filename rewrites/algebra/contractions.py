@@ -94,7 +94,7 @@ def absorb_view(x: Value, f: IndexMap, b: Value, spec: Spec) -> Value:
     return result
 
 
-@rule("reorders", lambda x, f, b, spec: contract(view(x, f), b, spec))
+@rule("reorders", lambda x, f, b, spec: contract(view(x, f), b, spec), subsumes=True)
 def contract_with_repeats(x: Value, f: IndexMap, b: Value, spec: Spec) -> Value:
     """broadcast(x[:, None]) @ B = x[:, None] * B.sum(0)"""
     worthwhile(is_broadcast(f))

@@ -28,7 +28,7 @@ from saturate.rewrites.rule import ALLOWED, Rule
 TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
-    + (sums, pairs, contractions, structure, selections, solves, matrices)
+    + (structure, sums, pairs, contractions, selections, solves, matrices)
     + (order, blocks, layout, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}

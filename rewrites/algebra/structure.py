@@ -42,6 +42,7 @@ def diagonal_constant(c: Data) -> Value:
 @rule(
     "reorders",
     lambda f, g, d, zero, b, spec: contract(select(iota(f) == iota(g), d, zero), b, spec),
+    subsumes=True,
 )
 def contract_diagonal(
     f: IndexMap, g: IndexMap, d: Value, zero: Constant, b: Value, spec: Spec

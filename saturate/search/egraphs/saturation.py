@@ -137,7 +137,6 @@ class Saturation:
         self.answers = Answers(self.terms)
         self.sent = self.equated = 0
         self.written = len(self.terms.nodes)
-        self.checked = {rule.name for rule in rules if rule.checked}
         self.plain = {name for node in self.terms.nodes for name in node.origin.rules}
         self.counted: dict[int, int] = {}  # the sizes of crowded e-classes when matches were few
 
@@ -317,10 +316,6 @@ class Saturation:
             return
         if rule.fusing and not self.fusing.isdisjoint(terms.nodes[root].origin.rules):
             return  # or blocks would be cut into blocks
-        if len(terms.nodes) > 4 * (self.written + ROOMY):
-            made_by = {*terms.nodes[root].origin.rules} - self.plain
-            if len(made_by) > 2 and not self.checked.isdisjoint(made_by):
-                return  # by now, what many kinds of rule have reordered only multiplies
         heads, given = [], []
         bound: dict[str, int] = {}
         for term, seen in zip(form.pattern.terms, match, strict=True):
