@@ -18,6 +18,7 @@ from saturate.frontend.control.branches import Raises
 from saturate.frontend.control.cases import by_cases, widest
 from saturate.frontend.control.exceptions import Interrupted
 from saturate.frontend.control.snapshot import is_genuine, traced_source
+from saturate.frontend.effects.text import Text
 from saturate.frontend.python import methods  # noqa: F401 (gives traced arrays their methods)
 from saturate.frontend.python.environment import Environment, Trace
 from saturate.frontend.results import Results
@@ -123,6 +124,8 @@ def _call(recording: Trace, fn: Any, args: tuple[Any, ...], kwargs: dict[str, An
 
 def _untraceable(recording: Trace, error: Exception) -> Untraceable:
     source = traced_source(error)
+    if any(type(x) is Text for x in error.args):  # only a run could fill it in
+        error.args = tuple("..." if type(x) is Text else x for x in error.args)
     if isinstance(error, RecursionError):
         cause = "the function calls itself too deeply to be unrolled"
         recording.refusal = error = UnsupportedError(

@@ -150,3 +150,13 @@ def test_a_signal_handlers_exception_passes_through_tracing(where, monkeypatch):
             saturate.optimize({"plain": plain, "try": in_try, "branch": in_branch}[where])(GOOD)
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_message_with_data_for_a_size_that_has_changed():
+    def checked(x):
+        assert len(x) > 4, f"got {x[0]}"
+
+    fast = saturate.optimize(checked)
+    fast(np.ones(5))
+    with pytest.raises(AssertionError, match="got 7.0"):
+        fast(np.full(3, 7.0))
