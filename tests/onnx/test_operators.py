@@ -197,3 +197,14 @@ def test_an_empty_optional_passes_through_identity():
         y = OptionalHasElement(same)
     }"""
     assert not as_function(parsed(text, 18))()
+
+
+@pytest.mark.parametrize(("opset", "top"), [(7, np.finfo("f4").max), (11, np.inf)])
+def test_clip_has_finite_default_bounds_before_opset_11(opset, top):
+    x = np.float32([np.inf, -np.inf])
+    assert as_function(single("Clip", opset, x))(x).tolist() == [top, -top]
+
+
+def test_a_float32_range_is_counted_in_float64():
+    start, limit, delta = np.float32([0, 0.3, 0.1])
+    assert len(as_function(single("Range", 11, start, limit, delta))(start)) == 4

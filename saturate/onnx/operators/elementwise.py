@@ -137,7 +137,10 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 
 @operator("Clip")
-def clip(x: Value, min: Any = None, max: Any = None) -> Value:
+def clip(x: Value, min: Any = None, max: Any = None, *, opset: int) -> Value:
+    if 6 <= opset < 11 and x.dtype != np.float16:  # the attributes default to float32's limits
+        most = float(np.finfo(np.float32).max)
+        min, max = -most if min is None else min, most if max is None else max
     for bound, limit in (min, np.maximum), (max, np.minimum):
         if bound is not None:
             x = limit(x, as_value(bound, x.dtype).reshape(()))

@@ -73,7 +73,8 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     step = known(delta, specialize=dtype.kind != "f")
     ensure((delta if step is None else step.item()) != 0, "delta must not be zero")
     if dtype.kind == "f":
-        steps = np.ceil((limit - start) / delta).astype(I64)
+        # In float64, as ONNX Runtime divides: 0.3 / 0.1 in float32 would lose a step.
+        steps = np.ceil((limit - start).astype("f8") / delta.astype("f8")).astype(I64)
     elif step is not None and step.item() == 1:
         steps = limit - start
     else:
