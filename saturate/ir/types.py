@@ -68,7 +68,7 @@ class Tensor:
 
     def __init__(self, array: Any) -> None:
         array = np.asarray(array)
-        self.array: np.ndarray = np.require(array, as_dtype(array.dtype), "CA").view()
+        self.array: np.ndarray = np.require(array, as_dtype(array.dtype), ["C", "A"]).view()
         self.array.flags.writeable = False
         self.type = Type(as_dtype(array.dtype), array.shape)
 

@@ -33,7 +33,7 @@ class Call:
     def inputs(self) -> list[np.ndarray]:
         """The program's inputs, dense. They may share the caller's memory."""
         arrays = [input.memory(self.seen[input.read]) for input in self.traced.inputs]
-        return [np.require(array, as_dtype(array.dtype), "CA") for array in arrays]
+        return [np.require(array, as_dtype(array.dtype), ["C", "A"]) for array in arrays]
 
     def written(self) -> list[np.ndarray]:
         """The caller's memory that the call writes."""

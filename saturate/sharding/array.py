@@ -141,7 +141,7 @@ class ShardedArray(NDArrayOperatorsMixin):
             if block is None:
                 raise TypeError(f"rank {job().rank} is in the mesh, so its block cannot be None")
             local = _unmasked(block)
-            return "blocks to join", np.require(local, as_dtype(local.dtype), "CA")
+            return "blocks to join", np.require(local, as_dtype(local.dtype), ["C", "A"])
 
         local = job().world.together(describe)
         types = job().world.share(None if local is None else Type(local.dtype, local.shape))
