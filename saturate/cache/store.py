@@ -24,6 +24,7 @@ _ABANDONED_SECONDS = 3600  # the age at which a partial file is taken to have lo
 _MAGIC = b"saturate cache 1"
 _HEADER = struct.Struct("<16sQQ")  # magic, checksum of the rest, number of parts; then their sizes
 _ALIGNMENT = 64
+_NO_WAITING = getattr(os, "O_NONBLOCK", 0)  # for a named pipe, which Windows keeps elsewhere
 _OURS = re.compile(r"[0-9a-f]{64}\.(bin|[0-9a-f]{16}\.partial)")
 
 
@@ -40,18 +41,18 @@ def read(name: str) -> list[memoryview] | None:
     with contextlib.suppress(OSError, ValueError, struct.error):
         path = folder() / f"{name}.bin"
         with open(
-            path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)
+            path, "rb", opener=lambda path, flags: os.open(path, flags | _NO_WAITING)
         ) as file:
             status = os.fstat(file.fileno())
-            if (
-                status.st_uid != os.geteuid()
-                or status.st_mode & 0o22
-                or not stat.S_ISREG(status.st_mode)
-            ):
+            # Windows has neither owners nor modes here. Its cache folder is the user's own.
+            foreign = os.name == "posix" and (
+                status.st_uid != os.geteuid() or status.st_mode & 0o22
+            )
+            if foreign or not stat.S_ISREG(status.st_mode):
                 return None
             large = status.st_size >= _MAPPED_BYTES
             data = memoryview(
-                mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if large else file.read()
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
             )
         magic, checksum, count = _HEADER.unpack_from(data)
         if magic != _MAGIC or checksum != _checksum(name, [data[_HEADER.size - 8 :]]):

@@ -43,14 +43,14 @@ class Weights:
                     file.writelines([array.ravel().data, bytes(-array.nbytes % _ALIGNMENT)])
             if places:
                 file.flush()
-                self._mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+                self._mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         for name, (shape, dtype, start) in places.items():
             arrays[name] = np.ndarray(shape, dtype, self._mapping, start)
         return arrays
 
     def release(self) -> None:
         """Give the mapped pages back. Those that a plan reads as they are return on first use."""
-        if self._mapping:
+        if self._mapping and hasattr(mmap, "MADV_DONTNEED"):
             with contextlib.suppress(OSError):  # the process has locked its memory
                 self._mapping.madvise(mmap.MADV_DONTNEED)
 
