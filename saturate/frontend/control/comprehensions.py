@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from saturate.calls.trees import leaves
-from saturate.frontend.control import flow, lists
+from saturate.frontend.control import flow, lists, summing
 from saturate.frontend.control.branches import branch, condition, negation
 from saturate.frontend.control.flow import for_each
 from saturate.frontend.control.lists import Growing
@@ -99,18 +99,18 @@ def gathered(fn: Any, iterable: Any, run: Comprehension, written: Any, /, **kwar
 
 def _summed(fill: Callable[[Sink], None], total: Any, site: Any = None) -> Any:
     """With a `site`, the items are those of a list, and so must not change before its end."""
-    began = now()
+    began, lost = now(), 0.0
 
     def add(item: Any) -> None:
-        nonlocal total
+        nonlocal total, lost
         memory = item.storage.aliases() if type(item) is Array and site else ()
         if any(storage.made < began < storage.stored for storage in memory):
             recording().choices.loops[site] = False
             raise Retrace
-        total = total + item
+        total, lost = summing.added(total, lost, item)
 
     fill(Sink(add))
-    return total
+    return summing.corrected(total, lost)
 
 
 def _quantified(kind: Any, fill: Callable[[Sink], None]) -> Any:

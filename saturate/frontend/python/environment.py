@@ -73,6 +73,7 @@ _SINGLE_DISPATCH = functools.singledispatch(int).__code__  # type: ignore[attr-d
 
 # A sequence of more numbers than this is one constant, not that many inputs.
 _MANY = 32
+_PLACEHOLDER = getattr(functools, "Placeholder", MISSING)  # from Python 3.14
 _MAX_NESTING = 100
 _MOST_ITEMS = 4096
 # The code of functions whose recursion has outgrown a trace. Frugal traces do not try it again.
@@ -399,7 +400,7 @@ class Environment:
             for name in getattr(kind, "__saturate_reads__", ()):
                 trace.guard(trace.read("attribute", read, name)[0], Is(getattr(x, name)))
             return x
-        if purity.is_data(x) or kind.__module__ == "typing":
+        if purity.is_data(x) or kind.__module__ == "typing" or x is _PLACEHOLDER:
             return x
         compiled = origin is not CodeOrigin.USER or "cython_function" in kind.__name__
         if compiled and callable(x) and (kind is np.ufunc or hasattr(x, "__qualname__")):

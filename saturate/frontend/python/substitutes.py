@@ -15,7 +15,7 @@ import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import dispatch, views
-from saturate.frontend.control import branches, comprehensions, flow
+from saturate.frontend.control import branches, comprehensions, flow, summing
 from saturate.frontend.control.cases import as_elements, by_cases, cased
 from saturate.frontend.control.joins import PerhapsNone
 from saturate.frontend.control.lists import Growing
@@ -28,6 +28,7 @@ from saturate.frontend.state.convert import Replacement, real, stand_in
 from saturate.frontend.state.proxies import Proxy, class_of, side_effect, subject
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
+    NUMBERS,
     UNKNOWN_CLASS,
     Array,
     Mixed,
@@ -152,7 +153,14 @@ def _extreme(fn: Any, *args: Any, **kwargs: Any) -> Any:
 def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is Array and items.type.shape and _len(items) > 8:
         return start + np.sum(items, 0, (0 + np.zeros(1, items.type.dtype)).dtype)
-    return comprehensions.total(items, start) if type(items) is Growing else sum(items, start)
+    if type(items) is Growing:
+        return comprehensions.total(items, start)
+    if not summing.COMPENSATES or start.__class__ not in NUMBERS:
+        return sum(items, start)
+    total, lost = start, 0.0
+    for item in items:
+        total, lost = summing.added(total, lost, item)
+    return summing.corrected(total, lost)
 
 
 def _quantifier(fn: Any, items: Any) -> Any:

@@ -396,13 +396,14 @@ def rewrite_body(
 
 
 def bare(node: Any) -> Any:
-    """A copy of a function or a lambda, without its decorators, defaults and annotations."""
+    """A copy of a function or a lambda, without its decorators, defaults and types."""
     node = copy.deepcopy(node)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kw_defaults)
     for parameter in ast.walk(node.args):
         parameter.annotation = None  # type: ignore[attr-defined]
     if isinstance(node, ast.FunctionDef):
         node.decorator_list, node.returns, node.name = [], None, "_saturate_function"
+        vars(node).update(type_params=[])  # where the body names one, it is a free variable
     return node
 
 
