@@ -300,9 +300,14 @@ def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
         return declared(tree) if isinstance(tree, Type) else map_leaves(declared, tree)
 
     given = tuple(map(declare, args)), {name: declare(x) for name, x in kwargs.items()}
+    return trace_declared(fn, *given, lambda result: [x for x in leaves(result) if x is not None])
+
+
+def trace_declared(fn: Any, args: Any, kwargs: Any, pick: Callable[[Any], list[Any]]) -> Program:
+    """Like `trace`, with `Declared` for types. It outputs what `pick` takes from the result."""
 
     def finish(recording: Trace) -> Program:
-        returned = [x for x in leaves(_call(recording, fn, *given)) if x is not None]
+        returned = pick(_call(recording, fn, args, kwargs))
         recording.environment.check_unchanged(_definition(fn))
         outputs = [as_value(convert.operand(widest(x))) for x in returned]
         recording.inputs.write_back()
