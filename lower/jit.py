@@ -6,15 +6,15 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from llvmlite import binding as llvm
 
 from saturate.ir.errors import Error
 from saturate.process.forking import hold_at_fork
-from saturate.target import posix
 from saturate.target.machine import Machine
+from saturate.target.system import WINDOWS, load_compiler_support, system_of
 
 # llvmlite holds this lock during each call into LLVM, also in finalizers.
 hold_at_fork(llvm.ffi.lib._lock._lock)
@@ -28,6 +28,27 @@ def object_code(llvm_text: str, machine: Machine, full: bool = False) -> bytes:
     """An object file. `full` runs LLVM's scalar optimizations, which explicit vectors can spare."""
     with _optimized(llvm_text, machine, full) as (target, module):
         return target.emit_object(module)
+
+
+def linked_object(texts: Sequence[str], exports: Collection[str], machine: Machine) -> bytes:
+    """One object file from the `optimized_text` of several modules. It shows only `exports`."""
+    with _reported("compile"), llvm.create_context() as context:
+        target = _target(machine.triple, machine.cpu, machine.features)
+        with llvm.parse_assembly("", context) as module:
+            module.triple, module.data_layout = target.triple, str(target.target_data)
+            for text in texts:
+                module.link_in(llvm.parse_assembly(text, context))
+            for symbol in *module.functions, *module.global_variables:
+                if not symbol.is_declaration and symbol.name not in exports:
+                    symbol.linkage = "internal"
+            module.verify()
+            return target.emit_object(module)
+
+
+def optimized_text(llvm_text: str, machine: Machine, full: bool = False) -> str:
+    """The module that `object_code` generates code from."""
+    with _optimized(llvm_text, machine, full) as (_, module):
+        return str(module)
 
 
 def assembly(llvm_text: str, machine: Machine, full: bool = False) -> str:
@@ -62,9 +83,10 @@ def _unload(tracker: Any, linker: Any) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    posix.load_compiler_support()
-    target = _target(llvm.get_process_triple(), "", "")
-    return llvm.create_lljit_compiler(target, use_jit_link=True, suppress_errors=True)
+    load_compiler_support()
+    triple = llvm.get_process_triple()
+    target, newer = _target(triple, "", ""), system_of(triple) is not WINDOWS  # it lacks JITLink
+    return llvm.create_lljit_compiler(target, use_jit_link=newer, suppress_errors=True)
 
 
 @functools.lru_cache(maxsize=8)
@@ -74,8 +96,11 @@ def _target(triple: str, cpu: str, features: str) -> Any:
     if triple != llvm.get_process_triple():
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    # Windows has no table of addresses, so only the large model reaches symbols at any distance.
+    # ELF spares the linker COFF's demands on the order of sections, and changes no call.
+    suffix, model = ("-elf", "large") if system_of(triple) is WINDOWS else ("", "small")
+    return llvm.Target.from_triple(triple + suffix).create_target_machine(
+        cpu=cpu, features=features, opt=2, reloc="pic", codemodel=model
     )
 
 
@@ -96,7 +121,7 @@ def _optimized(text: str, machine: Machine, full: bool) -> Iterator[tuple[Any, A
         llvm.parse_assembly(text, context) as module,
     ):
         target = _target(machine.triple, machine.cpu, machine.features)
-        module.triple, module.data_layout = machine.triple, str(target.target_data)
+        module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.slp_vectorization = False

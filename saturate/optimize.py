@@ -22,6 +22,7 @@ from saturate.ir.errors import Error, GaveWay, Obstacle, UnsupportedError, user_
 from saturate.ir.program import Program
 from saturate.options import NUMERICS_MODES, Options
 from saturate.process.forking import COMPILING
+from saturate.process.startup import uncollected
 from saturate.running.pieces import Whole, as_refusal
 from saturate.running.versions import Shared, any_sharded
 
@@ -70,6 +71,14 @@ def _check_dynamic(dynamic: Any) -> None:
         raise TypeError(
             f'dynamic must be None, False or like {{"x": {{0: "batch"}}}}, not {dynamic!r}'
         )
+
+
+@functools.cache
+def _obstacle() -> str | None:
+    with COMPILING, uncollected():
+        from saturate.lower.runtime.python.loader import obstacle
+
+        return obstacle()
 
 
 class Optimized(Whole):
@@ -172,6 +181,8 @@ class Optimized(Whole):
         return super()._python_call(*args, **kwargs)
 
     def _missed(self, args: Any, kwargs: Any) -> Any:
+        if cause := _obstacle():
+            return self._this_once(UnsupportedError(cause), args, kwargs)
         return super()._missed(*self._normalized(args, kwargs))
 
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:

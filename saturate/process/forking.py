@@ -9,15 +9,21 @@ the lock of a module that it was importing, of a cached property, or of LLVM.
 import logging  # noqa: F401
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 COMPILING = threading.RLock()
 _inner: list[Any] = []  # taken after COMPILING, as a compiling thread does
 _held: list[Any] = []
+_register: Any = getattr(os, "register_at_fork", lambda **_: None)  # Windows does not fork
 
 
 def hold_at_fork(lock: Any) -> None:
     _inner.append(lock)
+
+
+def in_forked_child(action: Callable[[], object]) -> None:
+    _register(after_in_child=action)
 
 
 def _acquire() -> None:
@@ -33,4 +39,4 @@ def _release() -> None:
         _held.pop().release()
 
 
-os.register_at_fork(before=_acquire, after_in_parent=_release, after_in_child=_release)
+_register(before=_acquire, after_in_parent=_release, after_in_child=_release)

@@ -14,12 +14,17 @@ class VectorUnit(NamedTuple):
 
 
 class Architecture(abc.ABC):
+    names: tuple[str, ...]  # how a triple may start
     # LLVM's names of processors, by the features that decide their vectors. LLVM ends the process
     # on a name that it does not know, so names are checked against these.
     cpus: Mapping[str, str]
     baseline_cpu: str  # its code runs on all the others
     pause: str  # the LLVM instruction for one step of a busy wait
     store_fence: str  # the one that makes stores past the caches visible to other threads
+
+    @abc.abstractmethod
+    def level(self, cpu: str) -> tuple[str, str]:
+        """A generic CPU with the vectors of this one, and all the features that its code needs."""
 
     @abc.abstractmethod
     def vector_unit(self, features: Features) -> VectorUnit: ...

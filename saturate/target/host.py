@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import math
 import operator
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -49,8 +51,20 @@ def thread_count(threads: int | None = None) -> int:
     if text := os.environ.get("SATURATE_NUM_THREADS", "").strip():
         count = int(text) if text.isdecimal() and len(text) < 10 else 0
         return _checked_count("SATURATE_NUM_THREADS", text, count)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, cpu_quota(), MAX_THREADS))
+    return math.ceil(min(_cores(), cpu_quota(), MAX_THREADS))
+
+
+def _cores() -> int:
+    if sys.platform == "darwin":  # an efficiency core would hold up the others' last tasks
+        return _sysctl("hw.perflevel0.logicalcpu") or os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _sysctl(name: str) -> int:
+    """A number that macOS reports, or 0 if it has none by this name."""
+    value, size = ctypes.c_int64(0), ctypes.c_size_t(8)
+    places = ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0)
+    return 0 if ctypes.CDLL(None).sysctlbyname(name.encode(), *places) else value.value
 
 
 def _checked_count(name: str, given: object, count: int) -> int:
@@ -78,12 +92,16 @@ def _control_groups(root: Path) -> Iterator[Path]:
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
                 group = Path(path.lstrip("/"))
-                mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-                yield from (mount / level for level in (group, *group.parents))
+                # Version 1 mounts a hierarchy under its controllers' names, and may link "cpu".
+                for name in {controllers, "cpu"} if controllers else {""}:
+                    mount = root / "sys/fs/cgroup" / name
+                    yield from (mount / level for level in (group, *group.parents))
 
 
 def cache_sizes(root: Path = Path("/")) -> dict[int, int]:
     """The bytes of data cache at each level that one core sees."""
+    if sys.platform == "darwin":
+        return _USUAL_CACHES | {level: size for level, size in _apple_caches().items() if size}
     sizes = {}
     for folder in (root / "sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with contextlib.suppress(OSError, ValueError):
@@ -91,6 +109,15 @@ def cache_sizes(root: Path = Path("/")) -> dict[int, int]:
             if kind.strip() != "Instruction" and (kibibytes := int(size.strip("K\n"))):
                 sizes[int(level)] = kibibytes << 10
     return _USUAL_CACHES | sizes
+
+
+def _apple_caches() -> dict[int, int]:
+    """Of a performance core. Its cluster shares the second level, which is also the last."""
+    if shared := _sysctl("hw.perflevel0.l2cachesize"):
+        cores = _sysctl("hw.perflevel0.cpusperl2") or 1
+        last = _sysctl("hw.perflevel0.l3cachesize") or shared
+        return {1: _sysctl("hw.perflevel0.l1dcachesize"), 2: shared // cores, 3: last}
+    return {level: _sysctl(f"hw.l{name}cachesize") for level, name in enumerate(("1d", 2, 3), 1)}
 
 
 @functools.cache

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from saturate.ir.errors import Error
 from saturate.target.aarch64 import AArch64
 from saturate.target.architecture import Architecture
+from saturate.target.system import WINDOWS, System, system_of
 from saturate.target.x86 import X86
 
 LINE = 64  # bytes in a cache line
 MAX_THREADS = 1024  # the size of the thread pool's table
 
-_ARCHITECTURES = {"x86_64": X86(), "aarch64": AArch64(), "arm64": AArch64()}
+ARCHITECTURES = X86(), AArch64()
 
 
 def architecture_of(triple: str) -> Architecture:
-    for prefix, architecture in _ARCHITECTURES.items():
-        if triple.startswith(prefix) and "windows" not in triple:
+    for architecture in ARCHITECTURES:
+        if triple.startswith(architecture.names):
             return architecture
-    raise Error(f"saturate generates code for x86-64 and AArch64 Unix systems, not {triple}")
+    raise Error(f"saturate generates code for x86-64 and AArch64, not {triple}")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Machine:
     def architecture(self) -> Architecture:
         return architecture_of(self.triple)
 
+    @property
+    def system(self) -> System:
+        return system_of(self.triple)
+
     @functools.cached_property
     def divider_pace(self) -> float:
         return self.architecture.divider_pace(self.cpu, self.vector_bytes)
@@ -55,7 +60,7 @@ class Machine:
     @property
     def invalid_flag(self) -> int:
         """`FE_INVALID` of the C library."""
-        return 16 if "windows" in self.triple else 1
+        return 16 if self.system is WINDOWS else 1
 
     def has_masked_store(self, item_bytes: int) -> bool:
         return self.architecture.has_masked_store(self.features.split(","), item_bytes)

@@ -2,8 +2,14 @@
 
 from saturate.target.architecture import Architecture, Features, VectorUnit
 
+# The levels of the x86-64 psABI
+_V2 = "+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3"
+_V3 = f"{_V2},+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+xsave"
+_V4 = f"{_V3},+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"
+
 
 class X86(Architecture):
+    names = ("x86_64",)
     cpus = {
         "": "x86-64 x86-64-v2 core2 penryn nehalem westmere silvermont goldmont tremont",
         "+avx": "sandybridge ivybridge btver2",
@@ -16,6 +22,14 @@ class X86(Architecture):
     baseline_cpu = "x86-64"
     pause = "call void @llvm.x86.sse2.pause()"
     store_fence = "call void @llvm.x86.sse.sfence()"
+
+    def level(self, cpu: str) -> tuple[str, str]:
+        if cpu in ("x86-64", "core2", "penryn"):
+            return "x86-64", ""
+        levels = ("v2", _V2), ("v2", f"{_V2},+avx"), ("v3", _V3), ("v4", _V4)
+        groups = zip(levels, self.cpus.values(), strict=True)
+        name, features = next(level for level, names in groups if cpu in names.split())
+        return f"x86-64-{name}", features
 
     def vector_unit(self, features: Features) -> VectorUnit:
         width = 64 if "+avx512f" in features else 32 if "+avx" in features else 16

@@ -22,7 +22,8 @@ Word, Object = ctypes.c_void_p, ctypes.py_object
 
 # Offsets in bytes. LENGTH is that of a tuple, list or dict, and NUMBER the value of a float, a
 # complex or a NumPy scalar.
-TYPE, LENGTH, NUMBER, TUPLE_ITEMS, BYTES_DATA = 8, 16, 16, 24, 32
+TYPE, LENGTH, NUMBER, BYTES_DATA = 8, 16, 16, 32
+TUPLE_ITEMS = tuple.__basicsize__  # from Python 3.14, a tuple's hash comes before them
 DATA, RANK, SHAPE, STRIDES, DTYPE, FLAGS = 16, 24, 32, 40, 56, 64  # of an array
 C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 DICT_VERSION = 24  # see `dicts_have_versions`

@@ -75,8 +75,12 @@ fall_back:
   ret ptr %answer
 }
 
+; The loader sets it, so that one object file serves every version of Python.
+@tuple_items = global i64 0
+
 define internal ptr @tuple_item(ptr %tuple, i64 %i) alwaysinline {
-  %items = getelementptr i8, ptr %tuple, i64 $TUPLE_ITEMS
+  %offset = load i64, ptr @tuple_items
+  %items = getelementptr i8, ptr %tuple, i64 %offset
   %place = getelementptr ptr, ptr %items, i64 %i
   %item = load ptr, ptr %place
   ret ptr %item

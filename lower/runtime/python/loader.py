@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from pathlib import Path
 from string import Template
 
 import numpy as np
 
 from saturate.calls import generators
+from saturate.ir.errors import Error
 from saturate.lower import jit
 from saturate.lower.binary import HOST_ERROR
 from saturate.lower.runtime import core
 from saturate.lower.runtime.python import abi, opcodes
 from saturate.lower.runtime.python.abi import Object, Word, c_function, numpy_api
-from saturate.process.forking import COMPILING
+from saturate.process.forking import COMPILING, in_forked_child
 from saturate.target.host import baseline_machine
 from saturate.target.machine import Machine
 
@@ -38,7 +38,7 @@ _EXPORTS = (
         "context_is_plain",
         "load_generator",
     ),
-    *("handler", "handler_name", "handler_capsule", "kept_bytes"),
+    *("handler", "handler_name", "handler_capsule", "kept_bytes", "tuple_items"),
 )
 
 _loaded: list[Runtime] = []
@@ -50,8 +50,10 @@ class Runtime:
     def __init__(self, code: bytes) -> None:
         abi.check()
         self.code = code
-        self.library = jit.Library(code, _EXPORTS, numpy_api())
-        self.services = {name: self.library[name] for name in _SERVICES}
+        support = baseline_machine().system.support
+        self.library = jit.Library(code, (*_EXPORTS, *support), numpy_api())
+        self.services = {name: self.library[name] for name in (*_SERVICES, *support)}
+        Word.from_address(self.library["tuple_items"]).value = abi.TUPLE_ITEMS
         self._capsule = c_function("PyCapsule_New", Object, Word, Word, Word)(
             self.library["handler"], self.library["handler_name"], None
         )
@@ -60,7 +62,7 @@ class Runtime:
             self.library["new_array"]
         )
         for name in core.AFTER_FORK:
-            os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(self.library[name]))
+            in_forked_child(ctypes.PYFUNCTYPE(None)(self.library[name]))
         c_function("Py_IncRef", None, Object)(self)
 
     def empty(self, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
@@ -72,6 +74,16 @@ class Runtime:
     def kept_bytes(self) -> int:
         """How much freed memory is waiting to be used again."""
         return ctypes.c_int64.from_address(self.library["kept_bytes"]).value
+
+
+def obstacle() -> str | None:
+    """Why compiled code cannot run in this process, if it cannot."""
+    try:
+        abi.check()
+        _ = baseline_machine().system
+    except Error as error:
+        return str(error)
+    return None
 
 
 def runtime(code: bytes | None = None) -> Runtime:

@@ -1,8 +1,8 @@
 """Loads egglog's extension module, also in a forked child.
 
-Loading starts a worker thread. A fork loses it, and every later run in the child waits for it
-forever. The dynamic loader takes a copy of the file for another library, with state and a worker
-of its own, so such a child loads a copy.
+Before egglog 14, which needs Python 3.12, loading starts a worker thread. A fork loses it, and
+every later run in the child waits for it forever. The dynamic loader takes a copy of the file for
+another library, with state and a worker of its own, so such a child loads a copy.
 """
 
 from __future__ import annotations
@@ -10,16 +10,40 @@ from __future__ import annotations
 import functools
 import importlib.machinery
 import importlib.util
+import logging
 import os
 import struct
 import sys
 import tempfile
+from types import ModuleType
 from typing import Any, BinaryIO
 
 from saturate.ir.errors import Error
-from saturate.process.forking import COMPILING
+from saturate.process.forking import COMPILING, in_forked_child
 
 _NAME = "egglog.bindings"
+
+
+class _Lender:
+    """Gives our module to a later `import egglog`, since the extension can start only once.
+
+    Leaving it in `sys.modules` would not do: the package would not get it as an attribute.
+    """
+
+    def __init__(self) -> None:
+        self.module: ModuleType | None = None
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self) if name == _NAME else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        return self.module
+
+    def exec_module(self, module: ModuleType) -> None:
+        """It has run already."""
+
+
+_LENDER = _Lender()
 
 
 def bindings() -> Any:
@@ -35,8 +59,17 @@ def _bindings() -> Any:
     spec = importlib.machinery.PathFinder.find_spec(_NAME, folders)
     if spec is None or spec.origin is None:
         raise Error("saturate needs the egglog package, which is not installed")
-    if _NAME not in sys.modules:
-        return sys.modules.setdefault(_NAME, _load(spec.origin))
+    # It logs each command at INFO, which would follow the level of the application's root logger.
+    if (log := logging.getLogger("egglog")).level == logging.NOTSET:
+        log.setLevel(logging.WARNING)
+    loaded = sys.modules.get(_NAME, _LENDER.module)
+    if loaded is None:
+        _LENDER.module = _load(spec.origin)
+        sys.modules.pop(_NAME, None)
+        sys.meta_path.insert(0, _LENDER)
+        return _LENDER.module
+    if not _forks_lose_its_worker():
+        return loaded
     # It was loaded before, and there is no telling whether a fork came since.
     try:
         return _load_copy(spec.origin)
@@ -46,7 +79,13 @@ def _bindings() -> Any:
         ) from None
 
 
-os.register_at_fork(after_in_child=_bindings.cache_clear)
+in_forked_child(_bindings.cache_clear)
+
+
+def _forks_lose_its_worker() -> bool:
+    from importlib.metadata import version
+
+    return hasattr(os, "fork") and version("egglog").startswith("13.")
 
 
 def _load(path: str) -> Any:
