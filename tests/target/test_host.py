@@ -45,6 +45,11 @@ def test_threads_respect_affinity_and_quota(monkeypatch, cores, quota, threads):
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "150000 100000"}, 1.5),
         ("0::/", {"cpu.max": "max 100000"}, math.inf),
         ("2:cpu,cpuacct:/pod", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
+        (
+            "2:cpu,cpuacct:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            3,
+        ),
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, math.inf),
     ],
 )
@@ -61,6 +66,17 @@ def test_cache_sizes_skip_instruction_caches(tmp_path):
         for name, text in zip(("type", "level", "size"), cache, strict=True)
     }
     assert host.cache_sizes(tree(tmp_path, files)) == {1: 48 << 10, 2: 2 << 20, 3: 8 << 20}
+
+
+def test_apple_silicon_is_described_by_its_performance_cores(monkeypatch):
+    reported = {"logicalcpu": 8, "l1dcachesize": 128 << 10, "l2cachesize": 12 << 20, "cpusperl2": 4}
+    monkeypatch.setattr(host.sys, "platform", "darwin")
+    monkeypatch.setattr(host, "cpu_quota", lambda: math.inf)
+    monkeypatch.setattr(
+        host, "_sysctl", lambda x: reported.get(x.removeprefix("hw.perflevel0."), 0)
+    )
+    assert host.thread_count() == 8
+    assert host.cache_sizes() == {1: 128 << 10, 2: 3 << 20, 3: 12 << 20}
 
 
 def test_the_environment_names_a_cpu(monkeypatch):
