@@ -20,6 +20,8 @@ with uncollected():
 if TYPE_CHECKING:
     from saturate.autodiff import custom_vjp, grad, stop_gradient, value_and_grad, vjp
     from saturate.decomposition import decompose
+    from saturate.exporting.loading import load_compiled
+    from saturate.exporting.writing import export
     from saturate.ir.distributed.mesh import Mesh, Partial, Replicate, Shard
     from saturate.ir.text.module import Module
     from saturate.ir.text.parser import parse
@@ -46,9 +48,11 @@ __all__ = [
     "custom_vjp",
     "decompose",
     "distribute",
+    "export",
     "grad",
     "group",
     "load",
+    "load_compiled",
     "named_output",
     "ops",
     "optimize",
@@ -65,6 +69,8 @@ __all__ = [
 _LAZY = {
     "autodiff": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
     "decomposition": ("decompose",),
+    "exporting.loading": ("load_compiled",),
+    "exporting.writing": ("export",),
     "ir.distributed.mesh": ("Mesh", "Partial", "Replicate", "Shard"),
     "ir.text.module": ("Module",),
     "ir.text.parser": ("parse",),

@@ -125,6 +125,14 @@ def compile_program(program: Program, options: Options = DEFAULTS) -> Compiled:
     return search(program, options).compiled()
 
 
+def without_checked_rules(options: Options) -> Options:
+    with COMPILING:
+        from saturate.rewrites.algebra.registry import RULES
+
+    checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
+    return dataclasses.replace(options, disabled=options.disabled | checked)
+
+
 def executable(
     program: Program,
     options: Options = DEFAULTS,
@@ -150,12 +158,7 @@ def executable(
         return executable(region, dataclasses.replace(options, numerics="strict"), cache)
 
     def without_reordering() -> Executable:
-        with COMPILING:
-            from saturate.rewrites.algebra.registry import RULES
-
-        checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
-        plain = dataclasses.replace(options, disabled=options.disabled | checked)
-        return executable(program, plain, cache, constants, gives_way)
+        return executable(program, without_checked_rules(options), cache, constants, gives_way)
 
     # A program that comes with checks of its own, as a rank's share does, cannot be rid of them.
     avoidable = compiled.host_ops and not any(op.definition.deferred for op in walk(program))

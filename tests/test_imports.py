@@ -32,7 +32,7 @@ MAY_IMPORT = {
     "autodiff": {"ir", "calls", "ops", "frontend"},
     "sharding": {*BASE, "plan", "rewrites", "search", "compiler", "decomposition"},
 }
-for last in "running", "report", "optimize", "__init__", "cli":
+for last in "running", "report", "optimize", "exporting", "__init__", "cli":
     MAY_IMPORT[last] = set(MAY_IMPORT)
 MAY_IMPORT["__main__"] = {"cli"}
 

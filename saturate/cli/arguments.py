@@ -120,11 +120,11 @@ def files_in(texts: Sequence[str]) -> list[str]:
     return [_split(text)[1] for text in texts]
 
 
-def parse_dims(texts: Sequence[str]) -> dict[str, int]:
+def parse_dims(texts: Sequence[str], option: str = "--dim") -> dict[str, int]:
     found = {}
     for text in texts:
         if not (match := re.fullmatch(r"\s*(\w+)\s*=\s*([0-9]{1,18})\s*", text)):
-            raise Error(f"--dim takes NAME=SIZE, as in batch_size=1, not {text!r}")
+            raise Error(f"{option} takes NAME=SIZE, as in batch_size=1, not {text!r}")
         found[match[1]] = int(match[2])
     return found
 

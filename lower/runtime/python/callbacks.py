@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NoReturn
 
@@ -40,7 +40,9 @@ class Callbacks:
         compile_region: RegionCompiler | None,
         failures: Failures | None,
         gives_way: Callable[[BaseException], object] | None,
+        regions: Mapping[Op, Executable],
     ) -> None:
+        self._ready = regions
         self._binary, self._host_ops = compiled.binary, compiled.host_ops
         self._failures, self._gives_way = failures, gives_way
         self._region = compile_region and functools.lru_cache(maxsize=16)(
@@ -91,6 +93,9 @@ class Callbacks:
         with np.errstate(all="ignore"):
             if op.name != "redo":
                 results: Sequence[np.ndarray] = run_op(op, sizes, views[:count])
+            elif written := self._ready.get(op):  # its last inputs are empty, and give it sizes
+                shapes = (concrete(t.shape, all_sizes) for t in written.binary.inputs[count - 2 :])
+                results = written(*views[2:count], *(np.empty(shape, bool) for shape in shapes))
             elif self._region:
                 written = self._region(op, tuple(sizes.items()))
                 results = written(*views[2:count])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from saturate.calls.copies import WorkingCopy
 from saturate.ir.expr import Expr, hint
 from saturate.ir.interpreter import bind_sizes
-from saturate.ir.program import Program, Var
+from saturate.ir.program import Op, Program, Var
 from saturate.ir.types import Type
 from saturate.lower import jit
 from saturate.lower.compiled import Compiled
@@ -34,7 +34,8 @@ class Executable:
     `compile_region(program)` gives a callable like this one, for a `redo` op's region; without it
     the region is interpreted. `assumptions` are the program's, and are checked on each call.
     `compile_written()` gives the program without reordering, for when its checks keep failing.
-    If it `gives_way`, a run that fails raises `GaveWay`.
+    If it `gives_way`, a run that fails raises `GaveWay`. An exported program comes with its
+    `regions` compiled, and has `imports` of its own.
     """
 
     def __init__(
@@ -44,16 +45,20 @@ class Executable:
         assumptions: Sequence[Expr] = (),
         compile_written: Callable[[], Executable] | None = None,
         gives_way: Callable[[BaseException], object] | None = None,
+        regions: Mapping[Op, Executable] | None = None,
+        imports: Mapping[str, int] | None = None,
     ) -> None:
         binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)
-        imports = runtime().services | sampler_imports(binary.code) | loop_imports(binary.code)
-        self._library = jit.Library(binary.code, ["run"], imports)
+        known = runtime().services | sampler_imports(binary.code) | loop_imports(binary.code)
+        self._library = jit.Library(binary.code, ["run"], {**known, **(imports or {})})
         checked = any(op.name == "redo" for op in compiled.host_ops)
         self._failures = (
             Failures(binary.seconds, compile_written) if checked and compile_written else None
         )
-        self._callbacks = Callbacks(compiled, compile_region, self._failures, gives_way)
+        self._callbacks = Callbacks(
+            compiled, compile_region, self._failures, gives_way, regions or {}
+        )
 
     def __call__(self, *arrays: Any) -> list[np.ndarray]:
         if self._failures and (written := self._failures.instead()):

@@ -1,0 +1,1 @@
+"""Compiling ahead of time: `.satx` files for Python, and object files for C."""
