@@ -13,7 +13,7 @@ from saturate.ir.distributed.mesh import span
 from saturate.ir.primitives import COMBINERS
 from saturate.ir.program import Definition, define
 from saturate.ir.types import Type
-from saturate.sharding.job import Group, as_bytes, job, mpi
+from saturate.sharding.job import Group, as_bytes, job, mpi, portions
 
 COLLECTIVES: list[str] = []
 
@@ -76,9 +76,18 @@ def _counts(x: np.ndarray, group: Group) -> list[int]:
     return [length * math.prod(x.shape[1:]) for length in _lengths(len(x), group)]
 
 
+def _blocks(x: np.ndarray, group: Group) -> list[tuple[int, np.ndarray]]:
+    """Each rank, and its block of the first axis."""
+    ends = np.cumsum(_lengths(len(x), group))
+    return list(zip(group.ranks, np.split(x, ends[:-1]), strict=True))
+
+
 @_collective
 def all_gather(group: Group, types: Any, x: np.ndarray, *, axis: int) -> np.ndarray:
     mine, whole = _leading(x, axis), _room(types[0], axis)
+    if len(portions(whole)) > 1:
+        group.exchange([(rank, mine) for rank in group.ranks], _blocks(whole, group))
+        return np.moveaxis(whole, 0, axis)
     counts = [count * x.itemsize for count in _counts(whole, group)]
     group.wait([group.communicator.Iallgatherv(as_bytes(mine), [as_bytes(whole), counts])])
     return np.moveaxis(whole, 0, axis)
@@ -87,8 +96,9 @@ def all_gather(group: Group, types: Any, x: np.ndarray, *, axis: int) -> np.ndar
 @_collective
 def all_reduce(group: Group, types: Any, x: np.ndarray, *, combine: str) -> np.ndarray:
     (datatype, op), total = _reduction(combine, x.dtype), np.empty_like(x)
-    buffers = ([as_bytes(array), datatype] for array in (x, total))
-    group.wait([group.communicator.Iallreduce(*buffers, op)])
+    for pair in zip(portions(x), portions(total), strict=True):
+        buffers = ([as_bytes(array), datatype] for array in pair)
+        group.wait([group.communicator.Iallreduce(*buffers, op)])
     return total
 
 
@@ -101,6 +111,12 @@ def reduce_scatter(
         _leading(x, axis),
         _room(types[0], axis),
     )
+    if len(portions(whole)) > 1:
+        for root, (rank, block) in enumerate(_blocks(whole, group)):
+            for at, part in enumerate(portions(block)):
+                to = [as_bytes(portions(mine)[at]), datatype] if rank == group.job.rank else None
+                group.wait([group.communicator.Ireduce([as_bytes(part), datatype], to, op, root)])
+        return np.moveaxis(mine, 0, axis)
     buffers = ([as_bytes(array), datatype] for array in (whole, mine))
     group.wait([group.communicator.Ireduce_scatter(*buffers, _counts(whole, group), op)])
     return np.moveaxis(mine, 0, axis)
@@ -109,10 +125,8 @@ def reduce_scatter(
 @_collective
 def all_to_all(group: Group, types: Any, x: np.ndarray, *, join: int, split: int) -> np.ndarray:
     parts = np.array_split(np.moveaxis(x, join, 0), len(group.ranks), split + (split < join))
-    sent, result = np.concatenate([np.ravel(part) for part in parts]), _room(types[0], join)
-    counts = [count * x.itemsize for count in _counts(result, group)]
-    sending = [as_bytes(sent), [part.nbytes for part in parts]]
-    group.wait([group.communicator.Ialltoallv(sending, [as_bytes(result), counts])])
+    sends = list(zip(group.ranks, map(np.ascontiguousarray, parts), strict=True))
+    group.exchange(sends, _blocks(result := _room(types[0], join), group))
     return np.moveaxis(result, 0, join)
 
 
@@ -120,7 +134,7 @@ def all_to_all(group: Group, types: Any, x: np.ndarray, *, join: int, split: int
 def broadcast(group: Group, types: Any, x: np.ndarray) -> np.ndarray:
     """The first rank's value."""
     result = x.copy()
-    group.wait([group.communicator.Ibcast(as_bytes(result), 0)])
+    group.wait([group.communicator.Ibcast(as_bytes(part), 0) for part in portions(result)])
     return result
 
 

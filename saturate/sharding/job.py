@@ -26,6 +26,7 @@ T = TypeVar("T")
 FAREWELL, DATA = 1, 2  # tags
 
 # A wait that has lasted this long is for a rank that is busy, so it stops using its core.
+MOST_BYTES = 1 << 30  # of one call, since Open MPI's counts have 32 bits
 PATIENCE_SECONDS, NAP_SECONDS = 0.05, 2e-4
 
 
@@ -101,8 +102,19 @@ class Group:
     ) -> None:
         """Move dense arrays between pairs of ranks, which list them in the same order."""
         place, talk = self.ranks.index, self.communicator
-        requests = [talk.Irecv(as_bytes(x), place(rank), DATA) for rank, x in receives]
-        self.wait(requests + [talk.Isend(as_bytes(x), place(rank), DATA) for rank, x in sends])
+        requests = [
+            post(as_bytes(piece), place(rank), DATA)
+            for post, arrays in ((talk.Irecv, receives), (talk.Isend, sends))
+            for rank, x in arrays
+            for piece in portions(x)
+        ]
+        self.wait(requests)
+
+
+def portions(x: np.ndarray) -> list[np.ndarray]:
+    """Flat views of a dense array, one or more, each small enough for one call of MPI."""
+    flat, step = x.reshape(-1), MOST_BYTES // x.itemsize
+    return [flat[start : start + step] for start in range(0, x.size or 1, step)]
 
 
 def as_bytes(x: np.ndarray) -> np.ndarray:

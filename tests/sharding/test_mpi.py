@@ -25,6 +25,17 @@ def test_every_rank_passes(script, ranks):
     assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr
 
 
+def test_arrays_too_large_for_one_call_go_in_portions():
+    code = f"""
+import runpy, sys, saturate.sharding.job
+saturate.sharding.job.MOST_BYTES = 48
+sys.path.insert(0, {str(RANKS)!r})
+runpy.run_module("reshards", run_name="__main__")
+"""
+    done = launch(2, "-c", code)
+    assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
