@@ -64,6 +64,9 @@ def capture(function: Any, args: Sequence[Any], typical: Mapping[str, int]) -> C
     args = [_mapped(typed, x) for x in args or _stated(function)]
     forms = [form_of(x, leaf) for x in args]
     symbols = sorted(symbols_in(tuple(given)))
+    whole = {size for type in given for size in type.shape}
+    if hidden := [symbol.name for symbol in symbols if symbol.expr not in whole]:
+        raise ValueError(f"{hidden[0]} must be the whole size of some axis, for a call to give it")
     if unknown := typical.keys() - {symbol.name for symbol in symbols}:
         raise ValueError(f"typical= names {', '.join(sorted(unknown))}, which no argument has")
     plain = {s: operator.index(typical.get(s.name, s.hint)) for s in symbols}

@@ -230,3 +230,17 @@ def test_what_needs_python_is_refused_at_its_line_and_the_old_file_stays(tmp_pat
 def test_a_wrong_export_is_named(tmp_path, name, options, message):
     with pytest.raises((saturate.Error, ValueError, TypeError, OSError), match=message):
         saturate.export(models.softmax, tmp_path / name, "f32[n,4]", **options)
+
+
+def test_a_size_that_no_call_could_give_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="n must be the whole size of some axis"):
+        saturate.export(np.negative, tmp_path / "f.satx", "f32[2*n]")
+
+
+def test_typical_sizes_choose_the_arm_of_a_branch_on_a_size(exported):
+    def f(x):
+        return x * 2 if len(x) > 2 else x - 1
+
+    with pytest.raises(ValueError, match="assumes n - 3 >= 0"):
+        exported(f, "f64[n]")(np.ones(2))
+    assert exported(f, "f64[n]", typical={"n": 1})(np.ones(2)).tolist() == [0, 0]
