@@ -54,3 +54,8 @@ def test_links_between_pages_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
                 assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
+
+
+def test_the_export_example_loads_and_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("docs/export.md", tmp_path) == "8.0\n"
