@@ -138,20 +138,24 @@ def layout(source: str) -> np.ndarray | None:
         return np.array([GAUSS_NEXT, 0, 0])
     owner, words = made(source), np.zeros(*state_type(source)[::-1])
     words[:] = np.frombuffer(random.Random(1).randbytes(words.nbytes), np.uint64)
-    spots: dict[StateField, set[int]] = {}
+    spans = []  # a compiler without 128-bit integers may order their halves in either way
+    for field in _FIELDS[source]:
+        at = HEADER + field.at
+        spans += [(at, 8), (at + 8, 8)] if field.width == 16 else [(at, _bytes(field))]
+    spots: dict[tuple[int, int], set[int]] = {}
     for position in 2, 3:  # a position must be in range, so one value would not tell it apart
         for field in _FIELDS[source]:
             if field.name.endswith("pos"):
                 words.view(np.uint32)[(HEADER + field.at) // 4] = position
         restore(source, owner, words)
         memory = ctypes.string_at(id(owner), type(owner).__basicsize__)
-        for field in _FIELDS[source]:
-            data = words.tobytes()[HEADER + field.at :][: _bytes(field)]
+        for start, size in spans:
+            data = words.tobytes()[start:][:size]
             found = {at for at in range(0, len(memory), 4) if memory.startswith(data, at)}
-            spots[field] = found & spots.get(field, found)
+            spots[start, size] = found & spots.get((start, size), found)
     if any(len(found) != 1 for found in spots.values()):
         return None
-    places = [n for x, found in spots.items() for n in (HEADER + x.at, *found, _bytes(x))]
+    places = [n for (start, size), found in spots.items() for n in (start, *found, size)]
     seed_at = 0
     if source == "MT19937":
         seed_at = memory.find(id(owner.seed_seq).to_bytes(8, "little"))

@@ -380,3 +380,9 @@ def test_a_patched_method_is_seen():
     fast()
     with mock.patch.object(random.Random, "random", lambda self: 0.25):
         assert fast() == 0.5
+
+
+def test_legacy_integers_are_left_to_python_where_a_long_is_narrow(monkeypatch):
+    monkeypatch.setattr("saturate.frontend.draws.objects._LONG_BYTES", 4)
+    left_to_python(lambda r: r.randint(0, 9, 3), np.random.RandomState(0))
+    agrees(lambda r: r.randn(3), np.random.RandomState(0))

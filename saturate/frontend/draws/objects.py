@@ -31,6 +31,9 @@ from saturate.ops import draws
 _UNDERNEATH = ("random", "getrandbits", "_randbelow")
 # These give or change more than numbers, so they cannot be run ahead of time on a copy.
 _NEVER_FOLDED = ("shuffle", "seed", "spawn", "get_state", "set_state", "getstate", "setstate")
+# `RandomState` draws its integers as C's long, which is narrower on Windows. These draw none.
+_LONG_BYTES = np.dtype("long").itemsize
+_WITHOUT_LONGS = "seed rand randn random random_sample uniform normal standard_normal".split()  # noqa: SIM905
 
 
 class TracedGenerator:
@@ -92,6 +95,8 @@ def _natively(
 ) -> Any:
     if method is None:
         raise refusal(f"{stream.family}.{name} is not supported")
+    if stream.family == "RandomState" and _LONG_BYTES != 8 and name not in _WITHOUT_LONGS:
+        raise refusal(f"RandomState.{name} is not supported where C's long has 32 bits")
     try:
         return method(stream, *args, **kwargs)
     except (UnsupportedError, TypeError, ValueError, OverflowError) as error:
