@@ -99,7 +99,7 @@ def gathered(fn: Any, iterable: Any, run: Comprehension, written: Any, /, **kwar
 
 def _summed(fill: Callable[[Sink], None], total: Any, site: Any = None) -> Any:
     """With a `site`, the items are those of a list, and so must not change before its end."""
-    began, lost = now(), 0.0
+    began, lost = now(), summing.NOTHING
 
     def add(item: Any) -> None:
         nonlocal total, lost

@@ -8,6 +8,7 @@ from typing import Any
 from saturate.frontend.control.branches import choose
 from saturate.frontend.state.traced import NUMBERS, PYTHON_TYPES, Mixed
 
+NOTHING = 0.0  # one object, so that a loop that loses nothing carries nothing
 COMPENSATES = sys.version_info >= (3, 12)
 # For each type of total, the types of item whose addition is compensated.
 _COMPENSATED: dict[type, set[type]] = {float: {float}} if COMPENSATES else {}
@@ -22,7 +23,7 @@ def _types(x: Any) -> set[type]:
 
 
 def added(total: Any, lost: Any, item: Any) -> tuple[Any, Any]:
-    """The next total, and all that has been rounded away from it. That starts as 0.0."""
+    """The next total, and all that has been rounded away from it. That starts as NOTHING."""
     totals, items = _types(total), _types(item)
     if totals <= NUMBERS and items <= NUMBERS:
         if any(items & _COMPENSATED.get(kind, set()) for kind in totals):
@@ -31,7 +32,7 @@ def added(total: Any, lost: Any, item: Any) -> tuple[Any, Any]:
             return new, lost + ((total - (new - taken)) + (item - taken))
         if complex not in items:
             return total + item, lost
-    return corrected(total, lost) + item, 0.0
+    return corrected(total, lost) + item, NOTHING
 
 
 def corrected(total: Any, lost: Any) -> Any:

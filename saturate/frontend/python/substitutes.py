@@ -157,7 +157,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
         return comprehensions.total(items, start)
     if not summing.COMPENSATES or start.__class__ not in NUMBERS:
         return sum(items, start)
-    total, lost = start, 0.0
+    total, lost = start, summing.NOTHING
     for item in items:
         total, lost = summing.added(total, lost, item)
     return summing.corrected(total, lost)
