@@ -28,7 +28,7 @@ x = np.ones((64, 512), np.float32)
 start = time.perf_counter()
 import saturate
 saturate.optimize(softmax, fallback=False)(x)
-print(time.perf_counter() - start, "egglog" in sys.modules)
+print(time.perf_counter() - start, "saturate.search.egraphs.loader" in sys.modules)
 """
 
 

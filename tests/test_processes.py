@@ -51,7 +51,7 @@ assert pick(np.zeros(4), np.array([1])) == 0.25
 try:  # a plain call would give way to Python, whose message names no line
     pick.named_outputs(np.zeros(4), np.array([4]))
 except IndexError as error:
-    print(any(name.startswith("egglog") for name in sys.modules), error)
+    print(any("egraphs" in name for name in sys.modules), error)
 """
 
 

@@ -120,7 +120,7 @@ from tests.cache.test_binaries import Compiler, times
 jit.object_code = None
 compiler = Compiler()
 assert compiler(times(2.0)).code == b"code 1" and compiler.count == 0
-assert not any(name.startswith("egglog") for name in sys.modules)
+assert not any("egraphs" in name for name in sys.modules)
 """
     cached(times(2.0))
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": os.pathsep.join(sys.path)}
