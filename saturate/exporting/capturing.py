@@ -82,7 +82,9 @@ def capture(function: Any, args: Sequence[Any], typical: Mapping[str, int]) -> C
     found = at(plain)
     large = _enlarged(given, plain) | {s: n for s, n in plain.items() if s.name in typical}
     if large == plain or order_matters(found.program):
-        return found
+        single = {s: 1 for s in _batch_sizes(function, given) if s.name not in typical}
+        other = at(plain | single) if single else found
+        return other if str(other.program.assumptions) == str(found.program.assumptions) else found
     sizes: Any = {Symbol(s.name, s.low, s.high, n): large[s] for s, n in plain.items()}
     if any(evaluate(e, sizes.__getitem__) < 0 for e in found.program.assumptions):
         return found
@@ -101,6 +103,15 @@ def _stated(function: Any) -> Sequence[Type]:
         sizes: Any = (Symbol(n, 1).expr if isinstance(n, str) else n for n in shape)
         types.append(Type(dtype, tuple(sizes)))
     return types
+
+
+def _batch_sizes(function: Any, types: Sequence[Type]) -> set[Symbol]:
+    """A model's first axis, where it has other named ones. Planned as large, it would be the only
+    one that threads share, and a batch of one would run on one thread."""
+    shapes = [
+        x.shape for x in types if isinstance(function, ReadyModel) and symbols_in(x.shape[1:])
+    ]
+    return symbols_in(tuple(x[0] for x in shapes)) - symbols_in(tuple(x[1:] for x in shapes))
 
 
 def _enlarged(types: Sequence[Type], hints: Mapping[Symbol, int]) -> dict[Symbol, int]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from saturate import compiler
-from saturate.exporting.units import THREAD_LIMIT, Unit, closed
+from saturate.exporting.units import THREAD_LIMIT, Precompiled, closed
 from saturate.ir.expr import limits
 from saturate.ir.program import Op, Program
 from saturate.lower import jit
@@ -34,10 +34,10 @@ class Generated(NamedTuple):
     lowered: Lowered
     regions: Mapping[Op, Generated]  # for each `redo`
 
-    def unit(self, machine: Machine) -> Unit:
+    def unit(self, machine: Machine) -> Precompiled:
         code = jit.object_code(self.lowered.text, machine, self.lowered.has_loops)
         regions = {op: region.unit(machine) for op, region in self.regions.items()}
-        return Unit(self.lowered.compiled.with_code(code), regions)
+        return Precompiled(self.lowered.compiled.with_code(code), regions)
 
 
 def generate(program: Program, options: Options, machine: Machine) -> Generated:

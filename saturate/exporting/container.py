@@ -28,7 +28,7 @@ _COUNTS = struct.Struct("<QQ")  # bytes, parts
 _ALIGNMENT = 64
 
 
-class Packer:
+class PartWriter:
     """Collects the parts of a file. Equal ones are stored once."""
 
     def __init__(self) -> None:

@@ -23,16 +23,16 @@ from saturate.options import Options
 from saturate.target.host import thread_count
 
 
-def load_compiled(path: str | os.PathLike[str], *, recompile: bool = True) -> Loaded:
+def load_compiled(path: str | os.PathLike[str], *, recompile: bool = True) -> LoadedProgram:
     """The callable that `export` wrote to a .satx file. Load only files that you trust.
 
     If the file has no code for this release and processor, its program is compiled afresh, with a
     warning. Without `recompile`, that is an error.
     """
-    return Loaded(os.path.abspath(path), recompile)
+    return LoadedProgram(os.path.abspath(path), recompile)
 
 
-class Loaded:
+class LoadedProgram:
     """`cpu` names the processor whose code it runs, and is None if it was compiled afresh."""
 
     __slots__ = ("__call__", "__dict__", "__weakref__")
@@ -71,7 +71,7 @@ class Loaded:
         table = usual and native_entry(usual, self._executable)
         self.__call__ = dispatcher([table] if table else [], self._converting)
 
-    def _linked(self, unit: units.Unit, assumptions: Any = ()) -> Executable:
+    def _linked(self, unit: units.Precompiled, assumptions: Any = ()) -> Executable:
         regions = {op: self._linked(region) for op, region in unit.regions.items()}
         imports = {units.THREAD_LIMIT: ctypes.addressof(self._thread_limit)}
         return Executable(unit.compiled, assumptions=assumptions, regions=regions, imports=imports)
@@ -106,7 +106,7 @@ class Loaded:
         return np.asarray(x, np.result_type(x, var.type.dtype) if weak else None)
 
     def __reduce__(self) -> Any:
-        return Loaded, self._source, self._states
+        return LoadedProgram, self._source, self._states
 
     def __setstate__(self, values: list[np.ndarray]) -> None:
         for state, value in zip(self._states, values, strict=True):

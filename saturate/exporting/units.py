@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from saturate.exporting.container import Packer, Unpacked
+from saturate.exporting.container import PartWriter, Unpacked
 from saturate.folders import BESIDE, PACKAGE
 from saturate.ir.errors import RangeCheck, Source
 from saturate.ir.expr import Atom, Expr, Floor, Min, Size, Symbol, from_terms
@@ -25,9 +25,9 @@ from saturate.lower.compiled import Compiled
 THREAD_LIMIT = "saturate_thread_limit"  # an i64 that exported code reads before it shares work
 
 
-class Unit(NamedTuple):
+class Precompiled(NamedTuple):
     compiled: Compiled
-    regions: Mapping[Op, Unit]  # for each `redo`
+    regions: Mapping[Op, Precompiled]  # for each `redo`
 
 
 @functools.cache
@@ -57,7 +57,7 @@ def alone(op: Op) -> Program:
     return closed(Program(inputs, (op.replace(operands=inputs),), op.results), op.symbols)
 
 
-def packed_program(program: Program, packer: Packer) -> dict[str, Any]:
+def packed_program(program: Program, packer: PartWriter) -> dict[str, Any]:
     """Its text, and the tensors that the text declares."""
     from saturate.ir.text.printer import Printer
 
@@ -108,7 +108,7 @@ def _unpacked_type(stored: list[Any]) -> Type:
     return Type(DTYPES[stored[0]], tuple(map(unpacked_size, stored[1:])))
 
 
-def packed_unit(unit: Unit, packer: Packer) -> dict[str, Any]:
+def packed_unit(unit: Precompiled, packer: PartWriter) -> dict[str, Any]:
     def host(op: Op) -> dict[str, Any]:
         if op not in unit.regions:
             return {"call": packed_program(alone(op), packer)}
@@ -131,7 +131,7 @@ def packed_unit(unit: Unit, packer: Packer) -> dict[str, Any]:
     }
 
 
-def unpacked_unit(stored: dict[str, Any], file: Unpacked) -> Unit:
+def unpacked_unit(stored: dict[str, Any], file: Unpacked) -> Precompiled:
     regions = {}
 
     def host(entry: dict[str, Any]) -> Op:
@@ -154,4 +154,4 @@ def unpacked_unit(stored: dict[str, Any], file: Unpacked) -> Unit:
         stored["slots"],
         stored["seconds"],
     )
-    return Unit(Compiled(binary, tuple(map(host, stored["host"]))), regions)
+    return Precompiled(Compiled(binary, tuple(map(host, stored["host"]))), regions)

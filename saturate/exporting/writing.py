@@ -10,7 +10,7 @@ from typing import Any
 from saturate.exporting import units
 from saturate.exporting.capturing import Captured, capture
 from saturate.exporting.compiling import generate
-from saturate.exporting.container import Packer
+from saturate.exporting.container import PartWriter
 from saturate.exporting.header import c_header, c_prefix
 from saturate.exporting.objects import c_object
 from saturate.exporting.processors import Processor, processor_named
@@ -88,7 +88,7 @@ def _write_object(
 def _write_satx(
     path: Path, captured: Captured, options: Options, processors: Sequence[Processor]
 ) -> None:
-    packer, program = Packer(), captured.program
+    packer, program = PartWriter(), captured.program
 
     def code(processor: Processor) -> dict[str, Any]:
         machine = processor.machine

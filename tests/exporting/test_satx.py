@@ -244,3 +244,11 @@ def test_typical_sizes_choose_the_arm_of_a_branch_on_a_size(exported):
     with pytest.raises(ValueError, match="assumes n - 3 >= 0"):
         exported(f, "f64[n]")(np.ones(2))
     assert exported(f, "f64[n]", typical={"n": 1})(np.ones(2)).tolist() == [0, 0]
+
+
+def test_a_models_batch_of_sequences_is_planned_as_one_and_stays_open(exported):
+    header = '<ir_version: 8, opset_import: ["": 13]> g (float[b,n,n] x) => (float[b,n,n] z)'
+    fast = exported(onnx.parser.parse_model(header + "{y = MatMul(x, x) z = MatMul(y, x)}"))
+    assert [symbol.hint for symbol in fast._executable.binary.symbols] == [1, 128]
+    x = normal(3, 5, 5)
+    assert_close(fast(x), x @ x @ x)
