@@ -15,7 +15,7 @@ nox.options.default_venv_backend = "micromamba"
 
 
 def test(session: nox.Session, *pins: str) -> None:
-    session.install("-e", ".[onnx,check]", "pytest", *pins)
+    session.install("--no-compile", "-e", ".[onnx,check]", "pytest", *pins)
     session.run("pytest", "-q", *(session.posargs or PORTABLE))
 
 
