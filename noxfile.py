@@ -82,6 +82,7 @@ def windows(session: nox.Session) -> None:
         "WINEPATH": f"Z:{home};Z:{home}/Library/bin",
         "PYTHONPATH": f"Z:{site}",
     }
-    # Under wine, Python cannot start with a file as one of its standard streams.
-    piped = "bash", "-c", 'set -o pipefail; "$@" </dev/null 2>&1 | cat', "-"
+    # Under wine, Python cannot start with a file as one of its standard streams. Nothing waits for
+    # the pipe's end, which one of wine's services may hold open.
+    piped = "bash", "-c", '"$@" </dev/null &> >(timeout 300 cat)', "-"
     smoke(session, "windows/x86-64-v2", [*piped, "wine", home / "python.exe"], env)
