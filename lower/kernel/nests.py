@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -60,6 +61,15 @@ class Evaluator:
         self.prefetched = stage.prefetched
         self.called = outlining.called_nodes(stage.nest)
         self.known: dict[tuple[NestValue, tuple[Size, ...]], Element] = {}
+
+    @contextlib.contextmanager
+    def only_if(self, condition: LlvmValue) -> Iterator[None]:
+        """What is computed in there is not known afterwards."""
+        count = len(self.known)
+        with self.fn.when(condition), self.fn.fenced():
+            yield
+        while len(self.known) > count:
+            self.known.popitem()
 
     def origin(self, over: Sequence[Axis]) -> Point:
         return {axis: self.stage.range(axis).start for axis in over}
@@ -356,7 +366,7 @@ class _Sums:
             size = max(1, RUN // math.ceil(self.terms(inner)))
             span = size * self.step(group)
             for i in self.fn.loop(ceil_div(extent, span)):
-                with self.fn.when(self.undecided()), self.fn.fenced():
+                with self.evaluator.only_if(self.undecided()):
                     if size == 1 and inner:
                         self.run(_moved(points, group[-1], skip + i), inner)
                     else:
@@ -451,7 +461,7 @@ class NestEmitter(Evaluator):
         with fn.fenced():  # an earlier tile may have decided it
             known = vectors.load(fn, self.base(store.target.var), node.dtype, address, None)
             start = constant(identity(node.combine, node.dtype))
-            with fn.when(fn.binary("icmp eq", known, start)), fn.fenced():
+            with self.only_if(fn.binary("icmp eq", known, start)):
                 self.store_all(points)
 
     def store_all(self, points: list[Point]) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import saturate
 from saturate.lower.runtime.python.executable import Executable
 from tests.compiling import CRAMPED, HOST, binary_of, program_of
 
@@ -20,3 +21,12 @@ def test_one_element_decides(machine, shape):
             x[...] = 0
             x.reshape(-1)[place] = 1
             np.testing.assert_array_equal(run(x)[0], questions(x)[k])
+
+
+def test_a_value_from_a_skipped_block_is_computed_again():
+    def first_false(a, b):
+        same = a == b
+        return same[same == same].argmin()
+
+    a = np.arange(3000.0) % 7
+    assert saturate.optimize(first_false, fallback=False)(a, a % 5) == 5

@@ -9,6 +9,7 @@ import numpy as np
 
 from saturate.ir import scalar
 from saturate.ir.elementwise import broadcast, result_type
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value
 from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.rearranging import spliced
@@ -16,6 +17,7 @@ from saturate.ops.numpy.registry import array, as_axes, as_axis, inexact, provid
 from saturate.ops.numpy.shapes import expand_dims, ravel
 from saturate.ops.numpy.sizes import conform, is_sequence, require, resized
 from saturate.ops.numpy.slicing import along, narrow
+from saturate.ops.numpy.warning import HEEDED, is_numpy_from
 
 
 def _neighbours(a: Value, axis: int) -> tuple[Value, Value]:
@@ -114,6 +116,8 @@ def trapezoid(y: Value, x: Value | None = None, dx: Any = 1.0, axis: int = -1) -
 
 @provides(np.unwrap)
 def unwrap(p: Value, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Value:
+    if p.ndim > 1 and is_numpy_from("2.6.0") and HEEDED.get():
+        raise UnsupportedError("the order in memory of what unwrap gives is not known")
     steps, axis = diff(p, axis=axis), as_axis(axis, p.ndim)
     dtype = result_type(steps, period)
     half = period // 2 if dtype.kind in "iu" else period / 2

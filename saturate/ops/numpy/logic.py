@@ -12,6 +12,7 @@ from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, as_value, is_weak
 from saturate.ops.numpy.registry import array, provides
 from saturate.ops.numpy.sizes import ensure, least
+from saturate.ops.numpy.warning import is_numpy_from, warns
 
 
 @provides(np.isclose)
@@ -106,4 +107,6 @@ def isneginf(x: Value, out: None = None) -> Value:
 
 @provides(np.fix)
 def fix(x: Value, out: None = None) -> Value:
+    if is_numpy_from("2.5.0"):
+        warns("fix is deprecated")
     return scalar.trunc(x)

@@ -21,7 +21,7 @@ from saturate.ops.numpy.joining import stack
 from saturate.ops.numpy.registry import array, as_axes, as_axis, provides, sample
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, transpose, with_rank
 from saturate.ops.numpy.sizes import as_items, conform, resized, settled, shown
-from saturate.ops.numpy.warning import warns
+from saturate.ops.numpy.warning import is_numpy_from, warns
 
 Labels = Sequence[Hashable]
 
@@ -164,6 +164,8 @@ def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
 
 @provides(np.dot)
 def dot(a: Value, b: Value, out: None = None) -> Value:
+    if a.ndim >= 2 and b.ndim > 2 and is_numpy_from("2.6.0"):
+        warns("dot of arrays with these ranks is deprecated")
     return tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 

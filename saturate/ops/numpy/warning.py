@@ -16,6 +16,10 @@ from saturate.ops.numpy.sizes import require, settled
 HEEDED: ContextVar[bool] = ContextVar("heeded", default=False)
 
 
+def is_numpy_from(version: str) -> bool:
+    return np.lib.NumpyVersion(np.__version__) >= version
+
+
 def warns(warning: str) -> None:
     """NumPy gives this warning whatever the data."""
     if HEEDED.get():
