@@ -18,7 +18,16 @@ with uncollected():
     from saturate.process.launcher import watch_if_launched
 
 if TYPE_CHECKING:
-    from saturate.autodiff import custom_vjp, grad, stop_gradient, value_and_grad, vjp
+    from saturate.autodiff import (
+        custom_vjp,
+        grad,
+        hessian,
+        jacobian,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from saturate.decomposition import decompose
     from saturate.exporting.loading import load_compiled
     from saturate.exporting.writing import export
@@ -51,6 +60,9 @@ __all__ = [
     "export",
     "grad",
     "group",
+    "hessian",
+    "jacobian",
+    "jvp",
     "load",
     "load_compiled",
     "named_output",
@@ -67,7 +79,10 @@ __all__ = [
 
 # These modules load on the first use of one of their names, which keeps `import saturate` short.
 _LAZY = {
-    "autodiff": ("custom_vjp", "grad", "stop_gradient", "value_and_grad", "vjp"),
+    "autodiff": (
+        *("custom_vjp", "grad", "hessian", "jacobian", "jvp"),
+        *("stop_gradient", "value_and_grad", "vjp"),
+    ),
     "decomposition": ("decompose",),
     "exporting.loading": ("load_compiled",),
     "exporting.writing": ("export",),

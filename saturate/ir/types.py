@@ -92,10 +92,10 @@ class Tensor:
 class State:
     """The memory of a parameter. Its contents change, so it is compared by name and type."""
 
-    __slots__ = ("array", "name", "type")
+    __slots__ = ("array", "frozen", "name", "type")
 
-    def __init__(self, name: str, array: Any) -> None:
-        array = np.asarray(array)
+    def __init__(self, name: str, array: Any, frozen: bool = False) -> None:
+        array, self.frozen = np.asarray(array), frozen
         self.name, self.type = name, Type(as_dtype(array.dtype), array.shape)
         self.array: np.ndarray = np.array(array, self.type.dtype, order="C")
 
