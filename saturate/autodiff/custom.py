@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -56,32 +57,45 @@ class custom_vjp:
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn)
         self._fn, self._name = fn, getattr(fn, "__name__", type(fn).__name__)
+        self._is_method = False
         self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         """`forward(*args)` returns the function's result and any residuals.
 
         `backward(residuals, cotangent)` returns a tuple with a cotangent, or None, for each
-        positional argument.
+        positional argument. Both rules of a method take the instance first, which has none.
         """
         self._rules = forward, backward
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        path = getattr(self._fn, "__qualname__", "").split(".")
+        self._is_method |= path[-2:-1] == [owner.__name__]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return (
+            types.MethodType(self, instance) if self._is_method and instance is not None else self
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not building():
             return self._fn(*args, **kwargs)
-        given, found = Arrays(args, is_array), []
+        owner, found = args[: self._is_method], []
+        given = Arrays(args[self._is_method :], is_array)
 
         def on_values(*values: Any) -> tuple[Value, ...]:
-            results, outputs = self._traced(given, [as_value(x) for x in values], kwargs)
+            results, outputs = self._traced(owner, given, [as_value(x) for x in values], kwargs)
             found.append(results)
             return tuple(outputs)
 
         outputs = dispatch(on_values, *given.arrays)
         return found[-1].rebuilt(outputs)
 
-    def _traced(self, given: Arrays, values: list[Value], kwargs: Any) -> tuple[Arrays, Any]:
+    def _traced(
+        self, owner: Any, given: Arrays, values: list[Value], kwargs: Any
+    ) -> tuple[Arrays, Any]:
         if self in _IN_FORWARD.get():
-            results = Arrays(call_on_values(self._fn, given.rebuilt(values), kwargs))
+            results = Arrays(call_on_values(self._fn, owner + given.rebuilt(values), kwargs))
             return results, [as_value(y) for y in results.arrays]
         if self._rules is None:
             raise refusal(TypeError, f"{self._name} has no backward rule yet: call its defvjp")
@@ -91,7 +105,7 @@ class custom_vjp:
         try:
             with block.active():
                 inputs = [block.input(x.type).weakened(x.weak) for x in values]
-                pair = call_on_values(self._rules[0], given.rebuilt(inputs), kwargs)
+                pair = call_on_values(self._rules[0], owner + given.rebuilt(inputs), kwargs)
         finally:
             _IN_FORWARD.reset(token)
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -103,13 +117,14 @@ class custom_vjp:
         closure = [value for value, _ in block.captured.values()]
         outputs = outer.inline(program, [*values, *closure])
         closure += [emit("parameter", state=state) for state in states_of(program)]
-        rule, used = self._rule(given, values, results, residuals, outputs)
+        rule, used = self._rule(owner, given, values, results, residuals, outputs)
         attrs = {"closed": len(closure), "arguments": len(values), "results": len(results.arrays)}
         operands = [*closure, *values, *outputs, *used]
         return results, outer.emit("custom_gradient", operands, attrs, [rule])
 
     def _rule(
         self,
+        owner: Any,
         given: Arrays,
         values: Sequence[Value],
         results: Arrays,
@@ -122,7 +137,7 @@ class custom_vjp:
         with region.active():
             inputs = [region.input(y.type) for y in outputs]
             args = residuals.rebuilt(inputs[count:]), results.rebuilt(inputs[:count])
-            found = call_on_values(self._rules[1], args, {})
+            found = call_on_values(self._rules[1], owner + args, {})
             if not isinstance(found, tuple | list) or len(found) != len(given.tree):
                 raise refusal(
                     TypeError,

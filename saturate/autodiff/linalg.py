@@ -8,12 +8,14 @@ import numpy as np
 
 from saturate.autodiff.node import TapeValue, backward, restored, widened
 from saturate.autodiff.pointwise import conjugate, times
+from saturate.autodiff.reductions import product_of_others
 from saturate.autodiff.tape import filled
-from saturate.ir import expr, scalar
+from saturate.ir import control, expr, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value, call_numpy
 from saturate.ops.numpy.registry import as_axes
+from saturate.ops.numpy.slicing import ramp
 
 
 def _h(a: Value) -> Value:
@@ -68,14 +70,31 @@ def _solve(g: Value, y: Value, a: TapeValue, b: TapeValue) -> None:
     b.add(found if len(b.shape) > 1 else found[..., 0].sum(tuple(range(found.ndim - 2))))
 
 
-def _through_inverse(scale: Value, a: TapeValue) -> None:
-    rank = len(a.shape)
-    a.add(restored(scale, (rank - 2, rank - 1)) * _h(call_numpy(np.linalg.inv, a.value)))
+def _for_matrices(x: Value) -> Value:
+    return restored(x, (x.ndim, x.ndim + 1))
+
+
+def _cofactors(a: Value) -> Value:
+    """`det(a) * inv(a)`, conjugated and transposed, with no division."""
+    u, s, vh = call_numpy(np.linalg.svd, a)
+    turn = conjugate(call_numpy(np.linalg.det, u @ vh))
+    return _for_matrices(turn) * (u * product_of_others(s, (s.ndim - 1,))[..., None, :]) @ vh
 
 
 @backward("linalg_det")
 def _det(g: Value, y: Value, a: TapeValue) -> None:
-    _through_inverse(g * conjugate(y), a)
+    singular = _for_matrices(y == 0)
+    inverse = call_numpy(np.linalg.inv, scalar.select(singular, _eye(a.value), a.value))
+    regular = _for_matrices(conjugate(y)) * _h(inverse)
+
+    def mended() -> Value:
+        # The others' places go to a matrix that is finite, and whose singular values differ.
+        harmless = _eye(a.value) * (1 + ramp(a.shape[-2:], 0)).astype(y.dtype)
+        found = _cofactors(scalar.select(singular, a.value, harmless))
+        return scalar.select(singular, found, regular)
+
+    (slopes,) = control.branch(singular.any(), mended, lambda: regular)
+    a.add(times(_for_matrices(g), slopes))
 
 
 @backward("linalg_slogdet")
@@ -83,7 +102,7 @@ def _slogdet(g: list[Value | None], y: list[Value], a: TapeValue) -> None:
     of_sign, of_log = filled(g, y)
     if of_sign.dtype.kind == "c":
         of_log = scalar.make_complex(of_log, scalar.imag(of_sign * conjugate(y[0])))
-    _through_inverse(of_log, a)
+    a.add(_for_matrices(of_log) * _h(call_numpy(np.linalg.inv, a.value)))
 
 
 @backward("linalg_cholesky")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from saturate.autodiff.hazards import FLOW, Hazard
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
@@ -47,11 +48,14 @@ class TapeValue:
     that it does not vary on. Work that follows a sum is then done once for each row.
     """
 
-    __slots__ = ("active", "compact", "cotangent", "support", "value")
+    __slots__ = ("active", "compact", "cotangent", "given", "hazards", "support", "value", "varies")
 
-    def __init__(self, value: Value, active: bool = False) -> None:
+    def __init__(self, value: Value, active: bool = False, given: bool = False) -> None:
         self.value, self.active = value, active and is_inexact(value)
+        self.given = given and self.active  # it is what is differentiated, or a view of that
+        self.varies = False  # it depends on what a loop around it carries
         self.cotangent: Value | None = None
+        self.hazards = Hazard.NONE  # of the cotangent
         self.compact = self  # the node that this one is a broadcast of
         self.support: Sequence[tuple[Size, Size]] | None = None  # a box around what is active
 
@@ -59,9 +63,16 @@ class TapeValue:
     def shape(self) -> Shape:
         return self.value.shape
 
+    def standing_in(self, value: Value) -> TapeValue:
+        """The node of an input that passes this one to a region."""
+        node = TapeValue(value, self.active, self.given)
+        node.varies = self.varies
+        return node
+
     def add(self, cotangent: Value) -> None:
         if not self.active:
             return
+        self.hazards |= FLOW.get().leaving
         if cotangent.dtype.kind == "c" and self.value.dtype.kind != "c":
             cotangent = scalar.real(cotangent)
         cotangent = scalar.cast(cotangent, self.value.dtype)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.autodiff.hazards import FLOW, Hazard, tamed
 from saturate.autodiff.node import TapeValue, backward, unbroadcast, widened
 from saturate.ir import scalar
 from saturate.ir.builder import Builder, current
@@ -43,6 +44,8 @@ def times(cotangent: Value, derivative: Value, finite: bool = False) -> Value:
     for factor, other in (d, cotangent), (g, derivative):
         if factor in (1, -1):
             return other if factor == 1 else -other
+    if Hazard.STEEP in FLOW.get().arriving and not d:
+        cotangent = tamed(cotangent, derivative == 0)
     if finite or d is not None or g:
         return cotangent * derivative
     return chain(cotangent, derivative)
@@ -97,10 +100,16 @@ def pointwise(
     if name == "multiply" and operands[0] is operands[1]:
         operands, g = operands[:1], times(g, as_value(2))
     partials = _partials(lambda: derivative(y, *values, **attrs), y.dtype)
-    for x, partial in zip(operands, partials, strict=False):
-        if x.active and partial is not None:
-            d, finite = partial
-            _spread(x, y, chain(d, g) if name in PICKING else times(g, d, finite))
+    for at, (x, partial) in enumerate(zip(operands, partials, strict=False)):
+        if not x.active or partial is None:
+            continue
+        d, finite = partial
+        if name in PICKING:
+            _spread(x, y, chain(d, g))
+        elif (name, at) == ("chain", 1):  # a zero on either side wins
+            _spread(x, y, chain(scalar.select((g == 0) & ~np.isfinite(d), 0, d), g))
+        else:
+            _spread(x, y, times(g, d, finite))
 
 
 def _spread(x: TapeValue, y: Value, cotangent: Value) -> None:

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from saturate.autodiff import library, linalg, regions  # noqa: F401 (register their rules)
+from saturate.autodiff.hazards import Hazard, flowing
 from saturate.autodiff.node import TapeValue, is_inexact
 from saturate.autodiff.tape import Tape
 from saturate.ir.builder import Builder, current, emit
 from saturate.ir.elementwise import may_match
 from saturate.ir.errors import user_source
+from saturate.ir.passes.dead_code import without_unused_results
 from saturate.ir.passes.flatten import simplify
 from saturate.ir.passes.renaming import renamed
-from saturate.ir.program import Program
+from saturate.ir.program import Program, Var
 from saturate.ir.types import State
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.sizes import conform
@@ -38,41 +40,53 @@ def fitted(cotangent: Value, x: Value, problem: str) -> Value:
     return conform(cotangent, x.shape, problem)
 
 
-class Linearized:
-    """A program that has been emitted in the current builder, ready for backward passes.
+class Stateless:
+    """A call of a program, with its parameters as further arguments and its effects as outputs.
 
-    `wanted` lists what they differentiate in: positions of inputs, and parameters.
+    It is given what to differentiate in: positions of inputs, and parameters. `wanted` has their
+    positions in `args`. The first `own` outputs are those that the program had.
     """
 
     def __init__(
         self, program: Program, args: Sequence[Value], wanted: Sequence[int | State]
     ) -> None:
-        plain, states, names = simplify(program)
-        self.tape = Tape()
-        inputs = [TapeValue(x, i in wanted) for i, x in enumerate(args)]
-        hidden = {
-            id(s): TapeValue(emit("parameter", state=s), any(s is w for w in wanted))
-            for s in states
-        }
+        plain, states, self._names = simplify(program)
         state_of = dict(zip(plain.inputs[len(args) :], states, strict=True))
         stores = [op for op in plain.ops if op.name == "write_back" and op.operands[0] in state_of]
-        plain = plain.replace(
+        self._stored = [state_of[op.operands[0]] for op in stores]
+        self.own = len(plain.outputs) - len(self._names)
+        self.args = [*args, *(emit("parameter", state=state) for state in states)]
+        places = {id(state): at for at, state in enumerate(states, len(args))}
+        self.wanted: list[int] = []
+        for item in wanted:
+            if isinstance(item, State) and (item.frozen or id(item) not in places):
+                places[id(item)] = len(self.args)  # an input that nothing reads has no gradient
+                self.args.append(emit("parameter", state=item))
+            self.wanted.append(item if isinstance(item, int) else places[id(item)])
+        self.program = plain.replace(
+            inputs=(*plain.inputs, *(Var(x.type) for x in self.args[len(plain.inputs) :])),
             ops=tuple(op for op in plain.ops if op not in stores),
             outputs=(*plain.outputs, *(op.operands[1] for op in stores)),
         )
-        nodes = self.tape.run(plain, [*inputs, *hidden.values()])
-        own = len(nodes) - len(stores) - len(names)
-        self._outputs = nodes[:own]
-        for name, node in zip(names, nodes[own:], strict=False):
-            emit("named_output", node.value, name=name)
-        for op, node in zip(stores, nodes[own + len(names) :], strict=True):
-            current().emit("set_parameter", [node.value], {"state": state_of[op.operands[0]]})
-        self._leaves = [
-            inputs[w]
-            if isinstance(w, int)
-            else hidden.get(id(w)) or TapeValue(emit("parameter", state=w))
-            for w in wanted
-        ]
+
+    def finish(self, outputs: Sequence[Value]) -> None:
+        """Emit the effects, given all the outputs."""
+        effects = outputs[self.own :]
+        for name, value in zip(self._names, effects, strict=False):
+            emit("named_output", value, name=name)
+        for state, value in zip(self._stored, effects[len(self._names) :], strict=True):
+            current().emit("set_parameter", [value], {"state": state})
+
+
+class Linearized:
+    """A call that has been emitted in the current builder, ready for backward passes."""
+
+    def __init__(self, call: Stateless) -> None:
+        self.tape = Tape()
+        inputs = [TapeValue(x, at in call.wanted, given=True) for at, x in enumerate(call.args)]
+        nodes = self.tape.run(call.program, inputs)
+        call.finish([node.value for node in nodes])
+        self._outputs, self._leaves = nodes[: call.own], [inputs[at] for at in call.wanted]
 
     @property
     def outputs(self) -> list[Value]:
@@ -80,7 +94,9 @@ class Linearized:
 
     def pull(self, cotangents: Sequence[Value | None]) -> list[Value]:
         """The gradients, given a cotangent or None for each output."""
-        self.tape.pull(self._outputs, cotangents)
+        arrays = any(g is not None and g.shape for g in cotangents)  # their zeros may be a mask
+        with flowing(Hazard.MASKED if arrays else Hazard.NONE):
+            self.tape.pull(self._outputs, cotangents)
         found = {leaf: leaf.take() for leaf in dict.fromkeys(self._leaves)}
         self.tape.gradients[:0] = [(gradient, leaf.value) for leaf, gradient in found.items()]
         return [found[leaf] for leaf in self._leaves]
@@ -114,7 +130,7 @@ def backward_program(
         for position in wanted:
             if isinstance(position, int):
                 check_differentiable(args[position], f"input {position} of {program.name}")
-        linear = Linearized(renamed(program), args, wanted)
+        linear = Linearized(Stateless(renamed(program), args, wanted))
         values = linear.outputs
         if kind == "vjp":
             seeds = [builder.input(y.type) if is_inexact(y) else None for y in values]
@@ -128,7 +144,7 @@ def backward_program(
             seeds = [seed(values[0], program.name), *[None] * (len(values) - 1)]
         gradients = linear.pull(seeds)
     outputs = [*gradients, *values[1:]] if kind == "grad" else [*values, *gradients]
-    result = builder.finish(outputs, f"{program.name}_{kind}").pruned()
+    result = without_unused_results(builder.finish(outputs, f"{program.name}_{kind}"))
     kept = {*result.inputs, *(var for op in result.ops for var in op.results)}
     pairs = [(g.var, x.var) for g, x in linear.tape.gradients if g.type == x.type]
     return result.replace(gradients=tuple(pair for pair in pairs if kept.issuperset(pair)))

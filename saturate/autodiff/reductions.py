@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from saturate.autodiff.hazards import FLOW, Hazard, only_meets_zeros, tamed
 from saturate.autodiff.node import TapeValue, backward, reshaped, restored, widened
 from saturate.autodiff.pointwise import times
 from saturate.ir import control, expr, primitives, scalar
@@ -20,7 +23,7 @@ def _product_before(x: Value, axis: int) -> Value:
     return shifted(primitives.scan(x, "multiply", axis), axis, 1, fill=1)
 
 
-def _product_of_others(x: Value, over: tuple[int, ...]) -> Value:
+def product_of_others(x: Value, over: tuple[int, ...]) -> Value:
     """Without a division, so that zeros are right in every order of derivative."""
     order = [*(i for i in range(x.ndim) if i not in over), *over]
     moved, last = x.transpose(order), x.ndim - len(over)
@@ -35,7 +38,7 @@ def _reduce(g: Value, y: Value, x: TapeValue, combine: str, axes: tuple[int, ...
     if combine == "add" or not axes:
         x.add(restored(g, axes))
     elif combine == "multiply":
-        x.add(times(restored(g, axes), _product_of_others(x.value, axes)))
+        x.add(times(restored(g, axes), product_of_others(x.value, axes)))
     else:  # a tie is split evenly
         g, won = widened(g), x.value == restored(y, axes)
         share = g / primitives.reduce(won.astype(g.dtype), "add", axes)
@@ -72,7 +75,19 @@ def _scan(g: Value, y: Value, x: TapeValue, combine: str, axis: int) -> None:
 def _contract(g: Value, y: Value, a: TapeValue, b: TapeValue, spec: str) -> None:
     left, right, result = primitives.contraction_labels(spec)
     g = broadcast(g, y.shape)
+
+    def factors(x: TapeValue, labels: str, partner: TapeValue) -> tuple[Value, Value]:
+        """The cotangent and `x`, without the elements that meet only zeros and would spoil them."""
+        hazards, cotangent, factor = FLOW.get().arriving, g, x.value
+        if Hazard.STEEP in hazards:
+            cotangent = tamed(g, only_meets_zeros(g, result, x.value, labels))
+        # Weights hide no NaN, and to guard them a sharded batch would have to communicate.
+        if Hazard.MASKED in hazards and (partner.given or not x.given):
+            unused = only_meets_zeros(factor, labels, g, result)
+            factor = scalar.select(unused & ~np.isfinite(factor), 0, factor)
+        return cotangent, factor
+
     if a.active:
-        a.add(primitives.contract(g, b.value, f"{result},{right}->{left}"))
+        a.add(primitives.contract(*factors(b, right, a), f"{result},{right}->{left}"))
     if b.active:
-        b.add(primitives.contract(a.value, g, f"{left},{result}->{right}"))
+        b.add(primitives.contract(*factors(a, left, b)[::-1], f"{left},{result}->{right}"))

@@ -1,60 +1,39 @@
 """Gradients through branches and loops.
 
 The backward pass of a region computes the region again. A loop records, for each trip, only what
-that needs and cannot get from the values that stay the same.
+that needs and cannot get from the values that stay the same. A region inside it hands out the
+parts that it reads of the loop's arrays, so that the loop can record those and not the arrays.
 """
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Sequence
 
+from saturate.autodiff.hazards import FLOW, Hazard
 from saturate.autodiff.node import TapeValue, is_inexact
+from saturate.autodiff.replay import Replay, Rooms, size_of
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape
 from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
 from saturate.ir.expr import Size, Symbol
-from saturate.ir.index import IndexMap, Shape, axes
+from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.renaming import renamed
-from saturate.ir.program import Attrs, Op, Program, Var, symbols_in
+from saturate.ir.passes.trips import in_order, in_segments, makes_every_trip, trip_of
+from saturate.ir.program import Attrs, Op, Program, Var
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
 
-_SHRINKING = ("view", "gather", "reduce", "contract")
+# Larger records are traded for one more forward pass. They have long left the caches, and filling
+# fresh pages with them costs about as much as that pass.
+MOST_RECORDED_BYTES = 1 << 27
+# What to plan for if nothing bounds the trips. Too high a guess costs a pass, too low one memory.
+UNBOUNDED_TRIPS = 1024
 
 
-def _record_branch(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
-    condition, *outer = operands
-    flags = [_activity(region, [node.active for node in outer]) for region in op.regions]
-    values = current().copy(op, [node.value for node in operands])
-    results = [TapeValue(value, any(arms)) for value, *arms in zip(values, *flags, strict=True)]
-    wanted = list(dict.fromkeys(node for node in outer if node.active))
-
-    def step(cotangents: Cotangents) -> None:
-        def arm(region: Program) -> list[Value]:
-            inner, nodes = Tape(), {node: TapeValue(node.value, node.active) for node in outer}
-            for node, copy in nodes.items():
-                copy.cotangent = node.cotangent
-            inner.pull(inner.run(renamed(region), [nodes[node] for node in outer]), cotangents)
-            return [nodes[node].take() for node in wanted]
-
-        then, otherwise = op.regions
-        totals = control.branch(condition.value, lambda: arm(then), lambda: arm(otherwise))
-        for node, total in zip(wanted, totals, strict=True):
-            node.cotangent = total
-
-    tape.push(op, results, step)
-    return results
-
-
-def _dependents(ops: Sequence[Op], roots: set[Var]) -> set[Var]:
-    found = set(roots)
-    for op in ops:
-        if not found.isdisjoint(op.operands):
-            found.update(op.results)
-    return found
-
-
-def _activity(region: Program, inputs: Sequence[bool]) -> list[bool]:
+def activity(region: Program, inputs: Sequence[bool]) -> list[bool]:
     """Which outputs may be active, given which inputs are."""
     active = {var for var, flag in zip(region.inputs, inputs, strict=True) if flag}
     for op in region.ops:
@@ -63,11 +42,77 @@ def _activity(region: Program, inputs: Sequence[bool]) -> list[bool]:
     return [var in active for var in region.outputs]
 
 
-def _is_counted(op: Op, go: Value) -> bool:
-    (body,) = op.regions
-    again = next((inner for inner in body.ops if body.outputs[0] in inner.results), None)
-    flags = go.constant, again.attrs["value"] if again and again.name == "constant" else None
-    return op.attrs["count"] is not None and all(flag and flag.array for flag in flags)
+def activity_in_loop(body: Program, inputs: Sequence[bool]) -> list[bool]:
+    """Which inputs of a loop's body may be active on some trip."""
+    active = list(inputs)
+    while grown := [i for i, a in enumerate(activity(body, active)[1:]) if a and not active[i]]:
+        active = [flag or i in grown for i, flag in enumerate(active)]
+    return active
+
+
+def _types(cotangents: Sequence[Value | None]) -> list[Type | None]:
+    return [None if g is None else g.type for g in cotangents]
+
+
+def _slot(var: Var, *leading: Size) -> Attrs:
+    return Attrs({"map": IndexMap(var.type.shape, (*leading, *axes(var.type.shape)))})
+
+
+def _once_each(region: Program, operands: Sequence[TapeValue]) -> Program:
+    """`region` with one input for each distinct operand."""
+    builder = Builder(current())
+    with builder.active():
+        inputs = {node: builder.input(node.value.type) for node in dict.fromkeys(operands)}
+        results = builder.inline(renamed(region), [inputs[node] for node in operands])
+    return builder.finish(results, region.name)
+
+
+def _record_branch(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
+    condition, outer = operands[0].value, list(dict.fromkeys(operands[1:]))
+    flags = [activity(region, [node.active for node in operands[1:]]) for region in op.regions]
+    arms = [Replay(_once_each(region, operands[1:]), outer) for region in op.regions]
+    rooms = [arm.worth_saving(0, 1) for arm in arms]
+    values, count = [node.value for node in outer], len(op.results)
+
+    def forward(arm: Replay, own: Rooms) -> list[Value]:
+        program = arm.forward.replace(outputs=(*arm.forward.outputs, *own))
+        found = current().inline(renamed(program), values)
+        parts = dict(zip(own, found[count:], strict=True))
+
+        def handed_out(var: Var, room: Sequence[Size]) -> Value:
+            blank = primitives.full(tuple(room), 0, var.type.dtype)
+            if var not in parts:
+                return blank
+            return primitives.update(blank, parts[var], IndexMap.identity(parts[var].shape))
+
+        return [*found[:count], *(handed_out(*pair) for each in rooms for pair in each.items())]
+
+    then, otherwise = (functools.partial(forward, *pair) for pair in zip(arms, rooms, strict=True))
+    ends = control.branch(condition, then, otherwise)
+    records = dict(zip((*rooms[0], *rooms[1]), ends[count:], strict=True))
+    results = [TapeValue(value, any(pair)) for value, *pair in zip(ends, *flags, strict=False)]
+
+    def step(cotangents: Cotangents) -> None:
+        so_far = [node.cotangent for node in outer]
+        seeds = [g for g in (*cotangents, *so_far) if g is not None]
+
+        def backward(arm: Replay, own: Rooms) -> list[Value]:
+            found = arm.backward(_types(cotangents), _types(so_far), FLOW.get().arriving)
+            for node, hazards in zip(outer, found.hazards, strict=True):
+                node.hazards |= hazards | Hazard.MASKED
+            held = {var: Var(records[var].type) for var in own}
+            reads = {var: Op("view", (held[var],), (var,), _slot(var)) for var in own}
+            program = arm.reading(found.program, reads)
+            program = program.replace(inputs=(*held.values(), *program.inputs))
+            return current().inline(renamed(program), [*map(records.get, own), *values, *seeds])  # type: ignore[list-item]
+
+        then, otherwise = (functools.partial(backward, *p) for p in zip(arms, rooms, strict=True))
+        totals = control.branch(condition, then, otherwise)
+        for node, total in zip((node for node in outer if node.active), totals, strict=True):
+            node.cotangent = total
+
+    tape.push(op, results, step)
+    return results
 
 
 def _trips(op: Op, go: Value, values: Sequence[Value]) -> Size:
@@ -75,164 +120,128 @@ def _trips(op: Op, go: Value, values: Sequence[Value]) -> Size:
     carried, count = len(op.results), op.attrs["count"]
 
     def body(trip: Size, trips: Value, *state: Value) -> tuple[Value, list[Value]]:
-        region = renamed(op.regions[0], {op.attrs["counter"]: trip})
-        again, *results = current().inline(region, [*state, *values[carried:]])
+        again, *results = current().inline(trip_of(op, trip), [*state, *values[carried:]])
         return again, [trips + 1, *results]
 
     trips = control.loop(body, [as_value(0, I64), *values[:carried]], count, go)[0]
     most = None if count is None else expr.maximum(count, 0)
-    return checks.bind(trips, 0, most, 64 if most is None else expr.hint(most))
+    return checks.bind(trips, 0, most, UNBOUNDED_TRIPS if most is None else expr.hint(most))
 
 
-class _Trip:
-    """One trip of a loop, forward and backward, in a builder of its own.
+class _Loop:
+    """The first `count` trips of a loop, and what each of them records."""
 
-    Its inputs are the body's, and then a cotangent for each of those that is active: that of the
-    next trip's for a carried value, and the sum so far for any other.
-    """
-
-    def __init__(self, body: Program, carried: int, active: Sequence[bool]) -> None:
-        builder, tape = Builder(current()), Tape()
-        with builder.active():
-            nodes = [
-                TapeValue(builder.input(v.type), a)
-                for v, a in zip(body.inputs, active, strict=True)
-            ]
-            outputs = tape.run(body, nodes)[1:]
-            self.forward = builder.finish([node.value for node in outputs])
-            seeds = [builder.input(node.value.type) if node.active else None for node in nodes]
-            for node, seed in zip(nodes[carried:], seeds[carried:], strict=True):
-                node.cotangent = seed
-            tape.pull(outputs, seeds[:carried])
-            self.backward = builder.finish([node.take() for node in nodes if node.active]).pruned()
-        self.state = self.forward.inputs[:carried]
-        self.saved = self._worth_saving()
-
-    def _worth_saving(self) -> dict[Var, Shape]:
-        """What each trip records, and the shape of the room for it.
-
-        That is the carried values that the backward pass needs. Of an array that it only reads
-        in part or sums up, as a loop over elements does, it is just those smaller values.
-        """
-        varying = _dependents(self.forward.ops, set(self.state))
-        forward = {var for op in self.forward.ops for var in op.results}
-        parts = {
-            op.result: room
-            for op in self.backward.ops
-            if op.name in _SHRINKING and op.result in forward
-            for source in op.operands
-            if source in varying and (room := self._room(op, source.type)) is not None
+    def __init__(self, op: Op, nodes: Sequence[TapeValue], count: Size) -> None:
+        self.op, self.nodes, self.count, self.carried = op, nodes, count, len(op.results)
+        self.counter: Symbol = current().symbol("i", 0, count - 1, expr.hint(count) // 2)
+        body = trip_of(op, self.counter.expr)
+        self.active = activity_in_loop(body, [node.active for node in nodes])
+        like = [node.standing_in(node.value) for node in nodes]
+        for node, flag in zip(like[: self.carried], self.active, strict=False):
+            node.active, node.varies, node.given = flag, True, False
+        self.trip = Replay(body.replace(outputs=body.outputs[1:]), like)
+        self.rooms = self.trip.worth_saving(self.carried, max(expr.hint(count), 1))
+        self.records = {
+            var: Var(Type(var.type.dtype, (expr.maximum(count, 0), *room)))
+            for var, room in self.rooms.items()
         }
 
-        def keeping(whole: set[Var]) -> dict[Var, Shape]:
-            missing = _dependents(self.forward.ops, set(self.state) - whole)
-            small = {var: room for var, room in parts.items() if var in missing}
-            needed = self._needed(set(small))
-            rooms = {var: var.type.shape for var in self.state} | small
-            return {var: room for var, room in rooms.items() if var in needed}
-
-        # The shifted slices of a stencil are each smaller than their array, but not together.
-        whole = self._needed(set(parts)) & set(self.state)
-        for var in self.state:
-            whole = min(whole, whole | {var}, key=lambda choice: _bytes(keeping(choice)))
-        return min(keeping(whole), keeping(set(self.state)), key=_bytes)
-
-    def _room(self, read: Op, source: Type) -> Shape | None:
-        """A shape that holds what `read` gives on any trip, if that is less than `source`."""
-        outside = symbols_in(tuple(var.type for var in self.forward.inputs))
-        room = []
-        for n in read.result.type.shape:
-            limits = (n, expr.limits(n)[1], *source.shape)
-            fits = (m for m in limits if m is not None and symbols_in(m) <= outside)
-            room.append(next((m for m in fits if expr.nonnegative(m - n)), None))
-        if None in room or expr.hint(expr.product(room)) >= expr.hint(source.size):  # type: ignore[arg-type]
+    def segment_length(self) -> int | None:
+        """The trips between two checkpoints that take least memory, if any are called for."""
+        trips, each = expr.hint(self.count), size_of(self.rooms)
+        state = size_of({var: var.type.shape for var in self.op.results})
+        if trips * each <= MOST_RECORDED_BYTES:
             return None
-        return tuple(room)  # type: ignore[arg-type]
+        length = max(math.isqrt(trips * state // each), 1)
+        return length if 2 * (trips // length * state + length * each) <= trips * each else None
 
-    def _needed(self, given: set[Var]) -> set[Var]:
-        ops = tuple(op for op in self.backward.ops if given.isdisjoint(op.results))
-        program = self.backward.replace(ops=ops).pruned()
-        return {var for op in program.ops for var in op.operands} | set(program.outputs)
+    def _recording(self) -> Program:
+        """The forward trip. It also takes the records, and returns them with its own entries."""
+        forward = self.trip.forward
+        writes = {
+            var: Op("update", (record, var), (Var(record.type),), _slot(var, self.counter.expr))
+            for var, record in self.records.items()
+        }
+        # An entry is written at once, before the array that it comes from is updated in place.
+        ops = [writes[var] for var in forward.inputs if var in writes]
+        for op in forward.ops:
+            ops += [op, *(writes[var] for var in op.results if var in writes)]
+        outputs = (*(op.result for op in writes.values()), *forward.outputs)
+        return Program((*self.records.values(), *forward.inputs), tuple(ops), outputs).pruned()
 
+    def _replaying(self) -> tuple[Program, list[Hazard]]:
+        """The backward trip, which takes the records in place of the carried values.
 
-def _bytes(rooms: dict[Var, Shape]) -> int:
-    return sum(expr.hint(Type(var.type.dtype, room).nbytes) for var, room in rooms.items())
+        Its last inputs are a cotangent for each active input of the body: that of the next trip's
+        for a carried value, and the sum so far for any other.
+        """
+        carried, hazards = self.carried, FLOW.get().arriving
+        types = [n.value.type if a else None for n, a in zip(self.nodes, self.active, strict=True)]
+        while True:
+            found = self.trip.backward(types[:carried], [None] * carried + types[carried:], hazards)
+            grown = functools.reduce(operator.or_, found.hazards[:carried], hazards)
+            if grown == hazards:
+                break
+            hazards = grown
+        reads = {
+            var: Op("view", (record,), (var,), _slot(var, self.counter.expr))
+            for var, record in self.records.items()
+        }
+        program = self.trip.reading(found.program, reads)
+        inputs = (*self.records.values(), *program.inputs[carried:])
+        return program.replace(inputs=inputs), found.hazards
 
+    def record(self, tape: Tape) -> list[TapeValue]:
+        values, recording = [node.value for node in self.nodes], self._recording()
+        fixed = values[self.carried :]
 
-def _slot(var: Var, counter: Symbol) -> Attrs:
-    shape = var.type.shape
-    return Attrs({"map": IndexMap(shape, (counter.expr, *axes(shape)))})
+        def forward(at: Size, *state: Value) -> tuple[bool, list[Value]]:
+            return True, current().inline(renamed(recording, {self.counter: at}), [*state, *fixed])
 
+        blank = [primitives.empty(v.type.shape, v.type.dtype) for v in self.records.values()]
+        ends = control.loop(forward, [*blank, *values[: self.carried]], self.count)
+        filled = ends[: len(blank)]
+        results = list(map(TapeValue, ends[len(blank) :], self.active))
 
-def _recording(trip: _Trip, counter: Symbol, records: dict[Var, Var]) -> Program:
-    """The forward trip. It also takes the records, and returns them with its own entries."""
-    writes = {
-        var: Op("update", (record, var), (Var(record.type),), _slot(var, counter))
-        for var, record in records.items()
-    }
-    # An entry is written at once, before the array that it comes from is updated in place.
-    ops = [writes[var] for var in trip.state if var in writes]
-    for op in trip.forward.ops:
-        ops += [op, *(writes[var] for var in op.results if var in writes)]
-    outputs = (*(op.result for op in writes.values()), *trip.forward.outputs)
-    return Program((*records.values(), *trip.forward.inputs), tuple(ops), outputs).pruned()
+        def step(cotangents: Cotangents) -> None:
+            replaying, hazards = self._replaying()
 
+            def backward(at: Size, *state: Value) -> tuple[bool, list[Value]]:
+                trip = renamed(replaying, {self.counter: self.count - 1 - at})
+                return True, current().inline(trip, [*filled, *fixed, *state])
 
-def _replaying(trip: _Trip, counter: Symbol, records: dict[Var, Var]) -> Program:
-    """The backward trip, which takes the records in place of the carried values."""
+            for node, cotangent in zip(results, cotangents, strict=True):
+                node.cotangent = cotangent
+            wanted = [at for at, flag in enumerate(self.active) if flag]
+            sources = [*results, *self.nodes[self.carried :]]
+            totals = control.loop(backward, [sources[at].take() for at in wanted], self.count)
+            for at, total in zip(wanted, totals, strict=True):
+                self.nodes[at].add(total)
+                self.nodes[at].hazards |= hazards[at]
 
-    def read(var: Var) -> Op:
-        return Op("view", (records[var],), (var,), _slot(var, counter))
-
-    ops = [read(var) for var in trip.state if var in records]
-    ops += [read(op.result) if records.keys() & op.results else op for op in trip.backward.ops]
-    inputs = (*records.values(), *trip.backward.inputs[len(trip.state) :])
-    return Program(inputs, tuple(ops), trip.backward.outputs).pruned()
+        tape.push(self.op, results, step)
+        return results
 
 
 def _record_loop(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     go, *nodes = operands
-    values, carried, count = [node.value for node in nodes], len(op.results), op.attrs["count"]
-    if not _is_counted(op, go.value):
-        count = _trips(op, go.value, values)
-    counter = current().symbol("i", 0, count - 1, expr.hint(count) // 2)
-    body = renamed(op.regions[0], {op.attrs["counter"]: counter.expr})
-    active = [node.active for node in nodes]
-    while grown := [i for i, a in enumerate(_activity(body, active)[1:]) if a and not active[i]]:
-        active = [flag or i in grown for i, flag in enumerate(active)]
-    trip, fixed = _Trip(body, carried, active), values[carried:]
-    records = {
-        var: Var(Type(var.type.dtype, (expr.maximum(count, 0), *room)))
-        for var, room in trip.saved.items()
-    }
-
-    def repeat(region: Program, start: list[Value], forward: bool) -> list[Value]:
-        def one(at: Size, *state: Value) -> tuple[bool, list[Value]]:
-            args = [*state, *fixed] if forward else [*filled_records, *fixed, *state]
-            position = at if forward else count - 1 - at
-            return True, current().inline(renamed(region, {counter: position}), args)
-
-        return control.loop(one, start, count)
-
-    blank = [primitives.empty(var.type.shape, var.type.dtype) for var in records.values()]
-    ends = repeat(_recording(trip, counter, records), [*blank, *values[:carried]], True)
-    filled_records = ends[: len(records)]
-    results = [
-        TapeValue(end, flag) for end, flag in zip(ends[len(records) :], active, strict=False)
-    ]
-
-    def step(cotangents: Cotangents) -> None:
-        for node, cotangent in zip(results, cotangents, strict=True):
-            node.cotangent = cotangent
-        seeds = [n.take() for n, a in zip([*results, *nodes[carried:]], active, strict=True) if a]
-        totals = repeat(_replaying(trip, counter, records), seeds, False)
-        for node, total in zip(
-            (n for n, a in zip(nodes, active, strict=True) if a), totals, strict=True
-        ):
-            node.add(total)
-
-    tape.push(op, results, step)
-    return results
+    count = op.attrs["count"]
+    if not makes_every_trip(op, go.value):
+        count = _trips(op, go.value, [node.value for node in nodes])
+    loop = _Loop(op, nodes, count)
+    if length := loop.segment_length():
+        # The outer of two loops records the carried values, and runs the inner one again from them.
+        builder = Builder(current())
+        with builder.active():
+            inputs = [builder.input(node.value.type) for node in nodes]
+            in_segments(op, inputs, count, length)
+        outer, given = builder.ops[-1], dict(zip(builder.inputs, nodes, strict=True))
+        loop = _Loop(outer, [given[var] for var in outer.operands[1:]], outer.attrs["count"])
+    return loop.record(tape)
 
 
-RECORDERS.update(branch=_record_branch, loop=_record_loop)
+def _record_each(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
+    return tape.run(in_order(op), operands)
+
+
+RECORDERS.update(branch=_record_branch, loop=_record_loop, each=_record_each)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from saturate.autodiff import indexing, pointwise, reductions  # noqa: F401 (register their rules)
+from saturate.autodiff.hazards import FLOW, Hazard, flowing, past
 from saturate.autodiff.node import RULES, TapeValue, is_inexact
 from saturate.ir import primitives
 from saturate.ir.builder import Builder, as_list, current
@@ -25,7 +26,7 @@ Cotangents = list["Value | None"]
 
 
 @contextlib.contextmanager
-def _standing_for(op: Op) -> Iterator[None]:
+def standing_for(op: Op) -> Iterator[None]:
     """What is emitted meanwhile comes from the same line of the user's as `op`."""
     builder = current()
     before, builder.source = builder.source, op.source or builder.source
@@ -43,8 +44,11 @@ class Tape:
     def run(self, program: Program, args: Sequence[TapeValue]) -> list[TapeValue]:
         nodes = dict(zip(program.inputs, args, strict=True))
         for op in program.ops:
-            with _standing_for(op):
-                results = self._record(op, [nodes[var] for var in op.operands])
+            operands = [nodes[var] for var in op.operands]
+            with standing_for(op):
+                results = self.record(op, operands)
+            for node in results:
+                node.varies |= any(x.varies for x in operands)
             nodes.update(zip(op.results, results, strict=True))
         return [nodes[var] for var in program.outputs]
 
@@ -59,16 +63,17 @@ class Tape:
             if cotangent is not None:
                 node.add(cotangent)
         for op, results, step in reversed(self._steps):
-            found = [node.cotangent for node in results]
+            found, hazards = [node.cotangent for node in results], Hazard.NONE
             for node in results:
                 if node.cotangent is not None:
                     self.gradients.append((node.cotangent, node.value))
-                node.cotangent = None
+                hazards |= node.hazards
+                node.cotangent, node.hazards = None, Hazard.NONE
             if any(cotangent is not None for cotangent in found):
-                with _standing_for(op):
+                with standing_for(op), flowing(hazards):
                     step(found)
 
-    def _record(self, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
+    def record(self, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
         values = [node.value for node in operands]
         active = (
             op.name != "stop_gradient"
@@ -77,10 +82,12 @@ class Tape:
         )
         if active and op.name in RECORDERS:
             return RECORDERS[op.name](self, op, operands)
-        rule = _rule(op)
+        rule = rule_of(op)
         if active and rule is None and op.definition.decompose:
-            return self.run(_decomposed(op), operands)
+            return self.run(decomposed(op), operands)
         results = [TapeValue(value, active) for value in current().copy(op, values)]
+        if op.name in ("view", "cast"):
+            results[0].given = active and operands[0].given
         if op.name == "view":
             results[0].compact = self._compact(op, operands[0]) or results[0]
         elif op.name == "update" and active:
@@ -109,7 +116,7 @@ class Tape:
         return node
 
 
-def _decomposed(op: Op) -> Program:
+def decomposed(op: Op) -> Program:
     """A composite op's definition, with symbols that are new in the current program."""
     assert op.definition.decompose
     inner = Builder(current())
@@ -119,7 +126,7 @@ def _decomposed(op: Op) -> Program:
     return step.replace(ops=tuple(inherited(step.ops, op, step.inputs, step.outputs)))
 
 
-def _rule(op: Op) -> Callable[..., None] | None:
+def rule_of(op: Op) -> Callable[..., None] | None:
     if op.name in pointwise.COMPLEX_RULES and op.operands[0].type.dtype.kind == "c":
         return pointwise.COMPLEX_RULES[op.name]
     if op.name in RULES:
@@ -144,7 +151,9 @@ def _step(
     given = (cotangents[0], values[0]) if len(values) == 1 else (cotangents, values)
     emitted = current().ops
     start = len(emitted)
-    rule(*given, *operands, **op.attrs)
+    arriving = FLOW.get().arriving
+    with flowing(arriving, past(op, [node.compact.value for node in operands], arriving)):
+        rule(*given, *operands, **op.attrs)
     if op.distribution is not None:
         ends = map(_full_size, operands, (node.cotangent for node in operands))
         starts = map(_full_size, results, cotangents)

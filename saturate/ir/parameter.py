@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from saturate.ir.builder import building, current, emit
 from saturate.ir.composite import dispatch
 from saturate.ir.elementwise import result_type
-from saturate.ir.errors import expect
+from saturate.ir.errors import UnsupportedError, expect
 from saturate.ir.expr import equal
 from saturate.ir.index import IndexMap
 from saturate.ir.primitives import view
@@ -45,15 +45,15 @@ class Parameter(NDArrayOperatorsMixin):
     """A named array that a function reads like any other, and replaces with `set`.
 
     It holds a copy of `array`, whose shape and dtype it keeps. A compiled function sees its
-    current value on every call.
+    current value on every call. While it is `frozen`, it is a constant to differentiation.
     """
 
     state: State
 
-    def __init__(self, name: str, array: Any) -> None:
+    def __init__(self, name: str, array: Any, frozen: bool = False) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError(f"a parameter's name must be a string, not {name!r}")
-        self.state = State(name, array)
+        self.state = State(name, array, bool(frozen))
 
     @classmethod
     def of(cls, state: State) -> Parameter:
@@ -65,6 +65,16 @@ class Parameter(NDArrayOperatorsMixin):
     @property
     def name(self) -> str:
         return self.state.name
+
+    @property
+    def frozen(self) -> bool:
+        return self.state.frozen
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        if building():
+            raise UnsupportedError("a Parameter is frozen or thawed only outside a traced function")
+        self.state.frozen = bool(frozen)
 
     @property
     def value(self) -> Any:

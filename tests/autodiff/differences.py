@@ -50,11 +50,26 @@ def assert_agrees(loss, args, gradients, rng):
             assert abs(terms.sum() - (up - down) / (2 * STEP)) <= tolerance, f"argument {i}"
 
 
-def check_gradient(fn, *args, seed=0, order=1, run=lambda gradient: gradient):
-    """`run` may compile the gradient; with `order`, its own gradients are checked too."""
+def assert_tangent_agrees(loss, args, rng):
+    ways = [sample(rng, x.shape, complex if np.iscomplexobj(x) else float) for x in args]
+    up, down = (
+        loss(*(np.array(x + step * way) for x, way in zip(args, ways, strict=True)))
+        for step in (STEP, -STEP)
+    )
+    _, slope = saturate.jvp(loss, args, ways)
+    assert abs(slope - (up - down) / (2 * STEP)) <= 1e-6 * (1 + abs(slope)) + 1e-8 * abs(up)
+
+
+def check_gradient(fn, *args, seed=0, order=1, run=None):
+    """`run` may compile the gradient; with `order`, its own gradients are checked too.
+
+    Unless it is compiled, forward mode is checked as well.
+    """
     rng = np.random.default_rng(seed)
     loss = scalarized(fn, args, rng)
     gradient = saturate.grad(loss, tuple(range(len(args))))
-    assert_agrees(loss, args, run(gradient)(*args), rng)
+    assert_agrees(loss, args, (run(gradient) if run else gradient)(*args), rng)
+    if run is None:
+        assert_tangent_agrees(loss, args, rng)
     if order > 1:
         check_gradient(gradient, *args, seed=seed, order=order - 1, run=run)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import saturate
+from saturate.autodiff import regions
 from saturate.ir.expr import hint
 from saturate.ir.program import walk
 from tests.autodiff.differences import assert_agrees, check_gradient, sample
@@ -129,3 +130,58 @@ def test_one_backward_program_serves_every_size():
     for n in 3, 4, 9:
         x = sample(rng, (n, 3))
         assert_agrees(resizing, [x], [program.run(x)], rng)
+
+
+def guarded(x, w):
+    a = np.zeros(40)
+    for i in range(1, 40):
+        if a[i - 1] < 0.5:
+            a[i] = np.sin(a[i - 1] * w[0, 1]) + x[i % 4]
+        elif x[i % 4] > 0:
+            a[i] = a[i - 1] * a[i // 2]
+            a[i // 2] = np.cos(a[i])
+    return a
+
+
+def table(x, w):
+    a = np.zeros((40, 40))
+    for i in range(1, 40):
+        for j in range(1, 40):
+            if a[i - 1, j] > a[i, j - 1]:
+                a[i, j] = np.sin(a[i - 1, j]) * w[i % 4, j % 4]
+            else:
+                a[i, j] = np.tanh(a[i - 1, j - 1] + x[j % 4] * j)
+    return a
+
+
+def indirect(x, w):
+    a, places = np.tile(x, 10), np.arange(40) ** 2 % 37
+    for i in range(40):
+        if i % 3:
+            a[places[i]] += np.sin(a[places[i - 1]]) * w[1, 2]
+    return a
+
+
+def largest_array(fn):
+    program = saturate.trace(saturate.grad(lambda x, w: np.sum(fn(x, w)), (0, 1)), *arguments())
+    assert saturate.parse(str(program)) == program
+    return max(hint(var.type.size) for op in walk(program) for var in op.results)
+
+
+@pytest.mark.parametrize(("fn", "size"), [(guarded, 40), (table, 1600), (indirect, 40)])
+def test_a_region_in_a_loop_records_what_it_reads_not_its_arrays(fn, size):
+    assert largest_array(fn) == size
+    check_gradient(fn, *arguments(3), run=lambda g: saturate.optimize(g, fallback=False))
+
+
+def test_second_order_of_guarded_stores():
+    check_gradient(guarded, *arguments(4), order=2)
+
+
+def test_long_loops_keep_checkpoints(monkeypatch):
+    assert largest_array(stepping) == 60 * 4
+    monkeypatch.setattr(regions, "MOST_RECORDED_BYTES", 1000)
+    assert largest_array(stepping) == 9 * 4
+    for fn in stepping, converging, breaking:
+        check_gradient(fn, *arguments(), run=lambda g: saturate.optimize(g, fallback=False))
+    check_gradient(stepping, *arguments(), order=2)

@@ -316,3 +316,46 @@ def test_interp_at_a_knot_has_the_slope_ahead(run):
 
 def test_sinc_curves_at_zero(run):
     assert_allclose(run(grad(grad(np.sinc)))(0.0), -(np.pi**2) / 3)
+
+
+class Quantizer:
+    def __init__(self, step):
+        self.step = step
+
+    @saturate.custom_vjp
+    def rounded(self, x):
+        return np.rint(x / self.step) * self.step
+
+    rounded.defvjp(lambda self, x: (self.rounded(x), None), lambda self, _, g: (g * self.step,))
+
+
+def test_a_custom_rule_on_a_method_sees_its_instance():
+    quantizer, x = Quantizer(0.5), np.array([0.3, 1.8])
+    assert quantizer.rounded(x).tolist() == Quantizer.rounded(quantizer, x).tolist() == [0.5, 2]
+    whole = saturate.grad(lambda x: np.sum(quantizer.rounded(x) * x))
+    compiled = saturate.optimize(whole, fallback=False)
+    bound = saturate.optimize(saturate.grad(quantizer.rounded), fallback=False)
+    for quantizer.step in 0.5, 0.25:
+        wanted = quantizer.rounded(x) + quantizer.step * x
+        np.testing.assert_allclose([whole(x), compiled(x)], [wanted, wanted])
+        assert bound(1.3) == saturate.jvp(quantizer.rounded, [1.3], [1.0])[1] == quantizer.step
+
+
+def test_a_frozen_parameter_is_a_constant_until_it_is_thawed():
+    a, b = saturate.Parameter("a", [2.0], frozen=True), saturate.Parameter("b", [3.0])
+    fast = saturate.optimize(saturate.grad(lambda: np.sum(a * b), [a, b]), fallback=False)
+    for a.frozen, wanted in (True, [[0], [2]]), (False, [[3], [2]]), (True, [[0], [2]]):
+        np.testing.assert_array_equal(fast(), wanted)
+    module = saturate.Module({"main": saturate.trace(lambda: a * b)})
+    assert [p.frozen for p in saturate.parse(str(module)).parameters.values()] == [True, False]
+
+
+def test_the_text_keeps_which_value_each_gradient_belongs_to():
+    def numbered(program):
+        defined = [*program.inputs, *(var for op in program.ops for var in op.results)]
+        return [tuple(map(defined.index, pair)) for pair in program.gradients]
+
+    program = saturate.grad(saturate.trace(lambda x: np.sin(np.exp(x)).sum(), "f64[3]"))
+    assert numbered(saturate.parse(str(program))) == numbered(program) != []
+    with pytest.raises(saturate.Error, match=r"f64\[\] cannot belong to a value f64\[3\]"):
+        saturate.parse("saturate 2 program f(%x: f64[3], %g: f64[]) { gradient %g of %x return }")

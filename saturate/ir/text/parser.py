@@ -90,6 +90,7 @@ class Parser(Literals):
             type = self.type()
             if isinstance(type, TupleType):
                 self.fail("data cannot be a tuple", token)
+            frozen = kind == "parameter" and bool(self.accept("frozen"))
             if self.accept("="):
                 array = self._inline_data(type)
             elif file is None or self._tensors is None:
@@ -98,7 +99,8 @@ class Parser(Literals):
                 self.element_count(type)
                 array, position = self._tensors(file, position, type), position + 1
             name = self.label_name(token) or token.text[1:]
-            self.data[token.text] = State(name, array) if kind == "parameter" else Tensor(array)
+            made = State(name, array, frozen) if kind == "parameter" else Tensor(array)
+            self.data[token.text] = made
         self.at = code
         return start
 
@@ -143,16 +145,30 @@ class Parser(Literals):
         inputs = self.items("()", argument)
         with self.nested():
             self.expect("{")
-            assumptions, ops = self._assumptions(), []
+            assumptions, ops, pairs = self._assumptions(), [], []
             while not self.accept("return"):
-                ops.append(self._op(scope))
+                if (self.peek().key, self.peek(1).kind) == ("gradient", "var"):
+                    pairs.append(self._gradient(scope))
+                else:
+                    ops.append(self._op(scope))
             outputs = [self._use(scope)] if self.peek().kind == "var" else []
             while outputs and self.accept(","):
                 outputs.append(self._use(scope))
             self.expect("}")
-        program = Program(tuple(inputs), tuple(ops), tuple(outputs), name, assumptions)
+        program = Program(
+            tuple(inputs), tuple(ops), tuple(outputs), name, assumptions, tuple(pairs)
+        )
         self._places[id(program)] = token
         return program
+
+    def _gradient(self, scope: dict[str, Var]) -> tuple[Var, Var]:
+        token = self.peek()
+        self.expect("gradient")
+        gradient = self._use(scope)
+        self.expect("of")
+        if gradient.type != (value := self._use(scope)).type:
+            self.fail(f"a gradient {gradient.type} cannot belong to a value {value.type}", token)
+        return gradient, value
 
     def _assumptions(self) -> tuple[Expr, ...]:
         found = []

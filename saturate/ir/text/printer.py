@@ -98,7 +98,7 @@ class Printer:
         text = "\n" * bool(self.data) + ("" if inline else f"tensors {json.dumps(archive)}\n")
         for label, item in self.data:
             kind = "parameter" if isinstance(item, State) else "tensor"
-            text += f"{kind} @{label}: {item.type}"
+            text += f"{kind} @{label}: {item.type}" + " frozen" * getattr(item, "frozen", False)
             if inline and item.array.size <= INLINE_ELEMENTS:
                 text += f" = {self._elements(item.array)}"
             elif inline:
@@ -119,6 +119,9 @@ class Printer:
                 *lines, line = self._block(region, "region", inner, line + " ")
                 yield from lines
             yield line
+        for pair in program.gradients:
+            if all(var in self._vars.of for var in pair):
+                yield f"{inner}gradient {self._use(pair[0])} of {self._use(pair[1])}"
         yield f"{inner}return {', '.join(map(self._use, program.outputs))}".rstrip()
         yield indent + "}"
 
