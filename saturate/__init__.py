@@ -13,7 +13,14 @@ with uncollected():
     from saturate.ir.errors import Error, UnsupportedError
     from saturate.ir.parameter import Parameter
     from saturate.ir.program import Program
-    from saturate.ir.structure import group, named_output
+    from saturate.ir.structure import (
+        group,
+        named_constant,
+        named_output,
+        tuple_combine,
+        tuple_slice,
+        tuple_split,
+    )
     from saturate.optimize import optimize
     from saturate.process.launcher import watch_if_launched
 
@@ -65,6 +72,7 @@ __all__ = [
     "jvp",
     "load",
     "load_compiled",
+    "named_constant",
     "named_output",
     "ops",
     "optimize",
@@ -73,6 +81,9 @@ __all__ = [
     "save",
     "stop_gradient",
     "trace",
+    "tuple_combine",
+    "tuple_slice",
+    "tuple_split",
     "value_and_grad",
     "vjp",
 ]

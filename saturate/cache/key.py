@@ -84,6 +84,7 @@ class Key:
         for op in program.ops:
             source = self.sources.setdefault(op.source, len(self.sources))
             rest = self._text((*(var.type for var in op.results), op.regions, op.distribution))
+            rest += "kept" * op.kept
             lines.append(f"{self._meaning(op)}{[numbers[v] for v in op.operands]}{rest}@{source}")
             numbers.update((var, len(numbers)) for var in op.results)
         return f"{{{';'.join(lines)};{[numbers[var] for var in program.outputs]}}}"

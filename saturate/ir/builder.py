@@ -33,7 +33,7 @@ class Builder:
         self.ops: list[Op] = []
         self.captured: dict[Var, tuple[Value, Var]] = {}
         self.assumptions: dict[Expr, None] = {}
-        self.groups: list[tuple[str, list[Op]]] = []  # runs of ops that `finish` nests
+        self.groups: list[tuple[str, Attrs, list[Op]]] = []  # runs of ops that `finish` nests
         self.argument_symbols: set[Symbol] = set()
         self.source: Source | None = parent.source if parent else None  # None: the caller's line
         self.repeats: int = parent.repeats if parent else 1  # how often it typically runs

@@ -218,6 +218,7 @@ class Op:
     source: Source | None = None
     rules: tuple[str, ...] = ()  # the rewrites that this op came from
     distribution: Any = None  # its mesh and placements, in a sharded program
+    kept: bool = False  # a composite op that is to run whole
 
     @property
     def definition(self) -> Definition:
@@ -355,6 +356,7 @@ class Program:
         number = {var: i for i, var in enumerate(defined)}
         ops = tuple(
             (op.name, tuple(map(number.get, op.operands)), op.attrs, op.regions, op.distribution)
+            + (op.kept,)
             for op in self.ops
         )
         types = tuple(var.type for var in defined)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from saturate.ir.passes import folding, hoisting
 from saturate.ir.passes.proof import facts_of
+from saturate.ir.passes.sealing import sealed
 from saturate.ir.program import Op, Program
 from saturate.options import Options
 from saturate.rewrites.algebra import registry
@@ -177,6 +178,7 @@ class _Search:
 
 def rewrite(program: Program, options: Options, machine: Machine) -> Rewritten:
     start = time.perf_counter()
+    program = sealed(program, options.disabled)
     search = _Search(program, options, machine)
     forms = search.forms(program)
     distinct = [

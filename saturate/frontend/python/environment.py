@@ -67,7 +67,7 @@ _NAMED_TUPLE = {*vars(collections.namedtuple("Empty", ())), "__annotations__", "
 _NAMED_TUPLE |= {"__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 _NAMED_TUPLE |= {"__firstlineno__", "__static_attributes__", "__slotnames__"}
 # These only wrap a function, so they are applied again to our copy of it. By their wrappers' code.
-_WRAPPING: tuple[Any, ...] = contextlib.contextmanager, group
+_WRAPPING: tuple[Any, ...] = contextlib.contextmanager, group, group(boundary=True)
 _DECORATORS = {wrap(len).__code__: wrap for wrap in _WRAPPING}
 _SINGLE_DISPATCH = functools.singledispatch(int).__code__  # type: ignore[attr-defined]
 

@@ -59,7 +59,8 @@ class _Edges:
                 self.numbers[op.result], self.kinds[term] = term, op.kind
             for at, var in enumerate(op.operands):
                 edge = None
-                if nest and var in makers and not (at == 0 and op.overwritten):
+                fuses = var in makers and makers[var].name != "boundary"
+                if nest and fuses and not (at == 0 and op.overwritten):
                     edge = term, self.numbers[var]
                     maps = [x.attrs["map"].index for x in (makers[var], op) if "map" in x.attrs]
                     self.simple[edge] = len(maps) < 2 or bool(op.overwritten) or stays_simple(*maps)

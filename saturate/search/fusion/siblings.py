@@ -66,7 +66,9 @@ def merge_siblings(state: FusionState, units: list[Unit]) -> list[Unit]:
 
 
 def _mergeable(state: FusionState, unit: Unit) -> bool:
-    return bool(unit.space) and state.kind[unit.op.result] != Kind.WRITE
+    return (
+        bool(unit.space) and unit.op.name != "boundary" and state.kind[unit.op.result] != Kind.WRITE
+    )
 
 
 def _seconds(state: FusionState, unit: Unit) -> float:
