@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from saturate.autodiff.hazards import FLOW, Hazard
 from saturate.autodiff.node import TapeValue, is_inexact
-from saturate.autodiff.replay import Replay, Rooms, size_of
+from saturate.autodiff.replay import Rooms, TapedRegion, size_of
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape
 from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
@@ -70,11 +70,11 @@ def _once_each(region: Program, operands: Sequence[TapeValue]) -> Program:
 def _record_branch(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     condition, outer = operands[0].value, list(dict.fromkeys(operands[1:]))
     flags = [activity(region, [node.active for node in operands[1:]]) for region in op.regions]
-    arms = [Replay(_once_each(region, operands[1:]), outer) for region in op.regions]
+    arms = [TapedRegion(_once_each(region, operands[1:]), outer) for region in op.regions]
     rooms = [arm.worth_saving(0, 1) for arm in arms]
     values, count = [node.value for node in outer], len(op.results)
 
-    def forward(arm: Replay, own: Rooms) -> list[Value]:
+    def forward(arm: TapedRegion, own: Rooms) -> list[Value]:
         program = arm.forward.replace(outputs=(*arm.forward.outputs, *own))
         found = current().inline(renamed(program), values)
         parts = dict(zip(own, found[count:], strict=True))
@@ -96,7 +96,7 @@ def _record_branch(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[Ta
         so_far = [node.cotangent for node in outer]
         seeds = [g for g in (*cotangents, *so_far) if g is not None]
 
-        def backward(arm: Replay, own: Rooms) -> list[Value]:
+        def backward(arm: TapedRegion, own: Rooms) -> list[Value]:
             found = arm.backward(_types(cotangents), _types(so_far), FLOW.get().arriving)
             for node, hazards in zip(outer, found.hazards, strict=True):
                 node.hazards |= hazards | Hazard.MASKED
@@ -139,7 +139,7 @@ class _Loop:
         like = [node.standing_in(node.value) for node in nodes]
         for node, flag in zip(like[: self.carried], self.active, strict=False):
             node.active, node.varies, node.given = flag, True, False
-        self.trip = Replay(body.replace(outputs=body.outputs[1:]), like)
+        self.trip = TapedRegion(body.replace(outputs=body.outputs[1:]), like)
         self.rooms = self.trip.worth_saving(self.carried, max(expr.hint(count), 1))
         self.records = {
             var: Var(Type(var.type.dtype, (expr.maximum(count, 0), *room)))

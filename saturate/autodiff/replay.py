@@ -31,7 +31,7 @@ class Backward(NamedTuple):
     hazards: list[Hazard]
 
 
-class Replay:
+class TapedRegion:
     """One run of a region in a builder of its own, on inputs that are `like` these."""
 
     def __init__(self, region: Program, like: Sequence[TapeValue]) -> None:
