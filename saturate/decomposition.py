@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from saturate.ir.builder import Builder, as_list, emit
+from saturate.ir.composite import COMPOSITES
 from saturate.ir.distributed.distribution import inherited
 from saturate.ir.elementwise import expansion
 from saturate.ir.errors import Error
+from saturate.ir.passes.rebuilding import successor
 from saturate.ir.passes.verifier import VerificationError, unknown_op
-from saturate.ir.program import DEFINITIONS, Op, Program, Var, symbols_in, walk
+from saturate.ir.program import DEFINITIONS, Op, Program, Var, walk
 from saturate.ir.value import Value, as_value
 
 MAX_DEPTH = 64  # of rules within rules
@@ -38,6 +40,12 @@ def _has_rule(op: Op) -> bool:
     return op.definition.decompose is not None or op.name in _EXPANDED
 
 
+def _kept(op: Op) -> Op:
+    """An op that is left, with all in its regions, marked to stay whole through `optimize`."""
+    regions = tuple(region.replace(ops=tuple(map(_kept, region.ops))) for region in op.regions)
+    return op.replace(regions=regions, kept=op.name in COMPOSITES and op.name != "stop_gradient")
+
+
 def _names(given: str | Iterable[Any] | None) -> frozenset[str]:
     """Op names, given as strings or as the ops themselves."""
     items = [given] if isinstance(given, str) or callable(given) else given or ()
@@ -52,10 +60,7 @@ class _Decomposer:
     def __init__(self, program: Program, blacklist: frozenset[str], whitelist: frozenset[str]):
         self.blacklist, self.whitelist = blacklist, whitelist
         self.new: dict[Var, Value] = {}
-        self.root = Builder()
-        self.root.assumptions = dict.fromkeys(program.assumptions)
-        for op in walk(program, composites=False):
-            self.root.reserve(symbols_in(tuple(op.attrs.values())))
+        self.root = successor(program)
 
     def block(
         self, program: Program, builder: Builder, chosen: Any, keep: Sequence[Var]
@@ -69,7 +74,7 @@ class _Decomposer:
             if chosen is None or position in chosen:
                 results = self.lower(op, builder, operands, 0)
             else:
-                results = builder.copy(op, operands)
+                results = builder.copy(_kept(op), operands)
             self.new.update(zip(op.results, results, strict=True))
             if used.isdisjoint(op.results):  # dead code of the caller's is not ours to drop
                 survivors += results
@@ -85,7 +90,7 @@ class _Decomposer:
         )
         if not (allowed and _has_rule(op)):
             regions = (self.block(region, Builder(builder), None, ()) for region in op.regions)
-            return builder.copy(op.replace(regions=tuple(regions)), operands)
+            return builder.copy(_kept(op.replace(regions=tuple(regions))), operands)
         if depth == MAX_DEPTH:
             raise Error(f"the rule of {op.name} does not reach primitives in {MAX_DEPTH} steps")
         step = self._step(op, builder)
@@ -140,7 +145,8 @@ def decompose(
 
     An op is replaced if it stands in `program.ops[start_index:end_index]` (-1 is the end), is in
     the whitelist if there is one, and is not in the blacklist. The lists also apply to the ops
-    that a decomposition makes. `values` are variables of the program to follow.
+    that a decomposition makes. `values` are variables of the program to follow. The composite ops
+    that are left stay whole when the program is compiled.
     """
     if not isinstance(program, Program):
         raise TypeError(f"decompose() takes a Program, not {type(program).__name__}; use trace()")

@@ -16,6 +16,7 @@ from saturate.autodiff.node import TapeValue, backward, unbroadcast, widened
 from saturate.ir import scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.program import Program, Var
+from saturate.ir.structure import boundary
 from saturate.ir.value import Value, as_value
 from saturate.ops.chain import chain
 
@@ -138,6 +139,11 @@ def _select(g: Value, y: Value, condition: TapeValue, a: TapeValue, b: TapeValue
 @backward("cast", "real")
 def _convert(g: Value, y: Value, x: TapeValue, dtype: Any = None) -> None:
     x.add(g)
+
+
+@backward("boundary")
+def _boundary(g: Value, y: Value, x: TapeValue) -> None:
+    x.add(boundary(g))
 
 
 @backward("imag")

@@ -23,8 +23,8 @@ from saturate.ir.builder import (
     decomposition,
     decomposition_for,
 )
-from saturate.ir.errors import Error
-from saturate.ir.interpreter import run
+from saturate.ir.errors import Error, UnsupportedError, expect
+from saturate.ir.interpreter import run, run_region
 from saturate.ir.program import DEFINITIONS, USER_OPS, Attrs, Definition, define
 from saturate.ir.types import Type, as_dtype
 from saturate.ir.value import Value, as_value
@@ -84,7 +84,7 @@ class Composite:
     """
 
     def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
-        functools.update_wrapper(self, fn)
+        functools.update_wrapper(self, fn, updated=())
         self.fn, self.name = fn, name or fn.__name__
         self.rule: Callable[..., Any] | None = None  # its own backward rule
         self._wraps_one = False  # whether a single result comes in a tuple
@@ -164,7 +164,8 @@ class Composite:
         bound = self.bind(args, kwargs)
         return dispatch(self._emit, *bound.args, **bound.kwargs)
 
-    def _emit(self, /, *args: Any, **kwargs: Any) -> Any:
+    def separated(self, args: Any, kwargs: Any) -> tuple[list[Value], dict[str, Any]]:
+        """The operands and the attributes of a call."""
         bound = self.signature.bind(*args, **kwargs)
         operands: list[Value] = []
 
@@ -189,6 +190,10 @@ class Composite:
             else map_lists(functools.partial(attribute, name), value)
             for name, value in bound.arguments.items()
         }
+        return operands, attrs
+
+    def _emit(self, /, *args: Any, **kwargs: Any) -> Any:
+        operands, attrs = self.separated(args, kwargs)
         if COMPOSITES[self.name] is not self:  # declared again since: the name is no longer ours
             return self._decompose(*operands, **attrs)
         if self.name in USER_OPS:  # its body may read things that have changed since
@@ -216,23 +221,112 @@ def dispatch(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return run(builder.finish([results]), ())[0]
 
 
+class _Opaque:
+    """In place of a decomposition: a Python function, and a type rule for its results."""
+
+    def __init__(self, fn: Callable[..., Any], name: str, types: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self.fn, self.name, self.types = fn, name, types
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return dispatch(self._emit, *args, **kwargs)
+
+    def _emit(self, /, *args: Any, **kwargs: Any) -> Any:
+        found = self.types(*args, **kwargs)
+        types = [self._type(item) for item in (found if isinstance(found, list) else [found])]
+        if (op := COMPOSITES[self.name]).fn is not self:
+            raise Error(f"the opaque op {self.name} has been declared again since; use the new one")
+        operands, attrs = op.separated(args, kwargs)
+        results = call_whole(self.name, operands, attrs, types)
+        return tuple(results) if isinstance(found, list) else results[0]
+
+    def _type(self, item: Any) -> Type:
+        try:
+            shape, dtype = (item.shape, item.dtype) if hasattr(item, "dtype") else item
+            sizes = tuple(n if isinstance(n, expr.Expr) else operator.index(n) for n in shape)
+            if all(n >= 0 for n in sizes):
+                return Type(as_dtype(dtype), sizes)
+        except (TypeError, ValueError):
+            pass
+        raise Error(
+            f"the type rule of {self.name} must return an argument, a (shape, dtype) pair"
+            f" or a list of those, not {item!r}"
+        )
+
+    def run(self, attrs: Any, arrays: Sequence[np.ndarray]) -> list[Any]:
+        def fill(x: Any) -> Any:
+            if not isinstance(x, Operand):
+                return x
+            # A copy, since the memory is the compiled program's and the function may keep it.
+            return arrays[x.position].item() if x.weak else arrays[x.position].copy()
+
+        values = {name: map_lists(fill, value) for name, value in attrs.items()}
+        arguments = inspect.BoundArguments(inspect.signature(self.fn), values)
+        return as_list(self.fn(*arguments.args, **arguments.kwargs))
+
+
+def _whole_type(*operands: Type, name: str, arguments: Any, types: Any) -> list[Type]:
+    expect(name in COMPOSITES, f"no composite op is called {name!r}")
+    return list(types)
+
+
+def _run_whole(*arrays: np.ndarray, name: str, arguments: Any, types: Any) -> list[np.ndarray]:
+    op, attrs = COMPOSITES[name], Attrs(dict(arguments))
+    if not isinstance(op.fn, _Opaque):
+        operands = tuple(Type(x.dtype, x.shape) for x in arrays)
+        return run_region(decomposition_for(op._decompose, operands, attrs), {}, arrays)
+    results = [np.asarray(x) for x in op.fn.run(attrs, arrays)]
+    if [(x.dtype, x.shape) for x in results] != list(types):
+        got = ", ".join(f"{x.dtype}{list(x.shape)}" for x in results)
+        raise Error(f"{name} returned {got}, but its type rule says {', '.join(map(str, types))}")
+    return results
+
+
+def _no_gradient(*_: Any, name: str, **attrs: Any) -> None:
+    raise UnsupportedError(
+        f"{name} is opaque, so it needs a rule: use @{name}.gradient", current().source
+    )
+
+
+define(
+    Definition("call_whole", _whole_type, _run_whole, None, _no_gradient, may_fail=True, host=True)
+)
+
+
+def call_whole(
+    name: str, operands: Sequence[Value], attrs: Any, types: Sequence[Type]
+) -> list[Value]:
+    """Have Python run a composite op: its function if it is opaque, or else its reference."""
+    described = {"name": name, "arguments": tuple(attrs.items()), "types": tuple(types)}
+    return current().emit("call_whole", operands, described)
+
+
 @overload
-def composite(fn: Callable[..., Any], *, name: str | None = None) -> Composite: ...
+def composite(
+    fn: Callable[..., Any], *, name: str | None = None, types: Any = None
+) -> Composite: ...
 @overload
-def composite(*, name: str) -> Callable[[Callable[..., Any]], Composite]: ...
-def composite(fn: Any = None, *, name: str | None = None) -> Any:
+def composite(
+    *, name: str | None = None, types: Any = None
+) -> Callable[[Callable[..., Any]], Composite]: ...
+def composite(fn: Any = None, *, name: str | None = None, types: Any = None) -> Any:
     """Declare a composite op by the function that decomposes it, whose name it takes.
+
+    With `types`, the op is opaque: that gives the types of the results from the same arguments,
+    and `fn` is any Python function on plain arrays.
 
     Declaring one of your own names again replaces it, as running a notebook cell twice does.
     """
     if fn is None:
-        return functools.partial(composite, name=name)
+        return functools.partial(composite, name=name, types=types)
+    if types is not None and not callable(types):
+        raise TypeError(f"types is a function of the op's arguments, not {type(types).__name__}")
     if not callable(fn):
         raise TypeError(f"composite() takes a function, not {type(fn).__name__}")
     name = name or getattr(fn, "__name__", "")
     if not name.isidentifier():
         raise Error("this op needs a name: declare it with composite(fn, name=...)")
-    if (getattr(fn, "__module__", None) or "").startswith("saturate."):
+    if (getattr(fn, "__module__", None) or "").startswith("saturate.") and types is None:
         return Composite(fn, name)
     if any(p.kind is p.VAR_KEYWORD for p in inspect.signature(fn).parameters.values()):
         raise TypeError("a composite op names its parameters, so it cannot take **keywords")
@@ -243,4 +337,4 @@ def composite(fn: Any = None, *, name: str | None = None) -> Any:
         )
     USER_OPS.add(name)
     DEFINITIONS.pop(name, None)
-    return Composite(fn, name)
+    return Composite(fn if types is None else _Opaque(fn, name, types), name)

@@ -9,7 +9,8 @@ from saturate.ir import primitives, scalar
 from saturate.ir.builder import Builder, current
 from saturate.ir.distributed.mesh import Placements, Replicate, Shard, extents
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.program import Op, Program, Var, symbols_in, walk
+from saturate.ir.passes.rebuilding import successor
+from saturate.ir.program import Op, Program, Var, walk
 from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.sharding import halos
@@ -183,10 +184,7 @@ _SPECIAL: dict[str, Callable[..., list[Value]]] = {
 
 
 def partition(placed: Program, inputs: Sequence[Placements], seat: Seat) -> Program:
-    builder = Builder()
-    builder.assumptions = dict.fromkeys(placed.assumptions)
-    for op in walk(placed):
-        builder.reserve(symbols_in(tuple(op.attrs.values())))
+    builder = successor(placed)
     with builder.active():
         values = _Block(seat, placed, inputs).values
     return builder.finish([values[var] for var in placed.outputs], placed.name).pruned()

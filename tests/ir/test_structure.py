@@ -132,3 +132,32 @@ def test_an_optimized_function_with_groups_state_and_composites():
     program = saturate.trace(step, X, 1.5)
     assert "group" in [op.name for op in program.ops]
     assert saturate.parse(str(program)) == program
+
+
+def test_tuples_and_named_constants_come_from_python():
+    def fn(x):
+        y = x * 2
+        pair = saturate.tuple_combine(saturate.named_constant("gain", X), tuple_combine(y, 3.0))
+        y += 1
+        first, three = saturate.tuple_split(saturate.tuple_slice(pair, -1))
+        return tuple_slice(pair, 0) * first + three + y
+
+    program, wanted = saturate.trace(fn, X), 2 * X * X + 2 * X + 4
+    assert {"named_constant", "tuple_combine", "tuple_split"} <= {op.name for op in program.ops}
+    for way in fn, saturate.parse(str(program)).run, saturate.optimize(fn, fallback=False):
+        np.testing.assert_array_equal(way(X), wanted)
+    np.testing.assert_array_equal(saturate.grad(lambda x: fn(x).sum())(X), 2 * X + 2)
+
+
+@pytest.mark.parametrize(("boundary", "kernels"), [(False, 1), (True, 3)])
+def test_nothing_fuses_across_a_boundary(boundary, kernels):
+    inner = saturate.group(lambda x: np.sin(x) * 2, boundary=boundary)
+
+    def fn(x):
+        return inner(x + 1).sum()
+
+    x, program = np.arange(1000.0), saturate.parse(str(saturate.trace(fn, "f64[1000]")))
+    for fast in saturate.optimize(fn, fallback=False), saturate.optimize(program):
+        assert len(fast.explain(x).to_dict()["kernels"]) == kernels
+        np.testing.assert_allclose(fast(x), fn(x), rtol=1e-10)
+    np.testing.assert_allclose(saturate.grad(fn)(x), 2 * np.cos(x + 1))

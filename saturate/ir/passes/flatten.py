@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -95,6 +96,10 @@ class _Block:
         if op.name in _STATEFUL and self.states is not None:
             return self._stateful(op, args)
         match op.name:
+            case "group" if op.attrs.get("boundary"):
+                given = map_lists(functools.partial(self._stored, op), args)
+                results = self.inline(op.regions[0], given)
+                return map_lists(functools.partial(self._stored, op), results)
             case "group":
                 return self.inline(op.regions[0], args)
             case "tuple_combine":
@@ -117,6 +122,14 @@ class _Block:
             op.replace(operands=tuple(list_items(args)), results=tuple(list_items(results)))
         )
         return results
+
+    def _stored(self, group: Op, var: Var) -> Var:
+        """An array that crosses a fusion boundary. What no op computes is in memory already."""
+        maker = next((op for op in reversed(self.ops) if var in op.results), None)
+        if maker is None or maker.name in ("boundary", "constant"):
+            return var
+        self.ops.append(Op("boundary", (var,), (Var(var.type),), source=group.source))
+        return self.ops[-1].result
 
     def _stateful(self, op: Op, args: list[Any]) -> list[Any]:
         if op.name == "parameter":

@@ -206,12 +206,13 @@ class Parser(Literals):
         if name not in DEFINITIONS:
             self.fail(unknown_op(name), token)
         operands, attrs = self._arguments_of(name, scope)
+        kept = name in COMPOSITES and self.peek(1).key != "(" and bool(self.accept("kept"))
         distribution = self.value() if self.accept("on") else None
         regions = []
         while self.accept("region"):
             regions.append(self._block())
         source = Source(self.file or "<text>", token.line)
-        op = Op(name, operands, (), Attrs(attrs), tuple(regions), source, (), distribution)
+        op = Op(name, operands, (), Attrs(attrs), tuple(regions), source, (), distribution, kept)
         types: list[Any] = [type for _, type in results]
         if any(type is None for type in types):
             types = self._inferred(op, types, token)

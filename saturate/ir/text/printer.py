@@ -143,6 +143,7 @@ class Printer:
             for name, value in op.attrs.items()
         ]
         text = f"{_name(op.name, STATEMENTS)}({', '.join(arguments)})"
+        text += " kept" * op.kept
         if op.distribution is not None:
             text += f" on {self._value(op.distribution)}"
         return f"{', '.join(map(self._definition, op.results))} = {text}" if op.results else text
