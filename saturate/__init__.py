@@ -21,6 +21,7 @@ with uncollected():
         tuple_slice,
         tuple_split,
     )
+    from saturate.ops.placing import reshard
     from saturate.optimize import optimize
     from saturate.process.launcher import watch_if_launched
 
@@ -77,6 +78,7 @@ __all__ = [
     "ops",
     "optimize",
     "parse",
+    "reshard",
     "rule",
     "save",
     "stop_gradient",

@@ -74,12 +74,22 @@ def with_state(call: TracedCall) -> TracedCall:
     written = {op.operands[0] for op in write_backs(program)}
     hidden = zip(states, program.inputs[len(call.inputs) :], strict=True)
     inputs = [
-        Input(at, "dense", var in written, tuple(range(state.array.ndim)))
+        Input(
+            at,
+            "sharded" if state.sharded else "dense",
+            var in written,
+            tuple(range(state.array.ndim)),
+        )
         for at, (state, var) in enumerate(hidden, len(call.reads))
     ]
     reads = [
-        Read("object", 0, x, Shaped(x.dtype, x.shape, tuple(range(x.ndim)), None))
-        for x in (state.array for state in states)
+        Read(
+            "object",
+            0,
+            x,
+            None if sharded else Shaped(x.dtype, x.shape, tuple(range(x.ndim)), None),
+        )
+        for x, sharded in ((state.array, state.sharded) for state in states)
     ]
     return dataclasses.replace(
         call,

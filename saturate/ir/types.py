@@ -92,12 +92,18 @@ class Tensor:
 class State:
     """The memory of a parameter. Its contents change, so it is compared by name and type."""
 
-    __slots__ = ("array", "frozen", "name", "type")
+    __slots__ = ("array", "frozen", "name", "sharded", "type")
+
+    ever_sharded = False  # until one is, no program need be searched for such
 
     def __init__(self, name: str, array: Any, frozen: bool = False) -> None:
-        array, self.frozen = np.asarray(array), frozen
+        self.frozen, self.sharded = frozen, hasattr(type(array), "__saturate_sharded__")
+        State.ever_sharded |= self.sharded
+        array = array if self.sharded else np.asarray(array)
         self.name, self.type = name, Type(as_dtype(array.dtype), array.shape)
-        self.array: np.ndarray = np.array(array, self.type.dtype, order="C")
+        self.array: Any = (
+            array.copy() if self.sharded else np.array(array, self.type.dtype, order="C")
+        )
 
     def __hash__(self) -> int:
         return hash((self.name, self.type))

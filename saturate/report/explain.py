@@ -99,6 +99,6 @@ def explain(
         from saturate.sharding.execution import mesh_and_placements
 
         arguments = [seen[input.read] for input in traced.inputs]
-        return ShardedReport(program, options, *mesh_and_placements(arguments))
+        return ShardedReport(program, options, *mesh_and_placements(program, arguments))
     call = None if types or seen is None else Call(function, arrays, keywords, traced, seen)
     return Report(program, options, call)

@@ -225,12 +225,12 @@ class Versions:
         return entry, seen
 
     def _sharded(self, call: TracedCall, arguments: list[Any]) -> CompiledCall:
-        from saturate.sharding.execution import ShardedExecutable
+        from saturate.sharding import pipeline
 
         shared = self._shared
         if call.outbox or call.unlikely:
             raise UnsupportedError("a function of sharded arrays cannot leave anything to Python")
-        executable = ShardedExecutable(call.program, arguments, shared.options, shared.cache)
+        executable = pipeline.executable(call.program, arguments, shared.options, shared.cache)
         shared.compilations += 1
         self._remember(entry := CompiledCall(call, executable, None))
         return entry

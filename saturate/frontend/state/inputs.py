@@ -22,7 +22,9 @@ from saturate.frontend.state.traced import NUMBERS, Array, PerhapsMapped, Scalar
 from saturate.ir import control
 from saturate.ir.expr import Expr, Size, Symbol, hint
 from saturate.ir.index import IndexMap, axes
-from saturate.ir.types import BOOL, Tensor, Type, as_dtype
+from saturate.ir.passes.flatten import states_of
+from saturate.ir.program import Program
+from saturate.ir.types import BOOL, State, Tensor, Type, as_dtype
 from saturate.ir.value import Value
 
 ARRAYS = (np.ndarray, np.memmap)
@@ -154,7 +156,9 @@ class Inputs:
 
     @property
     def any_sharded(self) -> bool:
-        return any(binding.input.form == "sharded" for binding in self.bindings)
+        given = any(binding.input.form == "sharded" for binding in self.bindings)
+        so_far = Program((), tuple(self.recording.builder.ops if State.ever_sharded else ()), ())
+        return given or any(state.sharded for state in states_of(so_far))
 
     def _adopted(self, read: int, array: Array) -> Array:
         array.origin, self.arrays[read] = read, array

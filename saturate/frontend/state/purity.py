@@ -86,7 +86,12 @@ _WORLDLY = {
 # Their Python code is traced like the user's, since it works on the user's objects.
 _TRACED = {"enum", "types"}
 # The parts of saturate that build on the active program, and touch nothing else.
-_BUILDING = ("saturate.ops", "saturate.autodiff", "saturate.ir.structure")
+_BUILDING = (
+    "saturate.ops",
+    "saturate.autodiff",
+    "saturate.ir.structure",
+    "saturate.ir.distributed",
+)
 _DATA = (
     *(bool, int, float, complex, str, bytes, range, fractions.Fraction, re.Pattern),
     *(types.NoneType, types.EllipsisType, types.UnionType, types.GenericAlias),
