@@ -14,13 +14,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from saturate.ir.distributed.distribution import Layout
 from saturate.ir.errors import Error
 from saturate.ir.program import Program
 from saturate.ir.text.module import Module
 from saturate.ir.text.parser import Parser
 from saturate.ir.text.printer import Printer
 from saturate.ir.text.tokens import MAX_CHARACTERS
-from saturate.ir.types import Type
+from saturate.ir.types import State, Type
 
 _DIGEST_LENGTH = 16
 
@@ -48,6 +49,8 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
     The archive is named after its contents and written first, so whenever the process stops,
     `path` holds either the old program or the new one, each with its own tensors. Earlier
     archives stay: a copy of the old text, under any name and in any folder, may still need them.
+
+    With a sharded parameter, every rank must call, and rank 0 writes.
     """
     path, printer = Path(path), Printer(strict=True)
     if isinstance(module_or_program, Module):
@@ -57,30 +60,71 @@ def save(module_or_program: Module | Program, path: str | os.PathLike[str]) -> N
     else:
         kind = type(module_or_program).__name__
         raise TypeError(f"save() takes a Program or a Module, not {kind}; trace a function first")
+    if not any(isinstance(item, State) and item.sharded for _, item in printer.data):
+        return _write(path, text, printer)
+    from saturate.sharding.job import job
+
+    world = job().world
+    world.agree(f"a program {hashlib.sha256(text.encode()).hexdigest()[:12]} to save")
+    if job().rank:  # the others only hand over their blocks, for the digest and for the archive
+        for _, item in 2 * printer.data:
+            list(_slabs(item.array))
+        return world.agree("a saved program")
+
+    def written() -> tuple[str, None]:
+        _write(path, text, printer)
+        return "a saved program", None
+
+    return world.together(written)
+
+
+def _slabs(array: Any) -> Iterator[memoryview]:
+    """Its bytes, in pieces if it is sharded."""
+    pieces = [array]
+    if not isinstance(array, np.ndarray):
+        from saturate.sharding.slabs import streamed
+
+        pieces = streamed(array)  # type: ignore[assignment]
+    return (piece.reshape(-1).view(np.uint8).data for piece in pieces)
+
+
+def _write(path: Path, text: str, printer: Printer) -> None:
     if path.is_dir() or not path.parent.is_dir():
         fault = IsADirectoryError if path.is_dir() else FileNotFoundError
         raise fault(f"cannot save to {path}: it must be a file in a folder that exists")
-    archive = None
     if arrays := [item.array for _, item in printer.data]:
         digest = hashlib.sha256(repr([(a.dtype.str, a.shape) for a in arrays]).encode())
         for array in arrays:
-            digest.update(array.reshape(-1).view(np.uint8).data)
-        archive = path.with_name(f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.npz")
-        with replacing(archive, like=path) as file:
-            np.savez(file, *arrays, allow_pickle=False)
-        text += printer.data_section(archive.name)
+            for slab in _slabs(array):
+                digest.update(slab)
+        name = f"{path.name}.{digest.hexdigest()[:_DIGEST_LENGTH]}.npz"
+        with replacing(path.with_name(name), path) as file, zipfile.ZipFile(file, "w") as archive:
+            for position, array in enumerate(arrays):
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                with archive.open(f"arr_{position}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_1_0(member, header)
+                    member.writelines(_slabs(array))
+        text += printer.data_section(name)
     with replacing(path) as file:
         file.write(text.encode())
 
 
-def _read_array(archive: zipfile.ZipFile, position: int, type: Type) -> np.ndarray:
+def _read_array(archive: zipfile.ZipFile, position: int, type: Type, layout: Layout | None) -> Any:
     """The header is checked first, so nothing is allocated that the file does not hold."""
     member = archive.getinfo(f"arr_{position}.npy")
     with archive.open(member) as file:
         np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        if Type(dtype.newbyteorder("="), shape) != type or member.file_size < type.nbytes:
+        shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+        fits = Type(dtype.newbyteorder("="), shape) == type and member.file_size >= type.nbytes
+        if not fits or (layout and by_columns):
             raise ValueError(f"array {position} is not the {type} that the text declares")
+        if layout and layout.mesh:
+            from saturate.sharding.slabs import from_stream
+
+            def take(count: int) -> np.ndarray:
+                return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
+
+            return from_stream(take, type, layout.mesh, layout.placements(layout.mesh))
         file.seek(0)
         return np.lib.format.read_array(file, allow_pickle=False)
 
@@ -94,8 +138,11 @@ def _archive(path: Path, name: str) -> Path:
     return next((place for place in places if place.exists()), places[-1])
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The Program or the Module in a file. Its parameters are new, with the saved values."""
+def load(path: str | os.PathLike[str], *, whole: bool = False) -> Any:
+    """The Program or the Module in a file. Its parameters are new, with the saved values.
+
+    Those that were sharded are so again, and every rank must call, unless they are wanted `whole`.
+    """
     path = Path(path)
     if path.stat().st_size > MAX_CHARACTERS:
         raise Error(f"{path} has more than {MAX_CHARACTERS} bytes")
@@ -106,11 +153,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     with contextlib.ExitStack() as stack:
         archives: dict[str, zipfile.ZipFile] = {}
 
-        def tensor(name: str, position: int, type: Type) -> np.ndarray:
+        def tensor(name: str, position: int, type: Type, layout: Layout | None) -> Any:
             try:
                 if name not in archives:
                     archives[name] = stack.enter_context(zipfile.ZipFile(_archive(path, name)))
-                return _read_array(archives[name], position, type)
+                return _read_array(archives[name], position, type, None if whole else layout)
             except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
                 raise Error(f"{path}: cannot read its tensors from {name!r}: {error}") from None
 

@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "calls": {"ir"},
     "ops": {"calls", "ir", "numpy_loops"},
     "plan": {"ir", "target"},
-    "storage": {"ir"},
+    "storage": {"ir", "sharding"},
     "decomposition": {"ir"},
     "onnx": {"ir", "ops"},
     "rewrites": {*BASE, "ops", "plan"},

@@ -18,10 +18,11 @@ from saturate.autodiff.replay import Rooms, TapedRegion, size_of
 from saturate.autodiff.tape import RECORDERS, Cotangents, Tape
 from saturate.ir import checks, control, expr, primitives
 from saturate.ir.builder import Builder, current
+from saturate.ir.distributed.distribution import meshes_in
 from saturate.ir.expr import Size, Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.renaming import renamed
-from saturate.ir.passes.trips import in_order, in_segments, makes_every_trip, trip_of
+from saturate.ir.passes.trips import can_unroll, in_order, in_segments, makes_every_trip, trip_of
 from saturate.ir.program import Attrs, Op, Program, Var
 from saturate.ir.types import I64, Type
 from saturate.ir.value import Value, as_value
@@ -226,7 +227,13 @@ class _Loop:
 def _record_loop(tape: Tape, op: Op, operands: Sequence[TapeValue]) -> list[TapeValue]:
     go, *nodes = operands
     count = op.attrs["count"]
-    if not makes_every_trip(op, go.value):
+    if meshes_in([op]) and can_unroll(op, go.value.constant):
+        # The stages of a pipeline would wait for one another to compute each trip again.
+        state = nodes[: len(op.results)]
+        for trip in range(count):
+            state = tape.run(trip_of(op, trip), [*state, *nodes[len(state) :]])[1:]
+        return state
+    if not makes_every_trip(op, go.value.constant):
         count = _trips(op, go.value, [node.value for node in nodes])
     loop = _Loop(op, nodes, count)
     if length := loop.segment_length():

@@ -31,7 +31,10 @@ def _set_type(value: Type, *, state: State) -> list[Type]:
 
 
 def _set(value: np.ndarray, *, state: State) -> list[np.ndarray]:
-    state.array[...] = value
+    if state.sharded:
+        state.array.__saturate_assign__(value)
+    else:
+        state.array[...] = value
     return []
 
 
@@ -44,8 +47,9 @@ define(Definition("set_parameter", _set_type, _set, effect=True, structural=True
 class Parameter(NDArrayOperatorsMixin):
     """A named array that a function reads like any other, and replaces with `set`.
 
-    It holds a copy of `array`, whose shape and dtype it keeps. A compiled function sees its
-    current value on every call. While it is `frozen`, it is a constant to differentiation.
+    It holds a copy of `array`, whose shape, dtype and any placements it keeps. A compiled function
+    sees its current value on every call.
+    While it is `frozen`, it is a constant to differentiation.
     """
 
     state: State
@@ -53,6 +57,8 @@ class Parameter(NDArrayOperatorsMixin):
     def __init__(self, name: str, array: Any, frozen: bool = False) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError(f"a parameter's name must be a string, not {name!r}")
+        if getattr(array, "partial_status", None):
+            raise ValueError(f"parameter {name!r} cannot be partial; reshard its array first")
         self.state = State(name, array, bool(frozen))
 
     @classmethod
@@ -92,15 +98,19 @@ class Parameter(NDArrayOperatorsMixin):
         if building():
             dispatch(self._write, _read(value))
         else:
-            value = value if is_weak(value) else np.asarray(value)
-            self._check(np.shape(value), value)
-            self.state.array[...] = value
+            value = _read(value)
+            if self.state.sharded and hasattr(type(value), "__saturate_sharded__"):
+                self._check(value.shape, np.empty(0, value.dtype))
+            else:
+                value = value if is_weak(value) else np.asarray(value)
+                self._check(np.shape(value), value)
+            _set(value, state=self.state)
 
     def _check(self, shape: Any, value: Any) -> None:
         own = self.state.type
         if len(shape) != len(own.shape) or not all(map(equal, shape, own.shape)):
             raise ValueError(f"parameter {self.name!r} has the shape {own.shape}, not {shape}")
-        promoted = result_type(value, self.state.array)
+        promoted = result_type(value, np.empty(0, own.dtype))
         if not np.can_cast(promoted, own.dtype, "same_kind"):
             raise TypeError(f"parameter {self.name!r} holds {own.dtype}, not {promoted}")
 
@@ -135,7 +145,7 @@ class Parameter(NDArrayOperatorsMixin):
         return operator.getitem(self.value, _read(key))
 
     def __len__(self) -> int:
-        return len(self.state.array)
+        return len(np.broadcast_to(0, self.shape))
 
     def __bool__(self) -> bool:
         return bool(self.value)

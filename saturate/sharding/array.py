@@ -25,6 +25,12 @@ from saturate.sharding.routes import routes_for
 from saturate.sharding.saturation import every_step
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _signature(type: Type, mesh: Mesh, placements: Placements) -> tuple[Type, Mesh, Placements]:
+    """One object for all that are equal, since a call's guards compare these by identity."""
+    return type, mesh, placements
+
+
 def _complete(placements: Placements) -> Placements:
     return tuple(Replicate() if isinstance(p, Partial) else p for p in placements)
 
@@ -35,7 +41,7 @@ def _unmasked(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def _tiling(type: Type, mesh: Mesh, placements: Placements) -> dict[int, Box]:
+def tiling(type: Type, mesh: Mesh, placements: Placements) -> dict[int, Box]:
     places = zip(mesh.process_ids, np.ndindex(mesh.shape), strict=True)
     return {rank: tuple(block(type.shape, mesh, placements, at)) for rank, at in places}
 
@@ -78,7 +84,7 @@ class ShardedArray(NDArrayOperatorsMixin):
     __hash__ = object.__hash__
 
     def __init__(self, local: np.ndarray | None, type: Type, mesh: Mesh, placements: Placements):
-        self._local, self._signature = local, (type, mesh, placements)
+        self._local, self._signature = local, _signature(type, mesh, placements)
 
     def __saturate_sharded__(self) -> tuple[Type, Mesh, Placements]:
         return self._signature
@@ -117,7 +123,7 @@ class ShardedArray(NDArrayOperatorsMixin):
         found = _agreed("an array", type, mesh, placements)
 
         def fill() -> tuple[str, np.ndarray | None]:
-            if (spans := _tiling(type(), mesh, found).get(job().rank)) is None:
+            if (spans := tiling(type(), mesh, found).get(job().rank)) is None:
                 return "a block", None
             made = _unmasked(make(tuple(itertools.starmap(slice, spans))))
             local = np.array(made, type().dtype, order="C")
@@ -125,7 +131,7 @@ class ShardedArray(NDArrayOperatorsMixin):
                 raise ValueError(f"the block has the shape {local.shape}, not {extents(spans)}")
             return "a block", local
 
-        return cls(job().world.together(fill), type(), mesh, _complete(found))._within(found)
+        return cls(job().world.together(fill), type(), mesh, _complete(found)).within(found)
 
     @classmethod
     def from_local(cls, block: Any, mesh: Mesh, placements: Any) -> ShardedArray:
@@ -148,13 +154,14 @@ class ShardedArray(NDArrayOperatorsMixin):
         some = next(filter(None, types), Type(np.dtype(float), ()))
         found = _agreed("blocks like one", lambda: some, mesh, placements)
         type, held = _joined(types, mesh, found)
-        if held != (wanted := _tiling(type, mesh, found)):
+        if held != (wanted := tiling(type, mesh, found)):
             partial = [dim for dim, p in enumerate(found) if isinstance(p, Partial)]
-            layers = (_layer(tiling, mesh, partial) for tiling in (held, wanted))
+            layers = (_layer(boxes, mesh, partial) for boxes in (held, wanted))
             local = moved(local, type.dtype, *layers)
         return cls(local, type, mesh, found)
 
-    def _within(self, target: Placements) -> ShardedArray:
+    def within(self, target: Placements) -> ShardedArray:
+        """In other placements on its own mesh, which the ranks have agreed on already."""
         type, mesh, source = self._signature
         local = self._local
         if local is not None and source != target:
@@ -169,7 +176,7 @@ class ShardedArray(NDArrayOperatorsMixin):
             world.agree(f"a reshard from {mesh}")
             types = world.share(None if self._local is None else type)
             if not all(isinstance(n, int) for n in type.shape):
-                self._signature = types[mesh.process_ids[0]], mesh, placements
+                self._signature = _signature(types[mesh.process_ids[0]], mesh, placements)
 
     def reshard(self, placements: Any, mesh: Mesh | None = None) -> ShardedArray:
         """A copy in other placements, and perhaps on another mesh. Every rank must call."""
@@ -178,14 +185,21 @@ class ShardedArray(NDArrayOperatorsMixin):
         mesh = own if mesh is None else mesh
         target = _agreed(f"a reshard from {list(source)} on {own}", lambda: type, mesh, placements)
         if mesh == own and source != target:
-            return self._within(target)
+            return self.within(target)
         if mesh == own:
-            return ShardedArray(
-                self._local if self._local is None else self._local.copy(), *self._signature
-            )
-        tilings = _tiling(type, own, source), _tiling(type, mesh, target)
-        local = moved(self._within(_complete(source)).local, type.dtype, *tilings)
-        return ShardedArray(local, type, mesh, _complete(target))._within(target)
+            return self.copy()
+        tilings = tiling(type, own, source), tiling(type, mesh, target)
+        local = moved(self.within(_complete(source)).local, type.dtype, *tilings)
+        return ShardedArray(local, type, mesh, _complete(target)).within(target)
+
+    def copy(self) -> ShardedArray:
+        return ShardedArray(None if self._local is None else self._local.copy(), *self._signature)
+
+    def __saturate_assign__(self, value: Any) -> None:
+        """Overwrite the elements with those of any array of this shape. Every rank must call."""
+        new = distribute(value, self.mesh, self.placements).local
+        if self._local is not None:
+            self._local[...] = new
 
     def gather(self) -> np.ndarray:
         """The whole array, on every rank of the job. Every rank must call."""
@@ -267,12 +281,12 @@ def _joined(
     return Type(first.dtype, tuple(shape)), held
 
 
-def _layer(tiling: dict[int, Box], mesh: Mesh, partial: Sequence[int]) -> dict[int, Box]:
+def _layer(boxes: dict[int, Box], mesh: Mesh, partial: Sequence[int]) -> dict[int, Box]:
     """The ranks of a tiling that hold the same term of a partial array as this one."""
     at = mesh.coordinates(job().rank)
     others = [dim for dim in range(mesh.ndim) if dim not in partial]
     ranks = map(mesh.rank_at, mesh.around(at, others)) if at else ()
-    return {rank: tiling[rank] for rank in ranks}
+    return {rank: boxes[rank] for rank in ranks}
 
 
 def distribute(array: Any, mesh: Mesh, placements: Any) -> ShardedArray:

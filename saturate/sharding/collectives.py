@@ -144,5 +144,8 @@ def halo_exchange(
 ) -> list[np.ndarray]:
     """Send each piece to a rank, and receive one from each of `sources`."""
     results = [np.empty(type.shape, type.dtype) for type in types]
-    group.exchange(list(zip(to, pieces, strict=True)), list(zip(sources, results, strict=True)))
+    sent, received = group.post(
+        [*zip(to, pieces, strict=True)], [*zip(sources, results, strict=True)]
+    )
+    group.wait([*received, *sent])
     return results

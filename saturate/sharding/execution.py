@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from saturate import compiler
+from saturate.ir.distributed.distribution import meshes_in
 from saturate.ir.distributed.mesh import Mesh, Placements, Replicate
 from saturate.ir.program import Program
 from saturate.ir.text.printer import Printer
@@ -24,30 +25,61 @@ from saturate.sharding.rank import Seat
 from saturate.target.host import host_machine
 
 
-def mesh_and_placements(arguments: Sequence[Any]) -> tuple[Mesh, list[Placements]]:
-    """The one mesh of the sharded arguments. The others are replicated on it."""
-    mesh, *others = dict.fromkeys(x.mesh for x in arguments if isinstance(x, ShardedArray))
+def meshes_of(program: Program, arguments: Sequence[Any]) -> list[Mesh]:
+    given = (x.mesh for x in arguments if isinstance(x, ShardedArray))
+    return list(dict.fromkeys((*given, *meshes_in(program.ops))))
+
+
+def mesh_and_placements(
+    program: Program, arguments: Sequence[Any]
+) -> tuple[Mesh, list[Placements]]:
+    """For a report: the one mesh of the sharded arguments. The others are replicated on it."""
+    mesh, *others = meshes_of(program, arguments)
     if others:
         raise ValueError(
-            f"the arguments are on two meshes, {mesh} and {others[0]};"
-            " move them to one with reshard(placements, mesh)"
+            f"a report covers one mesh, but this call is on {mesh} and {others[0]};"
+            " explain each stage as a function of its own"
         )
     whole = (Replicate(),) * mesh.ndim
     return mesh, [x.placements if isinstance(x, ShardedArray) else whole for x in arguments]
 
 
+def digest_of(program: Program, placements: object) -> str:
+    text = Printer().code([program]) + repr(placements)
+    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+
+
+def call_of(program: Program, plain: Sequence[bool], arrays: Sequence[Any], digest: str) -> str:
+    """What must be the same on all ranks: the plan, shapes, and the values of scalars."""
+    shown = (
+        str(var.type)
+        if not flag
+        else str(Type(var.type.dtype, x.shape))
+        if x.ndim
+        else repr(x.item())
+        for var, flag, x in zip(program.inputs, plain, arrays, strict=True)
+    )
+    return f"a call {program.name}({', '.join(shown)}) with the plan {digest}"
+
+
 class ShardedExecutable:
-    """Takes this rank's blocks, and gives sharded arrays."""
+    """A program on one mesh. It takes this rank's blocks, and gives sharded arrays.
+
+    `given` has the placements of each argument, or None for a plain one.
+    """
 
     def __init__(
-        self, program: Program, arguments: Sequence[Any], options: Options, cache: bool
+        self,
+        program: Program,
+        mesh: Mesh,
+        given: Sequence[Placements | None],
+        options: Options,
+        cache: bool,
     ) -> None:
-        self._mesh, inputs = mesh_and_placements(arguments)
-        self._name, self._inputs = program.name, program.inputs
-        self._plain = [not isinstance(x, ShardedArray) for x in arguments]
-        self.plan = place(program, self._mesh, inputs, options)
-        text = Printer().code([self.plan.program]) + repr(inputs)
-        self._digest = hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
+        self._mesh, self._plain = mesh, [placements is None for placements in given]
+        inputs = [placements or (Replicate(),) * mesh.ndim for placements in given]
+        self.plan = place(program, mesh, inputs, options)
+        self._digest = digest_of(self.plan.program, inputs)
         self._compiled = None
         if at := self._mesh.coordinates(job().rank):
             if options.threads is None and "SATURATE_NUM_THREADS" not in os.environ:
@@ -56,22 +88,11 @@ class ShardedExecutable:
             local = partition(self.plan.program, inputs, Seat(self._mesh, at))
             self._compiled = compiler.executable(local, options, cache)
 
-    def _describe(self, arrays: Sequence[np.ndarray]) -> str:
-        """What must be the same on all ranks: the plan, shapes, and the values of scalars."""
-        shown = (
-            str(var.type)
-            if not plain
-            else str(Type(var.type.dtype, x.shape))
-            if x.ndim
-            else repr(x.item())
-            for var, plain, x in zip(self._inputs, self._plain, arrays, strict=True)
-        )
-        return f"a call {self._name}({', '.join(shown)}) with the plan {self._digest}"
-
     def __call__(self, *arrays: np.ndarray) -> list[ShardedArray]:
         blocks: Sequence[Any] = [None] * len(self.plan.outputs)
         if self._compiled is not None:
-            job().group(tuple(sorted(self._mesh.process_ids))).agree(self._describe(arrays))
+            call = call_of(self.plan.program, self._plain, arrays, self._digest)
+            job().group(tuple(sorted(self._mesh.process_ids))).agree(call)
             blocks = self._compiled(*arrays)
         results = zip(blocks, self.plan.program.outputs, self.plan.outputs, strict=True)
         return [

@@ -112,7 +112,7 @@ def op_seconds(op: Op, mesh: Mesh, strategy: Strategy) -> float:
     return seconds if op.name in ("view", "pad") else seconds + touched / MEMORY_BYTES
 
 
-def _spread(junctions: Sequence[Junction], dim: int) -> dict[Var, set[int]]:
+def _spread(junctions: Sequence[Junction], mesh: Mesh, dim: int) -> dict[Var, set[int]]:
     """The axes along which each value inherits a split, on one dimension of the mesh.
 
     A value that has none has been summed over that dimension, or never was split along it.
@@ -121,8 +121,11 @@ def _spread(junctions: Sequence[Junction], dim: int) -> dict[Var, set[int]]:
     while True:
         before = sum(map(len, spread.values()))
         for junction in junctions:
+            stated = junction.op and junction.op.distribution
             if junction.fixed is not None:
                 found = [(junction.fixed[dim],) * len(junction.gives)]
+            elif stated and stated.results and all(stated.results):
+                found = [tuple(layout.placements(mesh)[dim] for layout in stated.results)]
             elif junction.op is None and not junction.needs:
                 found = [way.gives for way in junction.ways]
             else:
@@ -167,7 +170,7 @@ class Extraction:
         self.mesh, self._price = mesh, price
         self.junctions = Junctions(program, inputs, options, (Replicate(),) * mesh.ndim)
         every = self.junctions.all
-        self._spread = [_spread(every, dim) for dim in range(mesh.ndim)]
+        self._spread = [_spread(every, mesh, dim) for dim in range(mesh.ndim)]
         offers = {junction: _strategies(junction, mesh) for junction in every}
         given, needed = _offered(offers, "gives"), _offered(offers, "needs")
         partials = [(var, p) for var, p in (*given, *needed) if isinstance(p, Partial)]

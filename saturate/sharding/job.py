@@ -51,14 +51,18 @@ class Group:
 
     def wait(self, requests: Sequence[Any], patient: bool = False) -> None:
         """Finish one operation of the group. A `patient` one moves little, so it can sleep."""
+        self.wait_ahead(requests, patient)
         self.operations += 1
+
+    def wait_ahead(self, requests: Sequence[Any], patient: bool = False) -> None:
+        """Finish requests that only some ranks make, before the group's next operation."""
         pending, start = list(requests), time.monotonic()
         while not mpi().Request.Testall(pending):
             if time.monotonic() - start < PATIENCE_SECONDS:
                 os.sched_yield()
                 continue
             for rank, done in self.job.departed().items():
-                if rank in self.ranks and done.get(self.ranks, 0) < self.operations:
+                if rank in self.ranks and done.get(self.ranks, 0) <= self.operations:
                     abort(f"rank {rank} ended while rank {self.job.rank} was waiting for it")
             time.sleep(NAP_SECONDS) if patient else os.sched_yield()
 
@@ -97,18 +101,16 @@ class Group:
         """Each rank's item. It blocks, so it comes right after an agreement."""
         return self.communicator.allgather(item)
 
-    def exchange(
+    def post(
         self, sends: Sequence[tuple[int, np.ndarray]], receives: Sequence[tuple[int, np.ndarray]]
-    ) -> None:
-        """Move dense arrays between pairs of ranks, which list them in the same order."""
+    ) -> tuple[list[Any], list[Any]]:
+        """Start to move dense arrays between pairs of ranks, which list them in the same order."""
         place, talk = self.ranks.index, self.communicator
-        requests = [
-            post(as_bytes(piece), place(rank), DATA)
+        received, sent = (
+            [post(as_bytes(piece), place(rank), DATA) for rank, x in arrays for piece in portions(x)]
             for post, arrays in ((talk.Irecv, receives), (talk.Isend, sends))
-            for rank, x in arrays
-            for piece in portions(x)
-        ]
-        self.wait(requests)
+        )
+        return sent, received
 
 
 def portions(x: np.ndarray) -> list[np.ndarray]:

@@ -8,10 +8,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from saturate.decomposition import decompose
-from saturate.ir.distributed.distribution import Distribution, Layout
+from saturate.ir.builder import current
+from saturate.ir.distributed.distribution import Distribution, Layout, meshes_in
 from saturate.ir.distributed.mesh import Mesh, Placements
-from saturate.ir.errors import UnsupportedError
+from saturate.ir.errors import Error, UnsupportedError
+from saturate.ir.passes.rebuilding import rebuilt
+from saturate.ir.passes.sealing import sealed
+from saturate.ir.passes.trips import in_order
 from saturate.ir.program import Attrs, Op, Program, Var, walk
+from saturate.ir.value import Value
 from saturate.options import Options
 from saturate.search.algebra import rewrite
 from saturate.search.egraphs.budget import as_budget
@@ -28,7 +33,7 @@ _CHECKED = 1.5
 
 def _forms(program: Program, options: Options) -> list[Program]:
     """The program as written, and its best algebraic form unless it states distributions."""
-    if any(op.distribution for op in walk(program)):
+    if any(op.distribution or op.name == "place" for op in walk(program)):
         return [program]
     budget = dataclasses.replace(as_budget(options.budget), seconds=math.inf)  # clocks differ
     rewritten = rewrite(program, dataclasses.replace(options, budget=budget), _NOMINAL)
@@ -39,17 +44,29 @@ def _doubt(form: Program) -> float:
     return _CHECKED if any(op.name == "redo" for op in walk(form)) else 1
 
 
-def _in_primitives(program: Program, mesh: Mesh) -> Program:
-    for op in walk(program):
-        if (given := op.distribution) is not None:
-            layouts = filter(None, (*given.operands, *given.results))
-            if {given.mesh, *(layout.mesh or mesh for layout in layouts)} != {mesh}:
-                raise UnsupportedError(
-                    f"{op.name} is placed on another mesh than {mesh};"
-                    " move arrays between meshes with reshard, outside the program",
-                    op.source,
-                )
-    return decompose(program.pruned(), blacklist=["heaviside", "reshard"]).program
+def _in_primitives(program: Program, mesh: Mesh, options: Options) -> Program:
+    """With the layouts that `place` states as distributions, and with loops in place of `each`."""
+    for op in program.ops:
+        if set(meshes_in([op])) - {mesh}:
+            raise UnsupportedError(
+                f"{op.name} is placed on another mesh than {mesh}, and a report covers only one",
+                op.source,
+            )
+
+    def replace(op: Op, operands: list[Value]) -> list[Value] | Program | None:
+        if op.name != "place":
+            return in_order(op) if op.name == "each" else None
+        if op.attrs["dims"] != mesh.ndim:
+            raise Error(
+                f"{op.source}: reshard got {op.attrs['dims']} placements"
+                f" for an array on a mesh of shape {mesh.shape}"
+            )
+        stated = Distribution(mesh, (None,), (op.attrs["layout"],))
+        step = op.replace(name="reshard", attrs=Attrs({"kind": "stated"}), distribution=stated)
+        return current().copy(step, operands)
+
+    whole = sealed(program.pruned(), options.disabled)
+    return rebuilt(decompose(whole, blacklist=["heaviside", "reshard", "place"]).program, replace)
 
 
 class _Placer:
@@ -139,7 +156,7 @@ def place(
     price: Price = op_seconds,
 ) -> Placed:
     """An input without placements gets those that suit the plan."""
-    forms = dict.fromkeys(_in_primitives(form, mesh) for form in _forms(program, options))
+    forms = dict.fromkeys(_in_primitives(form, mesh, options) for form in _forms(program, options))
     plans = {form: Extraction(form, mesh, inputs, options, price) for form in forms}
     program = min(plans, key=lambda form: plans[form].seconds * _doubt(form))
     plan = plans[program]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import saturate
+
 pytest.importorskip("mpi4py")
 
 RANKS, EXAMPLES = Path(__file__).with_name("ranks"), Path(__file__).parents[2] / "examples"
@@ -36,6 +38,14 @@ runpy.run_module("reshards", run_name="__main__")
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
 
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_stages_and_sharded_parameters(ranks, tmp_path):
+    done = launch(ranks, RANKS / "stages.py", tmp_path)
+    assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr
+    whole = saturate.load(tmp_path / "model.sat", whole=True)
+    assert whole.parameters["wide"].value.tolist() == [list(range(9))]
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -44,6 +54,9 @@ runpy.run_module("reshards", run_name="__main__")
         ("exit", "rank 1 ended while rank 0 was waiting"),
         ("finalize", "rank 1 ended while rank 0 was waiting"),
         ("kill", "Killed"),
+        ("stage raises", "a stage on rank 1 raised IndexError"),
+        ("stage exits", "rank 1 ended while rank 0 was waiting"),
+        ("stage is killed", "Killed"),
     ],
 )
 def test_a_fault_on_one_rank_ends_the_job(fault, message):
@@ -58,8 +71,9 @@ def numbers(example):
     return [float(line.split()[-1]) for line in done.stdout.splitlines()], done.stdout
 
 
-def test_data_parallel_training_learns():
-    losses, _ = numbers("data_parallel.py")
+@pytest.mark.parametrize("example", ["data_parallel.py", "two_stages.py"])
+def test_training_learns(example):
+    losses, _ = numbers(example)
     assert losses[-1] < losses[0] / 20
 
 

@@ -165,3 +165,27 @@ def test_elimination_finds_the_least_total(sizes, seed):
 
     least = min(map(total, itertools.product(*map(range, sizes))))
     assert total(minimize(sizes, tables)) == pytest.approx(least)
+
+
+def test_reshard_states_the_placements_of_an_inner_value_and_of_a_result():
+    def fn(x):
+        return saturate.reshard(np.exp(saturate.reshard(x, [Shard(1)])), [Replicate()])
+
+    program = saturate.parse(str(saturate.trace(fn, "f32[8,8]")))
+    found = forecast(program, Mesh(2), [[Shard(0)]])
+    assert [c.kind for c in found.collectives] == ["all_to_all", "all_gather"]
+    assert found.placed.outputs == [(Replicate(),)]
+    x = np.ones((8, 8), "f4")
+    assert saturate.reshard(x, [Shard(0)]) is x
+    np.testing.assert_allclose(saturate.optimize(fn, fallback=False)(x), np.exp(x), 1e-6)
+    np.testing.assert_allclose(saturate.jvp(fn, [x], [x])[1], np.exp(x), 1e-6)
+
+
+def test_the_directions_of_a_jacobian_are_placed():
+    program = saturate.jacobian(saturate.trace(lambda w, x: np.sin(x @ w), "f64[2]", "f64[8,2]"))
+    found, args = (
+        forecast(program, Mesh(2), [[Replicate()], [Shard(0)]]),
+        (np.ones(2), np.eye(8, 2)),
+    )
+    assert found.collectives == []
+    np.testing.assert_allclose(found.placed.program.run(*args), program.run(*args))

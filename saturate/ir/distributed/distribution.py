@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,3 +138,15 @@ def adjoint_layouts(origin: Op) -> Op:
         for side in (given.operands, given.results)
     )
     return origin.replace(distribution=Distribution(given.mesh, operands, results, given.chunk))
+
+
+def meshes_in(ops: Iterable[Op]) -> list[Mesh]:
+    """The meshes that these ops name, and those in their regions, in order."""
+    found: list[Mesh | None] = []
+    for op in ops:
+        if op.name == "place":
+            found.append(op.attrs["layout"].mesh)
+        if (given := op.distribution) is not None:
+            found += [given.mesh, *(x.mesh for x in (*given.operands, *given.results) if x)]
+        found += meshes_in(inner for region in op.inner for inner in region.ops)
+    return list(dict.fromkeys(filter(None, found)))

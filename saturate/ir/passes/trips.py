@@ -10,7 +10,10 @@ from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program
+from saturate.ir.types import Tensor
 from saturate.ir.value import Value
+
+MOST_UNROLLED = 64  # trips; each is compiled anew, and a pipeline gains under 2% from more
 
 
 def trip_of(op: Op, trip: Size) -> Program:
@@ -18,11 +21,17 @@ def trip_of(op: Op, trip: Size) -> Program:
     return renamed(op.regions[0], {op.attrs["counter"]: trip})
 
 
-def makes_every_trip(loop: Op, go: Value) -> bool:
+def makes_every_trip(loop: Op, go: Tensor | None) -> bool:
+    """`go` is its first condition, if that is a constant."""
     (body,) = loop.regions
     again = next((inner for inner in body.ops if body.outputs[0] in inner.results), None)
-    flags = go.constant, again.attrs["value"] if again and again.name == "constant" else None
+    flags = go, again.attrs["value"] if again and again.name == "constant" else None
     return loop.attrs["count"] is not None and all(flag and flag.array for flag in flags)
+
+
+def can_unroll(loop: Op, go: Tensor | None) -> bool:
+    count = loop.attrs["count"]
+    return makes_every_trip(loop, go) and isinstance(count, int) and count <= MOST_UNROLLED
 
 
 def in_order(each: Op) -> Program:

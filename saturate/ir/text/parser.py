@@ -11,6 +11,7 @@ import numpy as np
 
 from saturate.ir.attributes import Operand, list_items, map_lists
 from saturate.ir.composite import COMPOSITES, as_attribute
+from saturate.ir.distributed.distribution import Layout
 from saturate.ir.errors import Source
 from saturate.ir.expr import Expr
 from saturate.ir.passes.verifier import VerificationError, result_types, unknown_op, verify
@@ -24,7 +25,8 @@ from saturate.ir.types import State, Tensor, TupleType, Type
 MAX_ASSUMPTIONS = 1000
 
 # Gives the array at some position of a tensor file, which the text names, with the declared type.
-TensorReader = Callable[[str, int, Type], np.ndarray]
+# A sharded parameter has a layout too.
+TensorReader = Callable[[str, int, Type, Layout | None], Any]
 
 
 def parse(text: str) -> Any:
@@ -91,18 +93,29 @@ class Parser(Literals):
             if isinstance(type, TupleType):
                 self.fail("data cannot be a tuple", token)
             frozen = kind == "parameter" and bool(self.accept("frozen"))
-            if self.accept("="):
+            layout = self._layout(type) if kind == "parameter" and self.accept("on") else None
+            if layout is None and self.accept("="):
                 array = self._inline_data(type)
             elif file is None or self._tensors is None:
                 self.fail(f"the data of {token.text} is not in the text; use load()", token)
             else:
                 self.element_count(type)
-                array, position = self._tensors(file, position, type), position + 1
+                array, position = self._tensors(file, position, type, layout), position + 1
             name = self.label_name(token) or token.text[1:]
             made = State(name, array, frozen) if kind == "parameter" else Tensor(array)
             self.data[token.text] = made
         self.at = code
         return start
+
+    def _layout(self, type: Type) -> Layout:
+        token, layout = self.peek(), self.value()
+        if not isinstance(layout, Layout) or layout.mesh is None or layout.partial:
+            self.fail("a parameter is `on` a Layout that has a mesh and is not partial", token)
+        try:
+            layout.check(type, layout.mesh)
+        except (AttributeError, TypeError, ValueError) as error:
+            self.fail(str(error), token)
+        return layout
 
     def _at_data(self) -> bool:
         following = {"tensors": "string", "tensor": "data", "parameter": "data"}

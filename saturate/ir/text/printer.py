@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir.attributes import RECORDS, Operand, list_items
+from saturate.ir.distributed.distribution import Layout
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Atom, Axis, Expr, Floor, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
@@ -99,7 +100,10 @@ class Printer:
         for label, item in self.data:
             kind = "parameter" if isinstance(item, State) else "tensor"
             text += f"{kind} @{label}: {item.type}" + " frozen" * getattr(item, "frozen", False)
-            if inline and item.array.size <= INLINE_ELEMENTS:
+            if isinstance(item, State) and item.sharded:  # no rank has the data
+                layout = Layout(item.array.dims_mapping, (), item.array.mesh)
+                text += f" on {self._value(layout)}"
+            elif inline and item.array.size <= INLINE_ELEMENTS:
                 text += f" = {self._elements(item.array)}"
             elif inline:
                 little = item.array.astype(item.array.dtype.newbyteorder("<"), copy=False)

@@ -64,7 +64,7 @@ for call, error, message in [
     (lambda: ShardedArray.from_local(a, line, [Partial("any")]), ValueError, "partial any"),
     (lambda: distribute(a, line, [Shard(2 * RANK)]), (ValueError, saturate.Error), "not have"),
     (lambda: mixed({"u": x}, np.arange(7.0), RANK + 0.5), ValueError, "the ranks differ"),
-    (lambda: optimize(np.add)(x, short), ValueError, "on two meshes"),
+    (lambda: optimize(np.add).explain(x, short), ValueError, "covers one mesh"),
     (lambda: optimize(lambda z: z.tobytes())(x), saturate.UnsupportedError, "compiled.py"),
     (lambda: saturate.grad(np.sum)(x), TypeError, "pass the gradient to optimize"),
     (lambda: x + 1, TypeError, "call gather"),
