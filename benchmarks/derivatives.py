@@ -2,10 +2,12 @@
 
     python benchmarks/derivatives.py [--loops | NAME ...]
 
+The loops' memory is read from /proc, so that needs Linux.
 JAX (pip install jax) runs under `jit` in float64, on arrays that are already its own, and gets the
 faster of `jacfwd` and `jacrev`. Results are compared before they are timed.
 """
 
+import multiprocessing
 import sys
 import timeit
 
@@ -113,26 +115,27 @@ def limiter(x):
     return np.sum(y * y)
 
 
+def megabytes(field):
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
+
+
+def peak_of_gradient(shape):
+    x, gradient = rng.random(shape), saturate.optimize(saturate.grad(limiter), fallback=False)
+    before = megabytes("VmRSS")
+    gradient(x)
+    return megabytes("VmHWM") - before
+
+
 def guarded_loops():
-    """Memory is the rise of the peak resident set in one call, so this needs Linux."""
-
-    def megabytes(field):
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith(field)) / 1024
-
+    """Memory is the rise of the peak resident set in a new process that finds the code cached."""
     print(f"{'shape':>16}{'input, MB':>11}{'forward, ms':>13}{'gradient, ms':>14}{'its MB':>8}")
-    for shape in (30_000,), (300_000,), (3_000_000,), (4000, 100), (40_000, 100):
-        x, options = rng.random(shape), {"fallback": False, "dynamic": False}
-        forward, gradient = (
-            saturate.optimize(fn, **options) for fn in (limiter, saturate.grad(limiter))
-        )
-        gradient.explain(x)
-        with open("/proc/self/clear_refs", "w") as peak:
-            peak.write("5")
-        before = megabytes("VmRSS")
-        gradient(x)
-        used = megabytes("VmHWM") - before
-        times = [1e3 * seconds(lambda f=f, x=x: f(x)) for f in (forward, gradient)]
+    for shape in (300_000,), (3_000_000,), (4000, 100), (40_000, 100):
+        x = rng.random(shape)
+        fast = (saturate.optimize(fn, fallback=False) for fn in (limiter, saturate.grad(limiter)))
+        times = [1e3 * seconds(lambda f=f, x=x: f(x)) for f in fast]
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            used = pool.apply(peak_of_gradient, [shape])
         print(f"{shape!s:>16}{x.nbytes / 2**20:11.1f}{times[0]:13.2f}{times[1]:14.2f}{used:8.0f}")
 
 
