@@ -96,9 +96,11 @@ def explain(
         program = program.replace(name=function.name)
     if seen is not None and any(input.form == "sharded" for input in traced.inputs):
         from saturate.report.sharded import ShardedReport
-        from saturate.sharding.execution import mesh_and_placements
+        from saturate.sharding.execution import for_report
 
         arguments = [seen[input.read] for input in traced.inputs]
-        return ShardedReport(program, options, *mesh_and_placements(program, arguments))
+        blocks = [input.memory(seen[input.read]) for input in traced.inputs]
+        program, mesh, placements = for_report(program, arguments, blocks)
+        return ShardedReport(program, options, mesh, placements)
     call = None if types or seen is None else Call(function, arrays, keywords, traced, seen)
     return Report(program, options, call)

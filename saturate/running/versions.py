@@ -225,13 +225,16 @@ class Versions:
         return entry, seen
 
     def _sharded(self, call: TracedCall, arguments: list[Any]) -> CompiledCall:
-        from saturate.sharding import pipeline
+        from saturate.sharding.calls import ShardedCalls
 
         shared = self._shared
         if call.outbox or call.unlikely:
             raise UnsupportedError("a function of sharded arrays cannot leave anything to Python")
-        executable = pipeline.executable(call.program, arguments, shared.options, shared.cache)
-        shared.compilations += 1
+
+        def count() -> None:
+            shared.compilations += 1
+
+        executable = ShardedCalls(call.program, arguments, shared.options, shared.cache, count)
         self._remember(entry := CompiledCall(call, executable, None))
         return entry
 

@@ -23,7 +23,7 @@ from saturate.ir import control
 from saturate.ir.expr import Expr, Size, Symbol, hint
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.flatten import states_of
-from saturate.ir.program import Program
+from saturate.ir.program import Program, symbols_in
 from saturate.ir.types import BOOL, State, Tensor, Type, as_dtype
 from saturate.ir.value import Value
 
@@ -151,7 +151,19 @@ class Inputs:
         if not self.recording.guarded and not self.recording.is_argument(read):
             raise refusal("a sharded array must be an argument here, or used under optimize")
         self.recording.guard(read, OfType(type(x)))
-        whole, *_ = self.recording.assume(type(x).__saturate_sharded__, read)
+        recording, whole = self.recording, x.__saturate_sharded__()[0]
+        known = recording.guarded and not symbols_in(whole)
+        sizes = self.sizing.shape(recording.paths[read], whole.shape) if known else whole.shape
+        if sizes == whole.shape:
+            recording.assume(type(x).__saturate_sharded__, read)
+            return self.declared(read, whole, "sharded")
+        recording.assume(type(x).__saturate_placed__, read)
+        outline, _ = recording.read("apply", 0, (type(x).__saturate_outline__, read))
+        recording.guard(outline, Shaped(BOOL, sizes, None, None, None))
+        whole = Type(whole.dtype, tuple(n.expr if isinstance(n, Symbol) else n for n in sizes))
+        for axis, n in enumerate(whole.shape):
+            if isinstance(n, Expr):  # a block does not tell the size of the whole
+                self._carry(Input(outline, "size", axis=axis), n)
         return self.declared(read, whole, "sharded")
 
     @property
