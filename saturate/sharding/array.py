@@ -89,6 +89,15 @@ class ShardedArray(NDArrayOperatorsMixin):
     def __saturate_sharded__(self) -> tuple[Type, Mesh, Placements]:
         return self._signature
 
+    def __saturate_placed__(self) -> object:
+        """The signature without the shape."""
+        return _signature(Type(self.dtype, ()), self.mesh, self.placements)
+
+    def __saturate_outline__(self) -> np.ndarray | None:
+        """An array of this shape that takes no memory, for a guard to read the sizes from."""
+        known = all(isinstance(n, int) for n in self.shape)
+        return np.broadcast_to(False, self.shape) if known else None
+
     local = property(lambda self: self._local)
     mesh = property(lambda self: self._signature[1])
     placements = property(lambda self: self._signature[2])

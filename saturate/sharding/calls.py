@@ -1,82 +1,79 @@
-"""Runs a program whose values lie on several meshes. Every rank of the job takes part."""
+"""Runs the calls of a program on sharded arrays: on one mesh, or as the stages of a pipeline."""
 
 from __future__ import annotations
 
 import functools
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from saturate.ir.builder import Builder
 from saturate.ir.distributed.mesh import Mesh, Placements, Replicate
-from saturate.ir.passes.renaming import renamed, sizes_of
+from saturate.ir.expr import Symbol
 from saturate.ir.program import Program, Var
-from saturate.ir.types import Type
 from saturate.options import Options
 from saturate.process.launcher import abort
 from saturate.sharding.array import ShardedArray, tiling
-from saturate.sharding.execution import ShardedExecutable, call_of, digest_of, meshes_of
+from saturate.sharding.execution import ShardedExecutable, call_of, digest_of, meshes_of, sizes_in
 from saturate.sharding.job import job, mpi
 from saturate.sharding.moving import Move
+from saturate.sharding.planner import at_sizes
 from saturate.sharding.stages import Home, Transfer, stages
 
-_MOST_SIZES = 16  # schedules that are kept, one for each set of sizes of the plain arguments
+_MOST_SIZES = 64  # versions that are kept of a program whose plan depends on its sizes
 
 
-def executable(program: Program, arguments: Sequence[Any], options: Options, cache: bool) -> Any:
-    """Takes this rank's blocks of arguments like these, and gives sharded arrays."""
-    homes = [(x.mesh, x.placements) if isinstance(x, ShardedArray) else None for x in arguments]
-    mesh, *others = meshes = meshes_of(program, arguments)
-    if others:
-        return Pipeline(program, homes, meshes, options, cache)
-    return ShardedExecutable(program, mesh, [home and home[1] for home in homes], options, cache)
+class ShardedCalls:
+    """Takes this rank's blocks of arguments like these, and gives sharded arrays.
 
+    `compiled` is called for each version that is made.
+    """
 
-class Pipeline:
     def __init__(
         self,
         program: Program,
-        homes: Sequence[Home | None],
-        meshes: Sequence[Mesh],
+        arguments: Sequence[Any],
         options: Options,
         cache: bool,
+        compiled: Callable[[], None],
     ) -> None:
-        self._program, self._homes, self._meshes = program, homes, meshes
-        self._digest = digest_of(program, homes)
-        self._scheduled = functools.lru_cache(_MOST_SIZES)(
-            functools.partial(_Scheduled, program, homes, options, cache)
-        )
+        self._program, self._meshes = program, meshes_of(program, arguments)
+        homes = [(x.mesh, x.placements) if isinstance(x, ShardedArray) else None for x in arguments]
+        self._plain, self._digest = [home is None for home in homes], digest_of(program, homes)
+
+        @functools.lru_cache(_MOST_SIZES)
+        def version(sizes: tuple[tuple[Symbol, int], ...]) -> Any:
+            sized, given = at_sizes(program, dict(sizes)), [home and home[1] for home in homes]
+            compiled()
+            if len(self._meshes) > 1:
+                return _Pipeline(sized, homes, options, cache)
+            return ShardedExecutable(sized, self._meshes[0], given, options, cache)
+
+        self._version = version
+        self._general = version(()) if len(self._meshes) == 1 else None
 
     def __call__(self, *arrays: np.ndarray) -> list[ShardedArray]:
-        world, plain = job().world, [home is None for home in self._homes]
-        world.agree(call_of(self._program, plain, arrays, self._digest))
-        everyone = Mesh(len(world.ranks))
-        for mesh in (*self._meshes, everyone):
+        sizes = sizes_in(self._program, self._plain, arrays)
+        if self._general is not None:
+            serves = self._general.serves(sizes)
+            return (self._general if serves else self._version(tuple(sizes.items())))(*arrays)
+        world = job().world
+        world.agree(call_of(self._program, self._plain, arrays, self._digest))
+        for mesh in (*self._meshes, Mesh(len(world.ranks))):
             job().check_fits(mesh)
             job().connect(mesh)
-        types = tuple(
-            Type(var.type.dtype, x.shape) if flag else var.type
-            for var, flag, x in zip(self._program.inputs, plain, arrays, strict=True)
-        )
-        return world.together(lambda: ("its stages", self._scheduled(everyone, types))).run(arrays)
+        pipeline = world.together(lambda: ("its stages", self._version(tuple(sizes.items()))))
+        return pipeline.run(arrays)
 
 
-class _Scheduled:
-    """The steps for arguments of certain sizes, with this rank's tasks compiled."""
+class _Pipeline:
+    """The steps of a program on several meshes, with this rank's tasks compiled."""
 
     def __init__(
-        self,
-        program: Program,
-        homes: Sequence[Home | None],
-        options: Options,
-        cache: bool,
-        everyone: Mesh,
-        types: Sequence[Type],
+        self, program: Program, homes: Sequence[Home | None], options: Options, cache: bool
     ) -> None:
-        with Builder().active():
-            program = renamed(program, sizes_of(program, types)).replace(assumptions=())
+        everyone = Mesh(len(job().world.ranks))
         self._inputs, self._stages = program.inputs, stages(program, homes, everyone)
         self._homes = dict(zip(program.inputs, homes, strict=True))
         self._tasks: dict[int, ShardedExecutable] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,17 @@ import numpy as np
 from saturate import compiler
 from saturate.ir.distributed.distribution import meshes_in
 from saturate.ir.distributed.mesh import Mesh, Placements, Replicate
-from saturate.ir.program import Program
+from saturate.ir.expr import Symbol
+from saturate.ir.interpreter import concrete
+from saturate.ir.passes.renaming import sizes_of
+from saturate.ir.program import Program, symbols_in
 from saturate.ir.text.printer import Printer
 from saturate.ir.types import Type
 from saturate.options import Options
 from saturate.sharding.array import ShardedArray
 from saturate.sharding.job import job
 from saturate.sharding.partition import partition
-from saturate.sharding.planner import place
+from saturate.sharding.planner import at_sizes, least_sizes, place
 from saturate.sharding.rank import Seat
 from saturate.target.host import host_machine
 
@@ -30,10 +33,10 @@ def meshes_of(program: Program, arguments: Sequence[Any]) -> list[Mesh]:
     return list(dict.fromkeys((*given, *meshes_in(program.ops))))
 
 
-def mesh_and_placements(
-    program: Program, arguments: Sequence[Any]
-) -> tuple[Mesh, list[Placements]]:
-    """For a report: the one mesh of the sharded arguments. The others are replicated on it."""
+def for_report(
+    program: Program, arguments: Sequence[Any], arrays: Sequence[np.ndarray]
+) -> tuple[Program, Mesh, list[Placements]]:
+    """The program at this call's sizes, its one mesh, and the placements of its arguments."""
     mesh, *others = meshes_of(program, arguments)
     if others:
         raise ValueError(
@@ -41,7 +44,16 @@ def mesh_and_placements(
             " explain each stage as a function of its own"
         )
     whole = (Replicate(),) * mesh.ndim
-    return mesh, [x.placements if isinstance(x, ShardedArray) else whole for x in arguments]
+    plain = [not isinstance(x, ShardedArray) for x in arguments]
+    program = at_sizes(program, sizes_in(program, plain, arrays))
+    return program, mesh, [getattr(x, "placements", whole) for x in arguments]
+
+
+def sizes_in(program: Program, plain: Sequence[bool], arrays: Sequence[Any]) -> dict[Symbol, int]:
+    """The values of the symbols. Those of a sharded argument are told by plain ones."""
+    pairs = [(var, x) for var, flag, x in zip(program.inputs, plain, arrays, strict=True) if flag]
+    known = program.replace(inputs=tuple(var for var, _ in pairs))
+    return sizes_of(known, [Type(x.dtype, x.shape) for _, x in pairs])
 
 
 def digest_of(program: Program, placements: object) -> str:
@@ -80,13 +92,18 @@ class ShardedExecutable:
         inputs = [placements or (Replicate(),) * mesh.ndim for placements in given]
         self.plan = place(program, mesh, inputs, options)
         self._digest = digest_of(self.plan.program, inputs)
-        self._compiled = None
-        if at := self._mesh.coordinates(job().rank):
+        self._symbolic = bool(symbols_in(tuple(var.type for var in program.inputs)))
+        self._least, self._compiled = least_sizes(self.plan, mesh), None
+        if self._least is not None and (at := self._mesh.coordinates(job().rank)):
             if options.threads is None and "SATURATE_NUM_THREADS" not in os.environ:
                 share = max(host_machine(None).threads // job().sharing_cores, 1)
                 options = dataclasses.replace(options, threads=share)
             local = partition(self.plan.program, inputs, Seat(self._mesh, at))
             self._compiled = compiler.executable(local, options, cache)
+
+    def serves(self, sizes: Mapping[Symbol, int]) -> bool:
+        least = self._least
+        return least is not None and all(concrete(n, sizes) >= at for n, at in least.items())
 
     def __call__(self, *arrays: np.ndarray) -> list[ShardedArray]:
         blocks: Sequence[Any] = [None] * len(self.plan.outputs)
@@ -94,9 +111,10 @@ class ShardedExecutable:
             call = call_of(self.plan.program, self._plain, arrays, self._digest)
             job().group(tuple(sorted(self._mesh.process_ids))).agree(call)
             blocks = self._compiled(*arrays)
+        sizes = sizes_in(self.plan.program, self._plain, arrays) if self._symbolic else {}
         results = zip(blocks, self.plan.program.outputs, self.plan.outputs, strict=True)
         return [
-            ShardedArray(local, _sized(var.type, local), self._mesh, placements)
+            ShardedArray(local, _sized(concrete(var.type, sizes), local), self._mesh, placements)
             for local, var, placements in results
         ]
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -202,6 +202,14 @@ class Extraction:
         self.seconds = sum(costs[tuple(taken[c] for c in own)] for own, costs in tables)
         self.strategy = {j: options[taken[at]] for at, (j, options) in enumerate(offers.items())}
         self.home = {var: self.routes[var].states[taken[at]] for var, at in home.items()}
+
+    def rename(self, twins: Mapping[Any, Any]) -> None:
+        """Make this the plan of another program, whose ops and variables stand for these."""
+        junctions = self.junctions
+        self.routes = {twins[var]: routes for var, routes in self.routes.items()}
+        self.home = {twins[var]: home for var, home in self.home.items()}
+        junctions.of = {twins[op]: junction for op, junction in junctions.of.items()}
+        junctions.at = {(twins[op], slot): j for (op, slot), j in junctions.at.items()}
 
     def stated(self, op: Op, side: str, slot: int) -> Placements | None:
         """The placements that the program gives for one of an op's operands or results."""

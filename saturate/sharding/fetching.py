@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir import primitives, scalar
-from saturate.ir.distributed.mesh import Coordinates, Placements, Shard, extents
+from saturate.ir.distributed.mesh import Coordinates, Placements, Shard, extents, span
 from saturate.ir.index import IndexMap
 from saturate.ir.program import Op, Var
 from saturate.ir.types import Type
@@ -67,8 +67,11 @@ class Fetched:
 
     def _owned_runs(self, op: Op, dim: int, index: int) -> list[tuple[int, halos.Span]]:
         axis, parts = self._split[dim], self._seat.mesh.shape[dim]
-        runs = halos.wanted(op, axis, placements_of(op)[1][0][dim], parts, index)
-        return halos.owned(runs, int(self._type.shape[axis]), parts)
+        n, result = self._type.shape[axis], placements_of(op)[1][0][dim]
+        if not isinstance(n, int):
+            assert halos.is_aligned(op, axis, result)
+            return [(index, span(n, parts, index))]
+        return halos.owned(halos.wanted(op, axis, result, parts, index), n, parts)
 
     def _crosses(self, op: Op) -> bool:
         """Whether any process needs another's data. If so, all take part in the exchange."""

@@ -11,12 +11,12 @@ from saturate.ir.distributed.distribution import checked_placements
 from saturate.ir.distributed.mesh import Mesh
 from saturate.ir.errors import Source
 from saturate.ir.passes.flatten import simplify
-from saturate.ir.program import Program
+from saturate.ir.program import Program, symbols_in
 from saturate.options import Options
 from saturate.sharding.collectives import COLLECTIVES
 from saturate.sharding.partition import partition
 from saturate.sharding.placement_graph import trips
-from saturate.sharding.planner import Placed, place
+from saturate.sharding.planner import Placed, at_sizes, place
 from saturate.sharding.rank import Seat
 
 
@@ -53,8 +53,13 @@ def collectives_in(local: Program, repeats: int = 1) -> Iterator[Collective]:
 def forecast(
     program: Program, mesh: Mesh, placements: Sequence[Any] = (), options: Options = DEFAULTS
 ) -> Forecast:
-    """`placements` are the first inputs'. For the others, and for None, the plan chooses."""
+    """`placements` are the first inputs'. For the others, and for None, the plan chooses.
+
+    Symbolic sizes are taken to have their typical values.
+    """
     program = simplify(program).program
+    typical = symbols_in(tuple(var.type for var in program.inputs))
+    program = at_sizes(program, {symbol: symbol.hint for symbol in typical})
     given = [*placements, *[None] * (len(program.inputs) - len(placements))]
     inputs = [
         None if p is None else checked_placements(p, var.type, mesh)

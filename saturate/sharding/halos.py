@@ -29,6 +29,14 @@ def restricted(map: IndexMap, spans: Sequence[tuple[Size, Size]]) -> IndexMap:
     )
 
 
+def is_aligned(op: Op, axis: int, result: Placement) -> bool:
+    """Whether each block of a view's result reads just that block of `axis`, at any size."""
+    map, n = op.attrs["map"], op.operands[0].type.shape[axis]
+    if op.name == "update" or not isinstance(result, Shard):
+        return False
+    return (map.shape[result.axis], map.index[axis]) == (n, axes(map.shape)[result.axis])
+
+
 def _reach(map: IndexMap, n: int) -> Span:
     low, high = expr.limits(map.index[0])
     return max(low or 0, 0), n if high is None else min(high + 1, n)

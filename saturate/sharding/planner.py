@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from saturate.decomposition import decompose
 from saturate.ir.builder import current
 from saturate.ir.distributed.distribution import Distribution, Layout, meshes_in
-from saturate.ir.distributed.mesh import Mesh, Placements
+from saturate.ir.distributed.mesh import Mesh, Placements, Shard
 from saturate.ir.errors import Error, UnsupportedError
-from saturate.ir.passes.rebuilding import rebuilt
+from saturate.ir.expr import Size, Symbol
+from saturate.ir.passes.rebuilding import rebuilt, successor
+from saturate.ir.passes.renaming import renamed
 from saturate.ir.passes.sealing import sealed
 from saturate.ir.passes.trips import in_order
-from saturate.ir.program import Attrs, Op, Program, Var, walk
+from saturate.ir.program import Attrs, Op, Program, Var, symbols_in, walk
 from saturate.ir.value import Value
 from saturate.options import Options
+from saturate.rewrites.placement import PLACEMENT_RULES, Context
 from saturate.search.algebra import rewrite
 from saturate.search.egraphs.budget import as_budget
+from saturate.sharding import halos
 from saturate.sharding.extraction import Extraction, Price, op_seconds
+from saturate.sharding.fetching import placements_of
 from saturate.sharding.placement_graph import own_operands
 from saturate.target.machine import Machine
 
@@ -148,6 +154,53 @@ class Placed(NamedTuple):
     outputs: list[Placements]
 
 
+def at_sizes(program: Program, sizes: Mapping[Symbol, int]) -> Program:
+    if not sizes:
+        return program
+    with successor(program).active():
+        return renamed(program, sizes).replace(assumptions=())
+
+
+def _twins(copy: Program, program: Program) -> Iterator[tuple[Op | Var, Op | Var]]:
+    """Each op and variable of a copy, with the one that it stands for."""
+    yield from zip(copy.inputs, program.inputs, strict=True)
+    for a, b in zip(copy.ops, program.ops, strict=True):
+        yield from zip((a, *a.results), (b, *b.results), strict=True)
+        for regions in zip(a.regions, b.regions, strict=True):
+            yield from _twins(*regions)
+
+
+def least_sizes(placed: Placed, mesh: Mesh) -> dict[Size, int] | None:
+    """The least value of each symbolic size that is split, at which no block of it is empty.
+
+    None if the plan holds only for the sizes that it was made for: it has halos along such an
+    axis, or relies on sizes that happen to be equal.
+    """
+    ops, rules = list(walk(placed.program)), {rule.name: rule for rule in PLACEMENT_RULES}
+    producers = {var: op for op in ops for var in op.results}
+    for op in ops:
+        if op.name == "reshard" and op.operands[0] in producers:
+            producers[op.result] = producers[op.operands[0]]
+    least: dict[Size, int] = {}
+    for op, (dim, parts) in itertools.product(ops, enumerate(mesh.shape)):
+        needs, gives = ([p[dim] for p in side] for side in placements_of(op))
+        pairs = zip((*op.operands, *op.results), (*needs, *gives), strict=True)
+        split = [var.type.shape[p.axis] for var, p in pairs if isinstance(p, Shard)]
+        least |= {n: max(parts, least.get(n, 0)) for n in split if not isinstance(n, int)}
+        if split and op.name in ("update", "gather", "put"):
+            context = Context(producers, [])
+            ways = (
+                way for name in op.rules if name in rules for way in rules[name].ways(op, context)
+            )
+            if (needs, gives) not in ((list(a), list(b)) for a, b in ways):
+                return None
+        if op.name in halos.READ_OPERAND and not all(isinstance(n, int) for n in split):
+            read = needs[0]
+            if isinstance(read, Shard) and not halos.is_aligned(op, read.axis, gives[0]):
+                return None
+    return least
+
+
 def place(
     program: Program,
     mesh: Mesh,
@@ -155,11 +208,17 @@ def place(
     options: Options,
     price: Price = op_seconds,
 ) -> Placed:
-    """An input without placements gets those that suit the plan."""
+    """An input without placements gets those that suit the plan.
+
+    The plan is made for the typical sizes of the inputs. See `least_sizes` for which it serves.
+    """
     forms = dict.fromkeys(_in_primitives(form, mesh, options) for form in _forms(program, options))
-    plans = {form: Extraction(form, mesh, inputs, options, price) for form in forms}
+    sizes = {s: max(s.hint, 2) for s in symbols_in(tuple(var.type for var in program.inputs))}
+    typical = {form: at_sizes(form, sizes) for form in forms}
+    plans = {form: Extraction(typical[form], mesh, inputs, options, price) for form in forms}
     program = min(plans, key=lambda form: plans[form].seconds * _doubt(form))
     plan = plans[program]
+    plan.rename(dict(_twins(typical[program], program)))
     given = [plan.strategy[junction].gives[0] for junction in plan.junctions.inputs]
     outputs = [plan.strategy[junction].needs[0] for junction in plan.junctions.outputs]
     return Placed(_placed(plan, program, given, outputs), given, outputs)

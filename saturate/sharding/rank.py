@@ -83,7 +83,7 @@ class Seat(NamedTuple):
             return self.collective(name, dim, [x], [self.local(type, target)], **attrs)[0]
 
         def part(axis: int) -> tuple[int, int]:
-            return span(int(type.shape[axis]), parts, self.at[dim])
+            return span(type.shape[axis], parts, self.at[dim])
 
         match before, after:
             case Partial(reduction), _:

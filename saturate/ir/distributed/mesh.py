@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.ir import expr
 from saturate.ir.attributes import record
 
 Coordinates = tuple[int, ...]
@@ -127,10 +128,11 @@ Placement = Replicate | Shard | Partial
 Placements = tuple[Placement, ...]
 
 
-def span(n: int, parts: int, index: int) -> tuple[int, int]:
-    """The start and stop of one of the `parts` of an axis."""
-    size, extra = divmod(n, parts)
-    return index * size + min(index, extra), (index + 1) * size + min(index + 1, extra)
+def span(n: Any, parts: int, index: int) -> tuple[Any, Any]:
+    """The start and stop of one of the `parts` of an axis, whose size may be symbolic."""
+    size = n // parts
+    start = index * size + expr.minimum(index, n - size * parts)
+    return start, start + (n + parts - 1 - index) // parts
 
 
 def block(shape: Sequence[Any], mesh: Mesh, placements: Placements, at: Coordinates) -> list[Any]:

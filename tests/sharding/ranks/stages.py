@@ -85,6 +85,27 @@ def wandering(p):
     return p
 
 
+# Sizes that change are planned once, unless there are halos or a block would be empty.
+def centred(z, picks, plain):
+    y = np.tanh((z - z.mean(0)) @ b) + plain[:, None] * np.arange(len(z))[:, None]
+    return y.T, y[np.arange(len(z)), picks].sum(), reshard(y, [Shard(1)]), y[picks]
+
+
+def smoothed(z, picks, plain):
+    return [z[1:] + z[:-1]]
+
+
+for fn, sizes, count in (centred, (9, 11, 14, 21, 1), 3), (smoothed, (9, 11), 3):
+    fast = optimize(fn)
+    for n in sizes:
+        z, picks, plain = rng.normal(size=(n, 4)), rng.integers(min(n, 3), size=n), np.arange(n)
+        found = fast(distribute(z, line, rows), distribute(picks, line, rows), plain)
+        for y, expected in zip(found, fn(z, picks, plain), strict=True):
+            assert_allclose(y.gather(), expected, atol=1e-12)
+        assert found[0].placements != tuple(whole) or n == 1
+    assert fast.compilations == count, fast.compilations
+assert "halo" in str(fast.explain(distribute(z, line, rows), distribute(picks, line, rows), plain))
+
 target = [first, second][RANK % 2]
 for call, error, message in [
     (lambda: saturate.save(module, path / "x"), (OSError, saturate.Error), "cannot save"),
