@@ -140,12 +140,26 @@ def broadcast(group: Group, types: Any, x: np.ndarray) -> np.ndarray:
 
 @_collective
 def halo_exchange(
-    group: Group, types: Any, *pieces: np.ndarray, to: tuple[int, ...], sources: tuple[int, ...]
+    group: Group, types: Any, *pieces: np.ndarray, to: Any, sources: Any, later: Any = None
 ) -> list[np.ndarray]:
-    """Send each piece to a rank, and receive one from each of `sources`."""
-    results = [np.empty(type.shape, type.dtype) for type in types]
-    sent, received = group.post(
-        [*zip(to, pieces, strict=True)], [*zip(sources, results, strict=True)]
-    )
-    group.wait([*received, *sent])
+    """Send each piece to a rank, and receive one from each of `sources`.
+
+    If their types are given as `later`, it only begins, and gives a ticket for `halo_wait`.
+    """
+    results = [np.empty(type.shape, type.dtype) for type in (types if later is None else later)]
+    sends = [(rank, x if later is None else x.copy()) for rank, x in zip(to, pieces, strict=True)]
+    sent, received = group.post(sends, list(zip(sources, results, strict=True)))
+    if later is None:
+        group.wait([*received, *sent])
+        return results
+    group.operations += 1
+    group.begun[group.operations] = [*received, *sent], results
+    return [np.array(group.operations)]
+
+
+@_collective
+def halo_wait(group: Group, types: Any, ticket: np.ndarray, after: np.ndarray) -> list[np.ndarray]:
+    """The pieces of an exchange. It takes the array to compute meanwhile, so that comes first."""
+    requests, results = group.begun.pop(int(ticket))
+    group.finish(requests, int(ticket))
     return results

@@ -73,7 +73,7 @@ def _strategies(junction: Junction, mesh: Mesh) -> list[Strategy]:
     return found
 
 
-def _halo_seconds(op: Op, mesh: Mesh, strategy: Strategy) -> float:
+def halo_seconds(op: Op, mesh: Mesh, strategy: Strategy) -> float:
     slot, total = halos.READ_OPERAND[op.name], 0.0
     type, placements = op.operands[slot].type, strategy.needs[slot]
     for placement, result, parts in zip(placements, strategy.gives[0], mesh.shape, strict=True):
@@ -100,7 +100,7 @@ def op_seconds(op: Op, mesh: Mesh, strategy: Strategy) -> float:
     touched = max(
         (block_bytes(var.type, mesh, placements) for var, placements in placed), default=0
     )
-    seconds = _halo_seconds(op, mesh, strategy) if op.name in halos.READ_OPERAND else 0
+    seconds = halo_seconds(op, mesh, strategy) if op.name in halos.READ_OPERAND else 0
     if op.name == "contract":
         blocks = (largest_block(var.type, mesh, placements) for var, placements in placed)
         labels = contraction_labels(op.attrs["spec"])

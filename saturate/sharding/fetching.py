@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from saturate.ir import primitives, scalar
-from saturate.ir.distributed.mesh import Coordinates, Placements, Shard, extents, span
+from saturate.ir.distributed.mesh import Coordinates, Mesh, Placements, Shard, extents, span
 from saturate.ir.index import IndexMap
-from saturate.ir.program import Op, Var
-from saturate.ir.types import Type
+from saturate.ir.program import Op, Program, Var
+from saturate.ir.types import I64, Type
 from saturate.ir.value import Value
 from saturate.sharding import halos
+from saturate.sharding.extraction import MEMORY_BYTES, Strategy, halo_seconds
 from saturate.sharding.rank import Seat, window
+from saturate.sharding.routes import block_bytes
+
+# What the second call of Python and the kernels of a rim add to a step, measured on small blocks.
+OVERLAP_SECONDS = 1e-4
+_STORING = ("update", "write_back")
 
 
 class HeldBox(NamedTuple):
@@ -38,9 +45,15 @@ def placements_of(op: Op) -> tuple[list[Placements], list[Placements]]:
 
 
 class Fetched:
-    """One exchange serves all the `readers` of a value, which hold it in the same placements."""
+    """One exchange serves all the `readers` of a value, which hold it in the same placements.
 
-    def __init__(self, seat: Seat, var: Var, local: Value, readers: Sequence[Op]) -> None:
+    One that is to `overlap` with arithmetic only begins, and its `ticket` must be waited for.
+    """
+
+    def __init__(
+        self, seat: Seat, var: Var, local: Value, readers: Sequence[Op], overlap: bool = False
+    ) -> None:
+        self.ticket: Value | None = None
         self._seat, self._type = seat, var.type
         self._placements = placements_of(readers[0])[0][halos.READ_OPERAND[readers[0].name]]
         self._split = {d: p.axis for d, p in enumerate(self._placements) if isinstance(p, Shard)}
@@ -54,16 +67,37 @@ class Fetched:
             for piece in self._foreign(readers, peer)
             if piece.owner == seat.at
         ]
-        receives = self._foreign(readers, seat.at)
+        self._receives = receives = self._foreign(readers, seat.at)
+        self._types = types = tuple(Type(local.dtype, extents(piece.spans)) for piece in receives)
         arrived = seat.collective(
             "halo_exchange",
             None,
             [window(local, _relative(piece, own)) for _, piece in sends],
-            [Type(local.dtype, extents(piece.spans)) for piece in receives],
+            [Type(I64, ())] if overlap else types,
             to=tuple(seat.mesh.rank_at(peer) for peer, _ in sends),
             sources=tuple(seat.mesh.rank_at(piece.owner) for piece in receives),
+            **({"later": types} if overlap else {}),
         )
-        self._held.update(zip(receives, arrived, strict=True))
+        if overlap:
+            (self.ticket,) = arrived
+        else:
+            self._held.update(zip(receives, arrived, strict=True))
+
+    def wait(self, after: Value) -> None:
+        if self.ticket is not None:
+            arrived = self._seat.collective("halo_wait", None, [self.ticket, after], self._types)
+            self._held.update(zip(self._receives, arrived, strict=True))
+            self.ticket = None
+
+    def in_own_block(self, map: IndexMap) -> IndexMap | None:
+        """The map into this rank's block, if it stays there along the axes that are split."""
+        own = next(iter(self._held))
+        index = tuple(i - start for i, (start, _) in zip(map.index, own.spans, strict=True))
+        split, shape = list(self._split.values()), extents(own.spans)
+        stays = IndexMap(map.shape, tuple(index[a] for a in split)).within(
+            tuple(shape[a] for a in split)
+        )
+        return IndexMap(map.shape, index) if stays else None
 
     def _owned_runs(self, op: Op, dim: int, index: int) -> list[tuple[int, halos.Span]]:
         axis, parts = self._split[dim], self._seat.mesh.shape[dim]
@@ -118,3 +152,53 @@ class Fetched:
 def _relative(piece: HeldBox, whole: HeldBox) -> list[tuple[Any, Any]]:
     pairs = zip(piece.spans, whole.spans, strict=True)
     return [(low - start, high - start) for (low, high), (start, _) in pairs]
+
+
+def stencils(block: Program, mesh: Mesh) -> dict[Op, list[Op]]:
+    """The elementwise formulas of shifted views that are worth computing while halos travel.
+
+    Each is given by its last op, with all the ops that serve it alone. Its result is stored in
+    any case. It is priced on the nominal cluster, so all ranks find the same.
+    """
+    users: dict[Var, list[Op]] = collections.defaultdict(list)
+    for op in block.ops:
+        for var in op.operands:
+            users[var].append(op)
+    last_of: dict[Op, Op] = {}
+    for op in reversed(block.ops):
+        if not op.definition.elementwise and op.name not in ("view", "pad"):
+            continue
+        (placements,), shape = placements_of(op)[1], op.result.type.shape
+        split = any(isinstance(p, Shard) for p in placements)
+        if not split or not all(isinstance(n, int) for n in shape):
+            continue
+        ends = {last_of.get(x) if x.definition.elementwise else None for x in users[op.result]}
+        stored = op.result in block.outputs or any(x.name in _STORING for x in users[op.result])
+        if len(ends) == 1 and not stored and (end := ends.pop()):
+            last_of[op] = end
+        elif stored and op.definition.elementwise:
+            last_of[op] = op
+    found: dict[Op, list[Op]] = collections.defaultdict(list)
+    for op in block.ops:
+        if op in last_of:
+            found[last_of[op]].append(op)
+
+    def pays(last: Op, ops: Sequence[Op]) -> bool:
+        shifted = [
+            (op, Strategy((), *map(tuple, placements_of(op)))) for op in ops if _is_shifted(op)
+        ]
+        hidden = sum(halo_seconds(op, mesh, strategy) for op, strategy in shifted)
+        # An update would have taken the formula into its own pass over memory.
+        passes = 2 * any(x.name == "update" for x in users[last.result])
+        stored = passes * block_bytes(last.result.type, mesh, placements_of(last)[1][0])
+        return hidden > 0 and hidden > OVERLAP_SECONDS + stored / MEMORY_BYTES
+
+    return {last: ops for last, ops in found.items() if pays(last, ops)}
+
+
+def _is_shifted(op: Op) -> bool:
+    if op.name not in halos.READ_OPERAND:
+        return False
+    (read, *_), (gives,) = placements_of(op)
+    pairs = zip(read, gives, strict=True)
+    return any(isinstance(p, Shard) and not halos.is_aligned(op, p.axis, q) for p, q in pairs)

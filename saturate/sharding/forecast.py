@@ -41,10 +41,9 @@ class Forecast(NamedTuple):
 def collectives_in(local: Program, repeats: int = 1) -> Iterator[Collective]:
     """In order, but for those that run only after a failed self-check."""
     for op in local.ops:
-        if op.name in COLLECTIVES:
-            sides = (
-                sum(expr.hint(v.type.nbytes) for v in side) for side in (op.operands, op.results)
-            )
+        if op.name in COLLECTIVES and op.name != "halo_wait":
+            types = [var.type for var in op.operands], op.attrs.get("later", op.attrs["types"])
+            sides = (sum(expr.hint(type.nbytes) for type in side) for side in types)
             yield Collective(op.name, max(sides), len(op.attrs["ranks"]), repeats, op.source)
         for region in op.regions if trips(op) else ():
             yield from collectives_in(region, repeats * trips(op))

@@ -48,21 +48,26 @@ class Group:
     def __init__(self, job: Job, ranks: tuple[int, ...], communicator: Any) -> None:
         self.job, self.ranks, self.communicator = job, ranks, communicator
         self.operations = 0
+        self.begun: dict[int, Any] = {}  # operations that are finished later, by their numbers
 
     def wait(self, requests: Sequence[Any], patient: bool = False) -> None:
         """Finish one operation of the group. A `patient` one moves little, so it can sleep."""
-        self.wait_ahead(requests, patient)
         self.operations += 1
+        self.finish(requests, self.operations, patient)
 
-    def wait_ahead(self, requests: Sequence[Any], patient: bool = False) -> None:
+    def wait_ahead(self, requests: Sequence[Any]) -> None:
         """Finish requests that only some ranks make, before the group's next operation."""
+        self.finish(requests, self.operations + 1)
+
+    def finish(self, requests: Sequence[Any], number: int, patient: bool = False) -> None:
+        """Wait for requests, unless a rank has ended before the operation of this number."""
         pending, start = list(requests), time.monotonic()
         while not mpi().Request.Testall(pending):
             if time.monotonic() - start < PATIENCE_SECONDS:
                 os.sched_yield()
                 continue
             for rank, done in self.job.departed().items():
-                if rank in self.ranks and done.get(self.ranks, 0) <= self.operations:
+                if rank in self.ranks and done.get(self.ranks, 0) < number:
                     abort(f"rank {rank} ended while rank {self.job.rank} was waiting for it")
             time.sleep(NAP_SECONDS) if patient else os.sched_yield()
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from saturate.ir import primitives, scalar
-from saturate.ir.builder import Builder, current
+from saturate.ir.builder import Builder, current, emit
 from saturate.ir.distributed.mesh import Placements, Replicate, Shard, extents
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.rebuilding import successor
 from saturate.ir.program import Op, Program, Var, walk
 from saturate.ir.types import Type
-from saturate.ir.value import Value
+from saturate.ir.value import Value, as_value
 from saturate.sharding import halos
 from saturate.sharding.collectives import COLLECTIVES
-from saturate.sharding.fetching import Fetched, placements_of
+from saturate.sharding.fetching import Fetched, placements_of, stencils
 from saturate.sharding.placement_graph import own_operands
-from saturate.sharding.rank import Seat, along, neutral
+from saturate.sharding.rank import Seat, along, neutral, window
+
+_RIM_WIDTHS = 1, 2, 4, 8, 16, 32  # that are tried for a stencil
 
 
 class _Block:
@@ -34,12 +37,72 @@ class _Block:
         for op in block.ops:
             if op.name in halos.READ_OPERAND:
                 self._readers[op.operands[halos.READ_OPERAND[op.name]]].append(op)
+        formulas = stencils(block, seat.mesh)
+        inside = {op for ops in formulas.values() for op in ops}
         for op in block.ops:
             builder.source = op.source
             self.needs, self.gives = placements_of(op)
-            special = _SPECIAL.get(op.name, _Block._same)
-            results = special(self, op, *(self.values[var] for var in op.operands))
-            self.values.update(zip(op.results, results, strict=True))
+            if op in formulas:
+                self.values[op.result] = self._overlapped(formulas[op])
+            elif op not in inside:
+                special = _SPECIAL.get(op.name, _Block._same)
+                results = special(self, op, *(self.values[var] for var in op.operands))
+                self.values.update(zip(op.results, results, strict=True))
+
+    def _overlapped(self, ops: Sequence[Op]) -> Value:
+        """A stencil: its interior while the halos travel, and then its rim."""
+        type = ops[-1].result.type
+        block, shape = (
+            self.seat.spans(type, self.gives[0]),
+            self.seat.local(type, self.gives[0]).shape,
+        )
+        sources = {op: self._source(op, True) for op in ops if op.name in halos.READ_OPERAND}
+        split = [p.axis for p in self.gives[0] if isinstance(p, Shard)]
+
+        def map_on(op: Op, part: Sequence[Any]) -> IndexMap:
+            return halos.restricted(halos.restricted(op.attrs["map"], block), part)
+
+        def on(part: Sequence[Any], is_interior: bool = False) -> Value:
+            values: dict[Var, Value] = {}
+            for op in ops:
+                if op in sources:
+                    x, *fill = (self.values[var] for var in op.operands)
+                    own = sources[op].in_own_block(map_on(op, part)) if is_interior else None
+                    read = sources[op].read
+                    made = (
+                        primitives.pad(x, own, *fill) if own else read(op, map_on(op, part), *fill)
+                    )
+                else:
+                    for var in op.operands:
+                        if var not in values:
+                            values[var] = window(self.values[var], part[: len(var.type.shape)])
+                    made = emit(op.name, *(values[var] for var in op.operands), **op.attrs)
+                values[op.result] = made
+            return values[ops[-1].result]
+
+        def stored(result: Value, part: Sequence[Any], is_interior: bool = False) -> Value:
+            place = halos.restricted(IndexMap.identity(shape), part)
+            return primitives.update(result, on(part, is_interior), place)
+
+        whole: list[Any] = [(0, n) for n in shape]
+        for width in _RIM_WIDTHS:
+            interior = [(width, n - width) if i in split else (0, n) for i, n in enumerate(shape)]
+            if min(extents(interior)) > 0 and all(
+                source.in_own_block(map_on(op, interior)) for op, source in sources.items()
+            ):
+                break
+        else:
+            for source in sources.values():
+                source.wait(as_value(False))
+            return on(whole)
+        result = stored(primitives.empty(shape, type.dtype), interior, True)
+        for source in sources.values():
+            source.wait(result)
+        for axis in split:
+            for edge in (0, width), (shape[axis] - width, shape[axis]):
+                result = stored(result, [*whole[:axis], edge, *whole[axis + 1 :]])
+            whole[axis] = interior[axis]
+        return result
 
     def _same(self, op: Op, *operands: Value) -> list[Value]:
         types = (
@@ -52,10 +115,12 @@ class _Block:
         """The op's map, on the part of its result that is held here."""
         return halos.restricted(op.attrs["map"], self.seat.spans(op.result.type, self.gives[0]))
 
-    def _source(self, op: Op) -> Fetched:
+    def _source(self, op: Op, overlap: bool = False) -> Fetched:
         var = op.operands[halos.READ_OPERAND[op.name]]
         if var not in self._fetched:
-            self._fetched[var] = Fetched(self.seat, var, self.values[var], self._readers[var])
+            self._fetched[var] = Fetched(
+                self.seat, var, self.values[var], self._readers[var], overlap
+            )
         return self._fetched[var]
 
     def _reshard(self, op: Op, x: Value) -> list[Value]:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate import Mesh, Partial, Replicate, Shard, ops
+from saturate.compiler import search
 from saturate.options import Options
 from saturate.sharding.elimination import CostTable, minimize
 from saturate.sharding.forecast import forecast
@@ -70,6 +71,20 @@ def test_shifted_slices_exchange_a_few_rows(stencil):
     assert {kind for kind, _ in sent(found)} == {"halo_exchange"}
     assert sum(size for _, size in sent(found)) <= 4 * 50 * 8
     assert found.placed.outputs == [tuple(ROWS)]
+
+
+def test_the_interior_of_a_stencil_is_computed_while_large_halos_travel():
+    def steps(type):
+        found = plan(lambda x: np.roll(x, 1, 0) - np.roll(x, -1, 0), [type], [ROWS])
+        assert [kind for kind, _ in sent(found)] == ["halo_exchange"]
+        return [
+            step.op.name if hasattr(step, "op") else step.pattern.ops[-1].operands[1].type.shape[0]
+            for step in search(found.local).plan.steps
+            if hasattr(step, "op") or step.pattern.ops[-1].name == "update"
+        ]
+
+    assert steps("f64[400,300,300]") == ["halo_exchange", "empty", 98, "halo_wait", 1, 1]
+    assert steps("f64[400,300]") == ["halo_exchange"]
 
 
 def test_a_sort_along_the_split_axis_splits_another():

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import saturate
 from saturate import Mesh, Partial, Replicate, Shard, ShardedArray, distribute, optimize
+from saturate.sharding import fetching
 
 mesh, rng = MESHES[-1], np.random.default_rng(0)
 rows, columns = [Shard(0), Shard(1)][: mesh.ndim], [Shard(1), Replicate()][: mesh.ndim]
@@ -27,6 +28,17 @@ for scale in 0.5, 0.25:
     assert_allclose(x.gather(), a)
     assert_allclose(found["product"].gather(), (a @ b.T + np.arange(7)).T)
     assert (found["peak"], found["rows"], mixed.compilations) == (a.max(), 7, 1)
+
+
+def diffuse(u):
+    for _ in range(40):
+        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    return np.roll(u, 2, 0) * np.arange(53) - u
+
+
+# Each block computes its interior while the halos travel.
+fetching.OVERLAP_SECONDS, heat = -1, rng.random((61, 53))
+assert_allclose(optimize(diffuse)(distribute(heat, mesh, rows)).gather(), diffuse(heat), atol=1e-11)
 
 # A program on a sub-mesh, where some shards are empty and some ranks have none.
 part = Mesh(SIZE - 1, range(1, SIZE))

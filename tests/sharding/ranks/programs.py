@@ -16,12 +16,15 @@ from saturate.ir.passes.verifier import verify
 from saturate.ir.program import walk
 from saturate.options import Options
 from saturate.rewrites.placement import PLACEMENT_RULES
+from saturate.sharding import fetching
 from saturate.sharding.extraction import op_seconds
 from saturate.sharding.partition import partition
 from saturate.sharding.planner import place
 from saturate.sharding.rank import Seat
 
 rng = np.random.default_rng(SIZE)
+if SIZE % 2 == 0:  # every stencil overlaps with its exchange, however little that pays
+    fetching.OVERLAP_SECONDS = -1
 ROUNDS = 20 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 1
 
 
