@@ -23,8 +23,9 @@ def bind_sizes(program: Program, args: Sequence[np.ndarray]) -> Sizes:
     sizes: Sizes = {}
     for var, arg in zip(program.inputs, args, strict=True):
         for size, actual in zip(var.type.shape, arg.shape, strict=False):
-            if isinstance(size, Expr) and size == (atom := size.atoms()[0]).expr:
-                sizes.setdefault(atom, actual)  # type: ignore[arg-type]
+            atom = size.atoms()[0] if isinstance(size, Expr) else None
+            if isinstance(atom, Symbol) and size == atom.expr:
+                sizes.setdefault(atom, actual)
     for position, (var, arg) in enumerate(zip(program.inputs, args, strict=True)):
         given = Type(arg.dtype.newbyteorder("="), arg.shape)
         if given != concrete(var.type, sizes):
