@@ -93,6 +93,10 @@ class ShardedArray(NDArrayOperatorsMixin):
         """The signature without the shape."""
         return _signature(Type(self.dtype, ()), self.mesh, self.placements)
 
+    def __saturate_layout__(self) -> Layout:
+        """How a program's text says where a parameter lies."""
+        return Layout(self.dims_mapping, tuple(self.partial_status.items()), self.mesh)
+
     def __saturate_outline__(self) -> np.ndarray | None:
         """An array of this shape that takes no memory, for a guard to read the sizes from."""
         known = all(isinstance(n, int) for n in self.shape)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from saturate.ir.attributes import RECORDS, Operand, list_items
-from saturate.ir.distributed.distribution import Layout
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Atom, Axis, Expr, Floor, Size, Symbol
 from saturate.ir.index import IndexMap, Shape
@@ -101,8 +100,7 @@ class Printer:
             kind = "parameter" if isinstance(item, State) else "tensor"
             text += f"{kind} @{label}: {item.type}" + " frozen" * getattr(item, "frozen", False)
             if isinstance(item, State) and item.sharded:  # no rank has the data
-                layout = Layout(item.array.dims_mapping, (), item.array.mesh)
-                text += f" on {self._value(layout)}"
+                text += f" on {self._value(item.array.__saturate_layout__())}"
             elif inline and item.array.size <= INLINE_ELEMENTS:
                 text += f" = {self._elements(item.array)}"
             elif inline:
