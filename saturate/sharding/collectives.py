@@ -148,10 +148,11 @@ def halo_exchange(
     """
     results = [np.empty(type.shape, type.dtype) for type in (types if later is None else later)]
     sends = [(rank, x if later is None else x.copy()) for rank, x in zip(to, pieces, strict=True)]
-    sent, received = group.post(sends, list(zip(sources, results, strict=True)))
+    receives = list(zip(sources, results, strict=True))
     if later is None:
-        group.wait([*received, *sent])
+        group.exchange(sends, receives)
         return results
+    sent, received = group.post(sends, receives)
     group.operations += 1
     group.begun[group.operations] = [*received, *sent], results
     return [np.array(group.operations)]

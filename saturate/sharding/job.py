@@ -106,13 +106,23 @@ class Group:
         """Each rank's item. It blocks, so it comes right after an agreement."""
         return self.communicator.allgather(item)
 
+    def exchange(
+        self, sends: Sequence[tuple[int, np.ndarray]], receives: Sequence[tuple[int, np.ndarray]]
+    ) -> None:
+        sent, received = self.post(sends, receives)
+        self.wait([*received, *sent])
+
     def post(
         self, sends: Sequence[tuple[int, np.ndarray]], receives: Sequence[tuple[int, np.ndarray]]
     ) -> tuple[list[Any], list[Any]]:
         """Start to move dense arrays between pairs of ranks, which list them in the same order."""
         place, talk = self.ranks.index, self.communicator
         received, sent = (
-            [post(as_bytes(piece), place(rank), DATA) for rank, x in arrays for piece in portions(x)]
+            [
+                post(as_bytes(piece), place(rank), DATA)
+                for rank, x in arrays
+                for piece in portions(x)
+            ]
             for post, arrays in ((talk.Irecv, receives), (talk.Isend, sends))
         )
         return sent, received
