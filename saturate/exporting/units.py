@@ -70,7 +70,7 @@ def packed_program(program: Program, packer: PartWriter) -> dict[str, Any]:
 def unpacked_program(stored: dict[str, Any], file: Unpacked) -> Any:
     from saturate.ir.text.parser import Parser
 
-    def tensor(archive: str, position: int, type: Type) -> np.ndarray:
+    def tensor(archive: str, position: int, type: Type, layout: object) -> np.ndarray:
         return file.tensor(stored["tensors"][position]).array
 
     return Parser(str(file.parts[stored["text"]], "utf-8"), file.path, tensor).document()
