@@ -85,7 +85,8 @@ IMPORTS = {name: imported(file.read_text(encoding="utf-8")) for name, file in MO
 
 
 def part_of(module):
-    return module.partition(".")[0]
+    """The package `onnx` also presents a session, which stands on `optimize`."""
+    return "__init__" if module in ("onnx", "onnx.session") else module.partition(".")[0]
 
 
 def test_the_allowed_imports_have_no_cycle():

@@ -38,6 +38,13 @@ def _named(result: Any, name: str | None = None) -> Iterator[tuple[str, np.ndarr
         yield from _named(item, f"{name}.{key}" if name else str(key))
 
 
+def _plain(output: Any) -> np.ndarray:
+    """A model's output as an array that a file can hold: a ZipMap's rows, or strings."""
+    if isinstance(output, list):
+        return np.array([list(row.values()) for row in output], np.float32)
+    return output.astype(str) if output.dtype == object else output
+
+
 def _results(result: Any) -> dict[str, np.ndarray]:
     found = {}
     for name, array in _named(result):
@@ -96,7 +103,7 @@ def run(
         result = fast(*given.args, **given.kwargs)
         if isinstance(function, ReadyModel):
             arrays = result if isinstance(result, tuple) else (result,)
-            result = dict(zip(function.model.output_names, arrays, strict=True))
+            result = dict(zip(function.model.output_names, map(_plain, arrays), strict=True))
         results = _results(result)
         if output and path:
             _save(results, path, output.suffix.lower() == ".npy")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.calls.guards import Is, Keyed, Read, Shaped, Sized
+from saturate.calls.guards import Is, Keyed, OfType, Read, Shaped, Sized
 from saturate.calls.traced_call import Build, Input, Output, TracedCall
 from saturate.frontend.state.inputs import Declared
 from saturate.frontend.state.recording import ObservedSizes, Path
@@ -177,9 +177,14 @@ class ReadyProgram(Ready):
         return self.program
 
 
+def _sized(sizing: Sizing, at: int, x: np.ndarray) -> Type:
+    shape = (n.expr if isinstance(n, Symbol) else n for n in sizing.shape(at, x.shape))
+    return Type(as_dtype(x.dtype), tuple(shape))
+
+
 class ReadyModel(Ready):
     def __init__(self, source: Any) -> None:
-        from saturate.onnx import as_function
+        from saturate.onnx.model import as_function
 
         self.model = as_function(source)
         self.name, self.names = self.model.name, self.model.names
@@ -191,7 +196,14 @@ class ReadyModel(Ready):
         self.model.weights.release()
 
     def _program_for(self, types: Sequence[Type]) -> Program:
+        if self.model.keys or self.model.labels.decoders or object in self.model.dtypes:
+            raise UnsupportedError(
+                f"{self.name} has strings, maps or random numbers, so it cannot be part of a trace"
+            )
         return self.model.program(types)[0]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return (super().__call__ if building() else self.model)(*args, **kwargs)
 
     def check_stand_ins(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Raise if a call would be specialized on the values of an input that is only a type."""
@@ -218,14 +230,9 @@ class ReadyModel(Ready):
     ) -> TracedCall:
         named = self._named(dynamic) if isinstance(dynamic, Mapping) else None
         changes = history if dynamic is None else None
+        given, arrays = arrays, self.model.numeric(arrays)
         for sizing in Sizing(named, changes, True), Sizing(named, changes), Sizing():
-            shapes = [sizing.shape(at, x.shape) for at, x in enumerate(arrays)]
-            types = [
-                Type(
-                    as_dtype(x.dtype), tuple(n.expr if isinstance(n, Symbol) else n for n in shape)
-                )
-                for x, shape in zip(arrays, shapes, strict=True)
-            ]
+            types = [None if x is None else _sized(sizing, at, x) for at, x in enumerate(arrays)]
             try:
                 program, fixed = self.model.program(types, arrays)
             except Exception:
@@ -238,9 +245,48 @@ class ReadyModel(Ready):
         if named and not sizing.sizes:
             message = f"{self.name} is specialized on sizes that dynamic= names"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-        call = _call_of(program, arrays, sizing.conditions(program))
-        values = [
-            Read("apply", 0, (functools.partial(np.array_equal, data.copy()), 2 + at), Is(True))
-            for at, data in fixed.items()
-        ]
-        return dataclasses.replace(call, reads=(*call.reads, *values))
+        return self._call(program, given, arrays, fixed, sizing.conditions(program))
+
+    def _call(
+        self,
+        program: Program,
+        given: Sequence[Any],
+        arrays: Sequence[Any],
+        fixed: Mapping[int, np.ndarray],
+        conditions: Sequence[Expr],
+    ) -> TracedCall:
+        """`arrays` are the `given` arguments in numbers, and `fixed` the values relied on."""
+        from saturate.onnx.labels import is_text
+        from saturate.onnx.operators.random import KEY
+
+        model, present = self.model, [x for x in arrays if x is not None]
+        key = [np.zeros(2, KEY.dtype)] if model.keys else []
+        plain = _call_of(program, present + key, conditions)
+        guards = (read.guard for read in plain.reads[2:])
+        reads = [Read("args", 0, None, Sized(tuple, len(given))), plain.reads[1]]
+        places = []
+        for at, x in enumerate(given):
+            if x is None:
+                reads.append(Read("item", 0, at, Is(None)))
+                continue
+            if is_text(x):
+                reads.append(Read("item", 0, at, OfType(np.ndarray)))
+                reads.append(Read("apply", 0, (model.labels.encoded, len(reads) - 1), next(guards)))
+            else:
+                reads.append(Read("item", 0, at, next(guards)))
+            places.append(len(reads) - 1)
+            if at in fixed:
+                same = functools.partial(np.array_equal, fixed[at].copy())
+                reads.append(Read("apply", 0, (same, places[-1]), Is(True)))
+        if model.keys:
+            places.append(len(reads))
+            reads.append(Read("apply", 0, (model.keys,), next(guards)))
+        inputs = (x._replace(read=at) for x, at in zip(plain.inputs, places, strict=True))
+        results = tuple(
+            Build(decode, (Output(at),))
+            if (decode := model.labels.decoders.get(name))
+            else Output(at)
+            for at, name in enumerate(model.output_names)
+        )
+        result = results[0] if len(results) == 1 else Build(tuple, results)
+        return TracedCall(program, tuple(reads), plain.conditions, tuple(inputs), result)

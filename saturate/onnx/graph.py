@@ -69,6 +69,10 @@ def _check_types(schema: OpSchema, inputs: Sequence[Any]) -> None:
             raise TypeError(f"inputs that must have one type are {bound[variable]} and {x.dtype}")
 
 
+def _is_float(x: Any) -> bool:
+    return isinstance(x, Value) and x.dtype.kind == "f"
+
+
 def _type_proto(x: Any) -> bytes:
     if not isinstance(x, Value):
         return b""
@@ -167,9 +171,11 @@ class Namespace:
         domain = domain_of(node)
         opset = self.opsets[domain]
         schema = schema_of(domain, node.op_type, opset)
-        assert schema
-        _check_types(schema, inputs)
-        if (domain, node.op_type) not in OPERATORS:
+        if schema:
+            _check_types(schema, inputs)
+        elif len(floats := {x.dtype for x in inputs[:2] if _is_float(x)}) > 1:
+            raise TypeError(f"inputs that must have one type are {' and '.join(map(str, floats))}")
+        if schema and (domain, node.op_type) not in OPERATORS:
             call = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
             for name, attribute in attributes.items():
                 call.attribute.append(attribute)
@@ -178,8 +184,8 @@ class Namespace:
                 call.input[position] = "" if x is None else call.input[position]
             body = _standard_body(schema, opset, call, inputs)
             return self._call(body, inputs, attributes, current().source)
-        convert, parameters = OPERATORS[domain, node.op_type]
-        keywords = {name: self._decoded(attribute) for name, attribute in attributes.items()}
+        convert, parameters, only = OPERATORS[domain, node.op_type]
+        keywords = {name: self._decoded(a) for name, a in attributes.items() if name not in only}
         context = {"opset": opset, "outputs": len(node.output)}
         keywords |= {name: value for name, value in context.items() if name in parameters}
         while inputs and inputs[-1] is None:

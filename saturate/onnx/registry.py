@@ -10,7 +10,7 @@ list of Values, and a sequence as a list. Several results are a tuple. A functio
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,21 +19,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Operator(NamedTuple):
     convert: Callable[..., Any]
     parameters: frozenset[str]
+    only: Mapping[str, Any]  # attributes of which one value is supported, and is not passed on
 
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
+VENDORS: set[tuple[str, str]] = set()  # those that need no schema in the standard
+MICROSOFT = "com.microsoft"
 
 
-def operator(*names: str, domain: str = "", like: Any = None) -> Callable[[F], F]:
+def operator(
+    *names: str, domain: str = "", like: Any = None, only: Mapping[str, Any] | None = None
+) -> Callable[[F], F]:
     """Declare operators. The attributes of the function `like` are passed on as well."""
 
     def register(convert: F) -> F:
         signatures = [inspect.signature(fn) for fn in (convert, like or convert)]
-        declared = Operator(convert, frozenset(name for s in signatures for name in s.parameters))
+        parameters = frozenset(name for s in signatures for name in s.parameters)
+        declared = Operator(convert, parameters, only or {})
         OPERATORS.update({(domain, name): declared for name in names})
         return convert
 
     return register
+
+
+def vendor(*names: str, domain: str = MICROSOFT, **options: Any) -> Callable[[F], F]:
+    """Declare operators of ONNX Runtime's own. The function's signature stands for the schema."""
+    VENDORS.update((domain, name) for name in names)
+    return operator(*names, domain=domain, **options)
 
 
 def choose(options: dict[str, Any], name: str, what: str) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import TensorProto
@@ -52,3 +54,29 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto) -> np.ndarray:
 def initializers(graph: onnx.GraphProto) -> dict[str, TensorProto | onnx.SparseTensorProto]:
     sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
     return {**{tensor.name: tensor for tensor in graph.initializer}, **sparse}
+
+
+# Stored types that NumPy lacks, and those that hold their values exactly.
+_WIDER: dict[int, Any] = {
+    TensorProto.INT4: np.int8,
+    TensorProto.UINT4: np.uint8,
+    TensorProto.BFLOAT16: np.float32,
+}
+
+
+def widen(stored: dict[str, Any], graph: onnx.GraphProto) -> dict[str, Any]:
+    """Tensors of narrow numbers in a wider type, where every reader only converts them."""
+    others = {value.name for value in graph.output}
+    for node in graph.node:
+        if any(a.HasField("g") for a in node.attribute):
+            return stored
+        if node.op_type == "DequantizeLinear":
+            others.update(node.input[1:2])  # the scale's type is the result's
+        elif node.op_type != "Cast":
+            others.update(node.input)
+    return stored | {
+        name: onnx.numpy_helper.to_array(x).astype(_WIDER[x.data_type])
+        for name, x in stored.items()
+        if getattr(x, "data_type", 0) in _WIDER and name not in others
+        if not onnx.external_data_helper.uses_external_data(x)
+    }

@@ -17,7 +17,7 @@ def normal(*shape, dtype=np.float32):
 
 def parsed(text, opset=17, **weights):
     """A model from ONNX's text form, with `weights` as its initializers."""
-    imports = f'["" : {opset}, "local" : 1]'
+    imports = f'["" : {opset}, "local" : 1, "ai.onnx.ml" : 3]'
     model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: {imports}> {text}")
     model.graph.initializer.extend(
         numpy_helper.from_array(np.asarray(x), name) for name, x in weights.items()

@@ -31,6 +31,9 @@ def test_support_vector_machines_agree(kernel):
         given = {"coefficients": floats(6 * (n - 1)), "rho": floats(n * (n - 1) // 2)}
         given |= {"vectors_per_class": counts, "classlabels_ints": [7, 3, 5, 9][:n]}
         assert_interprets(ml("SVMClassifier", X, outputs=2, **given, **shared), X)
+        given |= {"prob_a": [-abs(a) for a in given["rho"]], "prob_b": given["rho"][::-1]}
+        model = ml("SVMClassifier", X, outputs=2, **given, **shared)
+        assert_compiles(model, (X,)) if kernel == "RBF" else assert_interprets(model, X)
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC"])

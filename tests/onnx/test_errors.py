@@ -20,13 +20,13 @@ def scaling():
 @pytest.mark.parametrize("fallback", [True, False])
 def test_every_unsupported_operator_is_listed_before_any_call(fallback):
     model = model_of("""
-        a = RandomNormalLike(x)
+        a = StringNormalizer(x)
         b = local.Mystery(a)
-        c = Bernoulli(b)
-        y = If (c) <then_branch = t () => (r) { r = Multinomial(b) },
+        c = MaxRoiPool(b, b)
+        y = If (c) <then_branch = t () => (r) { r = ai.onnx.ml.CastMap(b) },
                     else_branch = e () => (r) { r = Relu(b) }>
     """)
-    listed = "Bernoulli, Multinomial, RandomNormalLike, local.Mystery"
+    listed = "MaxRoiPool, StringNormalizer, ai.onnx.ml.CastMap, local.Mystery"
     with pytest.raises(saturate.UnsupportedError, match=listed):
         saturate.optimize(model, fallback=fallback)
 
@@ -37,7 +37,7 @@ def test_every_unsupported_operator_is_listed_before_any_call(fallback):
         (model_of("y = Relu(x)", 999), "opset 999 is newer"),
         (model_of("y = Gelu(x)", 13), "Gelu in opset 13"),
         (model_of("y = Add <broadcast = 1> (x, x)", 6), "Add with the attribute broadcast"),
-        (parsed("g (string[2] x) => (string[2] y) { y = Identity(x) }"), "type string"),
+        (parsed("g (string[2] x) => (string[2] y) { y = Identity(x) }"), "repeats strings"),
         (parsed("g (seq(float[2]) x) => (int64 y) { y = SequenceLength(x) }"), "not a tensor"),
     ],
 )

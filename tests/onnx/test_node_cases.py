@@ -16,10 +16,8 @@ from saturate.onnx.tensors import ELEMENT_TYPES
 from tests.onnx.models import assert_same, optimized
 
 REAL = {code for dtype, code in ELEMENT_TYPES.items() if dtype.kind != "c"}
-REFUSED = (  # as docs/onnx.md says
-    *("test_bernoulli", "test_random", "test_multinomial", "test_training_dropout"),
-    *("test_dequantizepacked", "test_image_decoder"),
-)
+RANDOM = "test_bernoulli", "test_random", "test_multinomial"  # they expect one generator's numbers
+REFUSED = "test_training_dropout", "test_dequantizepacked", "test_image_decoder"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +25,7 @@ def cases():
     def wanted(case):
         values = *case.model.graph.input, *case.model.graph.output
         plain = {value.type.tensor_type.elem_type for value in values} <= REAL
-        return plain and ("zero_ratio" in case.name or not case.name.startswith(REFUSED))
+        return plain and ("zero_ratio" in case.name or not case.name.startswith(RANDOM + REFUSED))
 
     with np.errstate(all="ignore"):
         found = sorted(filter(wanted, load_model_tests(kind="node")), key=lambda case: case.name)

@@ -152,3 +152,29 @@ def test_explain_needs_the_array_of_an_input_that_the_plan_is_specialized_on():
     with pytest.raises(saturate.Error, match="depends on the values of 'to'"):
         fast.explain("f32[6]", "i64[2]")
     assert "f32[2,3]" in fast.explain("f32[6]", to=np.array([2, 3])).show("program")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "scale"),
+    [
+        ('mode = "linear"', 0.3),
+        ('mode = "cubic", coordinate_transformation_mode = "align_corners"', 2),
+        ('nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"', 3),
+    ],
+)
+def test_resize_shares_a_plan_among_sizes(attributes, scale):
+    text = f"g (float[1,1,2,n] x) => (float[1,1,2,m] y) {{ y = Resize <{attributes}> (x, , s) }}"
+    model = parsed(text, s=np.float32([1, 1, 1, scale]))
+    calls = [(normal(1, 1, 2, n),) for n in (10, 17, 4)]
+    assert assert_compiles(model, *calls, dynamic={"x": {3: "n"}}) == 1
+
+
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [
+        ('s = Concat <axis = 0> (a, k) y = Resize <mode = "linear"> (x, , , s)', [4]),
+        ("f = Cast <to = 1> (k) s = Concat <axis = 0> (a, f) y = Resize(x, , s)", np.float32([1])),
+    ],
+)
+def test_resize_takes_sizes_and_scales_from_the_data(nodes, first):
+    assert assert_compiles(counting(nodes, a=first), *map(with_positives, (1, 4, 9))) == 1

@@ -4,12 +4,16 @@ Those that the specification defines by a function body, such as Attention, need
 """
 
 from saturate.onnx.operators import (  # noqa: F401
+    attention,
     classical,
     control,
     elementwise,
+    fused,
     indexing,
     normalization,
     quantization,
+    quantized_layers,
+    random,
     recurrent,
     reductions,
     resizing,

@@ -11,12 +11,11 @@ from saturate import ops
 from saturate.ir import checks, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value, as_value
+from saturate.onnx.labels import ML
 from saturate.onnx.operators.indexing import gather
 from saturate.onnx.operators.shapes import flatten
 from saturate.onnx.registry import choose, operator
 from saturate.ops.spatial.windows import Window, patches
-
-ML = "ai.onnx.ml"
 
 
 def rows_of(x: Value, dtype: Any = np.float32) -> Value:
@@ -133,6 +132,40 @@ def encode_one_hot(x: Value, *, cats_int64s: Sequence[int], zeros: int = 1) -> V
         message = "{} values are in none of the OneHotEncoder's categories"
         checks.bind((~hot.any(-1)).sum(), 0, 0, error=ValueError, message=message)
     return hot.astype(np.float32)
+
+
+def _listed(integers: Sequence[int], floats: Sequence[float], tensor: Any) -> np.ndarray:
+    if tensor is not None:
+        return tensor.ravel()
+    return np.array(floats, np.float32) if floats else np.array(integers, np.int64)
+
+
+@operator("LabelEncoder", domain=ML)
+def look_up(
+    x: Value,
+    *,
+    keys_int64s: Sequence[int] = (),
+    keys_floats: Sequence[float] = (),
+    keys_tensor: np.ndarray | None = None,
+    values_int64s: Sequence[int] = (),
+    values_floats: Sequence[float] = (),
+    values_tensor: np.ndarray | None = None,
+    default_int64: int = -1,
+    default_float: float = -0.0,
+    default_tensor: np.ndarray | None = None,
+) -> Value:
+    keys = _listed(keys_int64s, keys_floats, keys_tensor)
+    values = _listed(values_int64s, values_floats, values_tensor)
+    if len(keys) != len(values) or not len(keys) or keys.dtype != x.dtype:
+        raise ValueError(
+            f"{len(keys)} keys of {keys.dtype} and {len(values)} values cannot map {x.type}"
+        )
+    default = default_float if values.dtype.kind == "f" else default_int64
+    missing = values.dtype.type(default if default_tensor is None else default_tensor.item())
+    keys, last = np.unique(keys[::-1], return_index=True)  # of equal keys, the last counts
+    at = np.searchsorted(as_value(keys), x)
+    key, value = (primitives.gather(as_value(table), [at]) for table in (keys, values[::-1][last]))
+    return np.where((key == x) | ((key != key) & (x != x)), value, missing)
 
 
 @operator("TfIdfVectorizer")

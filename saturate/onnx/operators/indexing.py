@@ -153,10 +153,10 @@ def top_k(
     require(count, problem)
     require(length - count, problem)
     if largest:  # of equal elements, the earlier comes first either way
-        order = length - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+        backwards = np.argsort(np.flip(x, axis), axis, kind="stable")
+        order = length - 1 - along(np.flip(backwards, axis), axis, slice(count))
     else:
-        order = np.argsort(x, axis, kind="stable")
-    order = along(order, axis, slice(count))
+        order = along(np.argsort(x, axis, kind="stable"), axis, slice(count))
     index = positions(order.shape)
     index[axis] = order
     return primitives.gather(x, index), order

@@ -12,7 +12,7 @@ from saturate.ir import primitives
 from saturate.ir.index import axes
 from saturate.ir.value import Value
 from saturate.onnx.operators.shapes import flatten
-from saturate.onnx.registry import operator
+from saturate.onnx.registry import operator, vendor
 from saturate.onnx.tensors import dtype_of
 from saturate.ops.nn.conventions import narrowed, widened
 from saturate.ops.spatial.pooling import pooled
@@ -103,7 +103,7 @@ def group_normalization(
     return ops.group_norm(x, num_groups, epsilon, scale, bias)
 
 
-@operator("LayerNormalization")
+@vendor("LayerNormalization", domain="")  # ONNX Runtime had it before opset 17
 def layer_normalization(
     x: Value,
     scale: Value,

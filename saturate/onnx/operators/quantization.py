@@ -63,6 +63,14 @@ def quantize(
     return _rounded(ratio, 0 if zero is None else _spread(zero, x, axis, block_size), dtype)
 
 
+@operator("DynamicQuantizeLinear")
+def quantize_by_range(x: Value) -> tuple[Value, Value, Value]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero = _rounded(-low / scale, 0, np.dtype(np.uint8))
+    return quantize(x, scale, zero), scale, zero
+
+
 @operator("DequantizeLinear")
 def dequantize(
     x: Value,

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from saturate import ops
+from saturate.ir import control, primitives
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.value import Value
-from saturate.onnx.operators.classical import ML, classified, rows_of, transformed
+from saturate.ir.expr import Size
+from saturate.ir.value import Value, as_value
+from saturate.onnx.labels import ML
+from saturate.onnx.operators.classical import classified, rows_of, transformed
+from saturate.onnx.operators.indexing import gather
 from saturate.onnx.registry import choose, operator
 
 Floats = Sequence[float]
@@ -51,6 +56,34 @@ def regressor(
     return transformed(y, post_transform)
 
 
+def _coupled(wins: Value, pairs: Sequence[tuple[int, int]], classes: int) -> Value:
+    """Each class's probability from those of the pairs, by Wu, Lin and Weng's second method.
+
+    The iteration stops where LIBSVM's does, which is far enough from the limit to show.
+    """
+    number = np.zeros((classes, classes), np.int64)
+    number[tuple(np.transpose(pairs))] = range(len(pairs))
+    order = np.sign(np.arange(classes) - np.arange(classes)[:, None])
+    chosen = gather(wins, as_value(number + number.T), axis=1)
+    beats = np.where(order > 0, chosen, np.where(order < 0, 1 - chosen, 0))
+    q = np.where(order == 0, np.square(beats).sum(1)[..., None], -beats * beats.mT)
+
+    def excess(p: Value) -> Value:
+        pull = (q * p[:, None]).sum(2)
+        return pull - (p * pull).sum(1, keepdims=True)
+
+    def improve(at: Size, p: Value) -> tuple[bool, list[Value]]:
+        step = (-excess(p)[:, at] / q[:, at, at])[:, None]
+        return True, [(p + np.where(primitives.arange(classes) == at, step, 0)) / (1 + step)]
+
+    def sweep(trip: Size, p: Value) -> tuple[Value, list[Value]]:
+        far = abs(excess(p)).max(1, keepdims=True) >= 0.005 / classes
+        return far.any(), [np.where(far, control.loop(improve, [p], classes)[0], p)]
+
+    start = primitives.full((wins.shape[0], classes), 1 / classes, wins.dtype)
+    return control.loop(sweep, [start], 100)[0]
+
+
 @operator("SVMClassifier", domain=ML)
 def classifier(
     x: Value,
@@ -61,6 +94,8 @@ def classifier(
     kernel_params: Floats = (),
     kernel_type: str = "LINEAR",
     post_transform: str = "NONE",
+    prob_a: Floats = (),
+    prob_b: Floats = (),
     support_vectors: Floats = (),
     vectors_per_class: Sequence[int] = (),
 ) -> tuple[Value, Value]:
@@ -79,6 +114,9 @@ def classifier(
     first, second = np.array(pairs).T
     winners = np.where(scores > 0, first, second)
     votes = (winners[..., None] == np.arange(classes)).sum(1)
-    if classes == 2:
+    if prob_a:
+        wins = ops.sigmoid(-(scores * np.array(prob_a, np.float32) + np.array(prob_b, np.float32)))
+        scores = _coupled(np.clip(wins, 1e-7, 1 - 1e-7), pairs, classes)
+    elif classes == 2:
         scores = np.concatenate([-scores, scores], 1)
     return classified(votes, classlabels_ints, "NONE")[0], transformed(scores, post_transform)

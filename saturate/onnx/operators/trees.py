@@ -10,7 +10,8 @@ import numpy as np
 from saturate.ir import control, primitives
 from saturate.ir.expr import Size
 from saturate.ir.value import Value, as_value
-from saturate.onnx.operators.classical import ML, classified, rows_of, transformed
+from saturate.onnx.labels import ML
+from saturate.onnx.operators.classical import classified, rows_of, transformed
 from saturate.onnx.operators.indexing import positions
 from saturate.onnx.registry import choose, operator
 

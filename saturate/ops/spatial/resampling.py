@@ -1,4 +1,7 @@
-"""Resampling of arrays, one axis at a time, by tables that are worked out when tracing."""
+"""Resampling of arrays, one axis at a time, by tables of indices and weights.
+
+A table is an array that is worked out when tracing, or a Value where sizes are symbols.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ import numpy as np
 
 from saturate.ir import primitives
 from saturate.ir.composite import composite
+from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.value import Value, as_value
 from saturate.ops.spatial.windows import channels_first, channels_last, per_axis
@@ -19,8 +23,8 @@ from saturate.ops.spatial.windows import channels_first, channels_last, per_axis
 class Taps(NamedTuple):
     """Element `i` of the result is the sum of `weights[i] * x[indices[i]]`."""
 
-    indices: np.ndarray
-    weights: np.ndarray | None = None  # None: one index each, to be copied
+    indices: Any
+    weights: Any = None  # None: one index each, to be copied
 
 
 def cubic_weight(distance: Any, a: float = -0.75) -> Any:
@@ -29,9 +33,14 @@ def cubic_weight(distance: Any, a: float = -0.75) -> Any:
     return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
 
 
+def clamped(indices: Any, length: Size) -> Any:
+    last = length - 1 if isinstance(length, int) else as_value(length - 1, np.int64)
+    return np.maximum(np.minimum(indices, last), 0)
+
+
 def interpolating(
-    places: np.ndarray,
-    length: int,
+    places: Any,
+    length: Size,
     mode: str,
     stretch: float = 1,
     cubic_a: float = -0.75,
@@ -48,15 +57,16 @@ def interpolating(
     if exclude_outside:
         weights = weights * ((indices >= 0) & (indices < length))
     total = weights.sum(1, keepdims=True)
-    return Taps(indices.clip(0, length - 1), weights / np.where(total == 0, 1, total))
+    return Taps(clamped(indices, length), weights / np.where(total == 0, 1, total))
 
 
-def _copied(x: Value, axis: int, indices: np.ndarray) -> Value:
+def _copied(x: Value, axis: int, indices: Any) -> Value:
     """`x.take(indices, axis)`, which is a view when it repeats or skips elements evenly."""
-    count, length = len(indices), operator.index(x.shape[axis])
+    count, length = indices.shape[0], x.shape[axis]
     shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    if count and np.array_equal(indices, np.arange(count) * length // count):
-        index, common = list(axes(shape)), math.gcd(length, count)
+    tabled = isinstance(indices, np.ndarray) and isinstance(length, int) and count
+    if tabled and np.array_equal(indices, np.arange(count) * length // count):
+        index, common = list(axes(shape)), math.gcd(int(length), count)
         index[axis] = index[axis] * (length // common) // (count // common)
         if (even := IndexMap(shape, tuple(index))).within(x.shape):
             return primitives.view(x, even)
@@ -67,10 +77,11 @@ def _copied(x: Value, axis: int, indices: np.ndarray) -> Value:
 def _mixed(x: Value, axis: int, taps: Taps) -> Value:
     if taps.weights is None:
         return _copied(x, axis, taps.indices)
-    weights = taps.weights.astype(x.dtype).T.reshape(
-        -1, len(taps.indices), *[1] * (x.ndim - axis - 1)
-    )
-    terms = [_copied(x, axis, at) * w for at, w in zip(taps.indices.T, weights, strict=True)]
+    weights, spread = taps.weights.astype(x.dtype), [None] * (x.ndim - axis - 1)
+    terms = [
+        _copied(x, axis, taps.indices[:, k]) * weights[:, k, *spread]
+        for k in range(weights.shape[1])
+    ]
     return sum(terms[1:], terms[0])
 
 
