@@ -12,11 +12,12 @@ from saturate.ir.routine import items_of
 from saturate.ir.types import Type
 from saturate.lower.emit.builder import LlvmModule, memory_type
 from saturate.lower.emit.scalar_code import Word
-from saturate.lower.routines import factorizations, library, order, products, substitution
+from saturate.lower.routines import factorizations, library, order, products, substitution, trees
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, padded_bytes
 from saturate.plan.plan import Step, shares_items
 
-__all__ = ["factorizations", "library", "order", "products", "substitution"]  # they fill the table
+# They fill the table.
+__all__ = ["factorizations", "library", "order", "products", "substitution", "trees"]
 
 _RUNS_A_THREAD = 4
 _INLINE_SECONDS = 2e-7

@@ -1,5 +1,7 @@
 """The operators that converters from scikit-learn write."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,41 @@ def test_an_unknown_category_gives_zeros_or_an_error():
     assert strict(known).tolist() == [[[0, 0, 1]], [[1, 0, 0]]]
     with pytest.raises(ValueError, match="1 values are in none"):
         strict(unknown)
+
+
+def forest(modes, x, trees):
+    """Random trees of uneven depth, whose thresholds are values that the rows hold."""
+    rng, nodes, leaves = np.random.default_rng(trees), [], []
+
+    def grow(tree, numbers, depth):
+        own = next(numbers)
+        node = [tree, own, "LEAF", 0, 0.0, 0, 0, 0]
+        nodes.append(node)
+        if depth > 6 or rng.random() < 0.25:
+            leaves.append((tree, own, int(rng.integers(2)), float(rng.integers(99))))
+        else:
+            test = f"BRANCH_{rng.choice(modes)}", int(rng.integers(3)), float(rng.integers(-2, 3))
+            children = [grow(tree, numbers, depth + 1) for _ in "ab"]
+            node[2:] = *test, int(rng.integers(2)), *children
+        return own
+
+    for tree in range(trees):
+        grow(tree, itertools.count(), 0)
+    names = "treeids nodeids modes featureids values missing_value_tracks_true truenodeids"
+    columns = zip([*names.split(), "falsenodeids"], zip(*nodes, strict=True), strict=True)
+    given = {f"nodes_{name}": column for name, column in columns}
+    columns = zip(("treeids", "nodeids", "ids", "weights"), zip(*leaves, strict=True), strict=True)
+    given |= {f"target_{name}": column for name, column in columns}
+    return ml("TreeEnsembleRegressor", x, n_targets=2, **given)
+
+
+@pytest.mark.parametrize(
+    ("modes", "rows", "trees"),
+    [("LEQ LT GTE GT", 700, 19), ("LEQ LT GTE GT", 1, 3), ("LEQ EQ NEQ", 40, 5)],
+)
+def test_trees_agree_at_their_thresholds_and_on_missing_values(modes, rows, trees):
+    values = np.float32([-2, -1, -0.0, 0, 1e-45, 0.5, 1, 2, np.nan, np.inf, -np.inf])
+    x = np.random.default_rng(0).choice(values, (rows, 3))
+    model = forest(modes.split(), x, trees)
+    assert_interprets(model, x)
+    assert_compiles(model, (x,), threads=2)

@@ -1,4 +1,4 @@
-"""Ensembles of decision trees: every row descends every tree, one level a trip."""
+"""Ensembles of decision trees."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from saturate.onnx.labels import ML
 from saturate.onnx.operators.classical import classified, rows_of, transformed
 from saturate.onnx.operators.indexing import positions
 from saturate.onnx.registry import choose, operator
+from saturate.ops.routines.trees import INDEX, tree_leaves
 
 _TESTS: dict[str, Any] = {
     "BRANCH_LEQ": np.less_equal,
@@ -25,6 +26,7 @@ _TESTS: dict[str, Any] = {
 }
 _MEMBER = len(_TESTS)
 _MODES = {name: number for number, name in enumerate(_TESTS)} | {"LEAF": -1}
+_EQUAL = _MODES["BRANCH_EQ"]
 _AGGREGATES = {"AVERAGE": "add", "SUM": "add", "MIN": "minimum", "MAX": "maximum"}
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
@@ -49,10 +51,49 @@ class Forest(NamedTuple):
             level = np.unique(self.children[level])
         raise ValueError("a tree has a cycle")
 
-    def leaves(self, x: Value) -> Value:
-        """The leaf that each row reaches in each tree."""
+    def leaves(self, x: Value) -> tuple[Value, np.ndarray]:
+        """The leaf that each row reaches in each tree, as a position in a list of nodes."""
         if not 0 <= self.features.min(initial=0) <= self.features.max(initial=0) < x.shape[1]:
             raise ValueError(f"a tree tests a feature that {x.type} lacks")
+        inner = self.modes >= 0
+        ordered = (self.modes < _EQUAL).all() and np.isfinite(self.thresholds[inner]).all()
+        parents = np.bincount(np.append(self.children[inner], self.roots))
+        if ordered and parents.max() == 1:
+            return self._by_thresholds(x)
+        return self._by_levels(x).T, np.arange(len(self.modes))
+
+    def _by_thresholds(self, x: Value) -> tuple[Value, np.ndarray]:
+        """Every test becomes `feature > threshold`, which NaN fails.
+
+        So a node that sends NaN with the large values tests the negated feature.
+        """
+        dtype = np.result_type(x.dtype, self.thresholds, np.float32)
+        x, width, inner = x.astype(dtype), int(x.shape[1]), self.modes >= 0
+        large_passes = self.modes >= _MODES["BRANCH_GTE"]
+        negated = inner & (large_passes == self.missing_passes)
+        # Whether a value that equals the threshold goes with the large ones.
+        equal_is_large = np.isin(self.modes, [_MODES["BRANCH_LT"], _MODES["BRANCH_GTE"]])
+        limits = np.where(negated, -self.thresholds, self.thresholds).astype(dtype)
+        with np.errstate(all="ignore"):
+            limits = np.where(equal_is_large != negated, np.nextafter(limits, -np.inf), limits)
+        children = np.where(self.missing_passes[:, None], self.children[:, ::-1], self.children)
+        # Siblings become neighbours, and each tree stays in one piece.
+        levels, owners = [self.roots], [np.arange(len(self.roots))]
+        while (split := inner[levels[-1]]).any():
+            owners.append(np.repeat(owners[-1][split], 2))
+            levels.append(children[levels[-1][split]].ravel())
+        order = np.concatenate(levels)[np.argsort(np.concatenate(owners), kind="stable")]
+        place = np.zeros(len(inner), np.int64)
+        place[order] = range(len(order))
+        links = np.stack([self.features + width * negated, place[children[:, 0]]], 1)
+        tables = np.where(inner, limits, np.inf)[order], links[order].astype(INDEX)
+        x = np.concatenate([x, -x], 1) if negated.any() else x
+        roots = as_value(place[self.roots], INDEX)
+        found = tree_leaves(x, *map(as_value, tables), roots, depth=len(levels) - 1)
+        return found.astype(np.int64), order
+
+    def _by_levels(self, x: Value) -> Value:
+        """For any tests: every row descends every tree, one level a trip."""
         start = np.broadcast_to(as_value(self.roots), (x.shape[0], len(self.roots)))
 
         def descend(level: Size, node: Value) -> tuple[bool, list[Value]]:
@@ -87,9 +128,8 @@ class Forest(NamedTuple):
         nothing = primitives.identity(combine, dtype)
         table = np.full((len(self.modes), targets), nothing)
         primitives.COMBINERS[combine].at(table, (nodes, columns), weights)
-        total = primitives.reduce(
-            primitives.gather(as_value(table), [self.leaves(x)]), combine, [1]
-        )
+        leaves, order = self.leaves(x)
+        total = primitives.reduce(primitives.gather(as_value(table[order]), [leaves]), combine, [0])
         if combine != "add":
             return np.where(total == nothing, 0, total)
         return total / len(self.roots) if aggregate == "AVERAGE" else total
