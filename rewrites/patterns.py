@@ -25,6 +25,8 @@ Banded = Annotated[Value, "Banded"]  # a matrix, for a rule that asks where its 
 Scalar = Annotated[Value, "Scalar"]
 Mask = Annotated[Value, "Mask"]
 Integers = Annotated[Value, "Integers"]
+Bytes = Annotated[Value, "Bytes"]  # integers of 8 bits, signed or not
+Byte = Annotated[Value, "Byte"]  # likewise, a scalar
 Constant = Annotated[Any, "Constant"]  # a NumPy scalar that is known at compile time
 Truth = Annotated[np.bool_, "Truth"]  # likewise, a boolean
 Data = Annotated[np.ndarray, "Data"]  # an array that is known at compile time
@@ -68,6 +70,8 @@ ARRAYS = {
     "Scalar": Type(F64, ()),
     "Mask": Type(BOOL, SQUARE),
     "Integers": Type(I64, SQUARE),
+    "Byte": Type(np.dtype(np.uint8), ()),
+    "Bytes": Type(np.dtype(np.uint8), SQUARE),
 }
 CONSTANTS = {"Constant": Type(F64, ()), "Truth": Type(BOOL, ()), "Data": Type(F64, SQUARE)}
 ATTRIBUTES = ("IndexMap", "Spec", "Combiner", "Axes", "DType", "Blank", "Flag")

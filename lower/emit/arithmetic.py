@@ -20,6 +20,7 @@ from saturate.lower.emit.builder import (
     memory_type,
     register_type,
 )
+from saturate.lower.emit.byte_products import add_byte_products
 from saturate.plan.nests.op_costs import work
 
 Element = Any  # an Operand, or for a complex number a list of two
@@ -326,4 +327,5 @@ _OTHERS: dict[str, Callable[..., Element]] = {
     "real": lambda fn, dtype, z: z[0],
     "imag": lambda fn, dtype, z: z[1],
     "lookup": _lookup,
+    "dot_bytes": lambda fn, dtype, a, b: add_byte_products(fn, _like(0, a), a, b),
 }

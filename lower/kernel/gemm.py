@@ -284,6 +284,7 @@ class ProductEmitter(Packer):
                 tail,
                 row_step != 0,
                 pace,
+                p.a.dtype.kind if p.of_bytes else "",
             )
             c = [self.pointer(self.target, point) for point in points]
             sizes = map(fn.index, (*counts, *steps[:-1]))

@@ -11,6 +11,7 @@ from saturate.ir.expr import Size, floor_div, minimum
 from saturate.lower.emit import vectors
 from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
 from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, memory_type
+from saturate.lower.emit.byte_products import add_byte_products
 from saturate.lower.emit.vectors import Lanes, new_lanes
 from saturate.target.machine import LINE
 
@@ -30,6 +31,7 @@ class Strip(NamedTuple):
     tail: int | None  # the columns after the last whole panel, where that is known
     fetches: bool  # whether each panel prefetches one row of the next strip
     pace: int  # or else, the elements of its successor that it prefetches at each step
+    byte_kind: str  # "i" or "u" if `a` is words of signed or unsigned bytes, and `b` of the others
 
 
 def microkernel(module: LlvmModule, strip: Strip) -> str:
@@ -141,4 +143,9 @@ class _Microkernel:
                 for a, accumulators in zip(self.a, slots, strict=True):
                     x = vectors.load(fn, a, strip.dtype, at + i * step, None)
                     for slot, y in zip(accumulators, ys, strict=True):
-                        fn.put(slot, multiply_add(fn, strip.dtype, x, y, self.get(slot)))
+                        fn.put(slot, self.added(self.get(slot), x, y))
+
+    def added(self, total: LlvmValue, x: LlvmValue, y: LlvmValue) -> LlvmValue:
+        if kind := self.strip.byte_kind:
+            return add_byte_products(self.fn, total, *((x, y) if kind == "i" else (y, x)))
+        return multiply_add(self.fn, self.strip.dtype, x, y, total)

@@ -16,6 +16,7 @@ from saturate.rewrites.algebra import (
     order,
     pairs,
     piecewise,
+    quantized,
     reals,
     selections,
     solves,
@@ -29,7 +30,7 @@ TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
     + (structure, sums, pairs, contractions, selections, solves, matrices)
-    + (order, blocks, layout, reals)
+    + (order, blocks, layout, quantized, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
 

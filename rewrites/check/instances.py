@@ -106,6 +106,8 @@ class Instance:
         return sorted(items, key=lambda _: next(self.choices))
 
     def _dtype(self, traced: Type) -> np.dtype:
+        if traced.dtype == np.uint8 and not self.strays:
+            return self.pick([DTYPES["u8"], DTYPES["i8"]])
         return self.dtype if traced.dtype == F64 or self.strays else traced.dtype
 
     def _free(self) -> None:

@@ -25,6 +25,7 @@ LOWERINGS = {
 VARYING = {
     "constant": (Kind.OPAQUE, Kind.INDEXING),
     "contract": (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.PRODUCT),
+    "contract_bytes": (Kind.REDUCTION, Kind.PRODUCT),
 }
 
 

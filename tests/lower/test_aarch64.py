@@ -123,3 +123,15 @@ def test_random_programs(machine, seed, tmp_path):
     outputs, inputs = run_emulated(binary_of(program, machine), machine, tmp_path, *args)
     for got, want in zip([*outputs, *inputs], [*as_list(program.run(*args)), *args], strict=True):
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("features", ["", "+dotprod", "+i8mm"])
+def test_products_of_bytes_are_exact(emulate, features):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 256, (9, 64), "u1"), rng.integers(-128, 128, (64, 37), "i1")
+
+    def product(a, b):
+        return a.astype(np.int32) @ b.astype(np.int32)
+
+    machine = dataclasses.replace(SERVER, cpu="neoverse-v1", features=features)
+    np.testing.assert_array_equal(emulate(product, a, b, machine=machine)[0], product(a, b))

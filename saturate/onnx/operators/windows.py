@@ -46,7 +46,7 @@ def _is_same(auto_pad: str) -> bool:
     return choose(modes, auto_pad or "NOTSET", "auto_pad")
 
 
-def _padding(
+def padding_of(
     x: Value, kernel: Sequence[Size], strides: Any, dilations: Any, pads: Any, auto_pad: str
 ) -> Pairs:
     if not _is_same(auto_pad):
@@ -76,7 +76,7 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Numbers = 1,
 ) -> Value:
-    padding = _padding(x, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    padding = padding_of(x, kernel_of(weight, kernel_shape), strides, dilations, pads, auto_pad)
     return spatial.conv(x, weight, bias, strides, padding, dilations, group)
 
 
@@ -145,7 +145,7 @@ def max_pool(
     strides: Numbers = 1,
     outputs: int,
 ) -> tuple[Value, ...]:
-    padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    padding = padding_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     ceil = bool(ceil_mode) and auto_pad != "VALID"
     y = spatial.max_pool(x, kernel_shape, strides, padding, dilations, ceil)
     if outputs == 1:
@@ -166,7 +166,7 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Numbers = 1,
 ) -> Value:
-    padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    padding = padding_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     flags = bool(ceil_mode) and auto_pad != "VALID", bool(count_include_pad)
     # Without pads, the specification's cases count an overhang as padding. PyTorch, whose exports
     # always have pads, does not.
@@ -193,7 +193,7 @@ def lp_pool(
     pads: Sequence[int] | None = None,
     strides: Numbers = 1,
 ) -> Value:
-    padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
+    padding = padding_of(x, kernel_shape, strides, dilations, pads, auto_pad)
     windows = sliding(kernel_shape, strides, padding, dilations)
     powers = abs(channels_last(widened(x))) ** p
     total = pooled(powers, windows, "add", bool(ceil_mode) and auto_pad != "VALID")

@@ -14,6 +14,7 @@ from saturate.ops.nn import (
     loss,
     masks,
     normalization,
+    quantized,  # noqa: F401 (it registers its ops)
     shape,
 )
 from saturate.ops.nn.activation import *

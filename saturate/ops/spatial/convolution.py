@@ -39,8 +39,11 @@ def _finished(y: Value, bias: Value | None) -> Value:
     return channels_first(y if bias is None else y + bias)
 
 
-def mix_patches(windows: Value, weight: Value, groups: int) -> Value:
-    """(batch, *positions, *window, channels) times a weight gives (batch, *positions, filters)."""
+def mix_patches(windows: Value, weight: Value, groups: int, dtype: Any = None) -> Value:
+    """(batch, *positions, *window, channels) times a weight gives (batch, *positions, filters).
+
+    With a `dtype`, both are converted to it for the sums.
+    """
     filters, depth, *kernel = weight.shape
     rank = len(kernel)
     places, taps = primitives.LABELS[: rank + 1], primitives.LABELS[rank + 1 : 2 * rank + 1]
@@ -54,6 +57,8 @@ def mix_patches(windows: Value, weight: Value, groups: int) -> Value:
     weight = weight.reshape((*(sizes[label] for label in g + f + c), *kernel))
     order = taps + c + g + f
     weight = weight.transpose([labels.index(label) for label in order])
+    if dtype is not None:
+        windows, weight = windows.astype(dtype), weight.astype(dtype)
     y = primitives.contract(windows, weight, f"{places}{taps}{g}{c},{order}->{places}{g}{f}")
     return y.reshape((*y.shape[: rank + 1], filters))
 

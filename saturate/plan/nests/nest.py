@@ -233,7 +233,7 @@ def _reduced_axes(op: Op) -> Shape:
     return tuple(op.operands[0].type.shape[axis] for axis in op.attrs["axes"])
 
 
-@REDUCED_SHAPES.register("contract")
+@REDUCED_SHAPES.register("contract", "contract_bytes")
 def _summed_labels(op: Op) -> Shape:
     result = contraction_labels(op.attrs["spec"])[2]
     return tuple(n for label, n in label_sizes(op).items() if label not in result)
@@ -428,6 +428,12 @@ class NestBuilder:
     @REDUCERS.register("contract")
     def _contract(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
         return self.add(Reduce("add", over, self._factors(op, index + over, guards)))
+
+    @REDUCERS.register("contract_bytes")
+    def _contract_bytes(self, op: Op, index: Index, over: Index, guards: Index) -> NestValue:
+        words = self._factors(op, index + over, guards)
+        dots = self.add(Apply("dot_bytes", op.result.type.dtype, words, NO_ATTRS))
+        return self.add(Reduce("add", over, (dots,)))
 
     def _factors(self, op: Op, index: Index, guards: Index) -> tuple[NestValue, ...]:
         """`index` runs over the result's labels, and then over the summed ones."""

@@ -37,6 +37,11 @@ class Product:
     block_width: int
 
     @property
+    def of_bytes(self) -> bool:
+        """Whether the operands are words of four bytes, signed in one and unsigned in the other."""
+        return self.a.dtype != self.b.dtype
+
+    @property
     def width(self) -> int:
         return self.lanes * self.vectors
 
@@ -45,7 +50,8 @@ def product_of(nest: Nest, machine: Machine) -> Product:
     if "product" in nest.memo:
         return nest.memo["product"]
     left, right, result = contraction_labels(nest.op.attrs["spec"])
-    a, b = nest.stores[0].value.args
+    terms = nest.stores[0].value.args
+    a, b = terms[0].args if nest.op.name == "contract_bytes" else terms
     *kept, column = axis_atoms(axes(nest.domain)[: nest.rank])
     if result[column.position] in left:
         a, b, right = b, a, left

@@ -73,7 +73,7 @@ def _elementwise(head: Head, machine: Machine) -> float:
     return STEP + _arithmetic(head.name, head.operands, head.attrs, machine) * max(head.size, lanes)
 
 
-@PRICES.register("contract")
+@PRICES.register("contract", "contract_bytes")
 def _contraction(head: Head, machine: Machine) -> float:
     (a, b), (left, right, _) = head.operands, contraction_labels(head.attrs["spec"])
     sizes = dict(zip(left + right, a.shape + b.shape, strict=True))

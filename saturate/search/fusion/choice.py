@@ -127,7 +127,7 @@ def _operand_use(state: FusionState, op: Op, at: int, nest: Var, index: Index, o
     same_size = hint(operand.type.size) == hint(op.result.type.size)
     if op.definition.elementwise:
         return nest, index if operand.type.shape else (), once and same_size
-    if op.name == "contract":
+    if op.name in ("contract", "contract_bytes"):
         everywhere = len(operand.type.shape) == len(index) and state.kind[nest] != Kind.PRODUCT
         return nest, (*axes(operand.type.shape), at * (len(set(op.operands)) - 1)), everywhere
     return nest, axes(operand.type.shape), op.name in ("reduce", "scan")
