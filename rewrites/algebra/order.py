@@ -66,6 +66,7 @@ def count_by_sorting(op: Function, p: Spread, q: Spread, dtype: DType, over: Axe
     require(p.map and q.map and p.map.shape == q.map.shape)
     require(p.array.dtype.kind in "iuf" and p.array.dtype != np.float16 and dtype.itemsize == 8)
     shape = view(p.array, p.map).shape  # type: ignore[arg-type]
+    require(shape)  # one element of an array is a scalar operand
     labels = LABELS[: len(shape)]
     out = without(labels, [labels[i] for i in over])
     left, right = unbroadcast(p, labels), unbroadcast(q, labels)
