@@ -80,7 +80,8 @@ def run_emulated(compiled, machine, folder, *arrays):
     for path, code in zip(objects, [object_code(driver, machine), binary.code], strict=True):
         path.write_bytes(code)
     subprocess.run([LINKER, "-o", folder / "main", *objects, *LIBRARIES], check=True)
-    command = [QEMU, "-cpu", machine.cpu, "-L", ROOT, folder / "main"]
+    cpu = "max" if "+i8mm" in machine.features else machine.cpu
+    command = [QEMU, "-cpu", cpu, "-L", ROOT, folder / "main"]
     block = subprocess.run(command, input=block, stdout=subprocess.PIPE, check=True).stdout
     found = []
     for part, start in zip(parts, starts, strict=True):

@@ -133,5 +133,5 @@ def test_products_of_bytes_are_exact(emulate, features):
     def product(a, b):
         return a.astype(np.int32) @ b.astype(np.int32)
 
-    machine = dataclasses.replace(SERVER, cpu="neoverse-v1", features=features)
+    machine = dataclasses.replace(SERVER, features=features)
     np.testing.assert_array_equal(emulate(product, a, b, machine=machine)[0], product(a, b))
