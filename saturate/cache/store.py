@@ -7,6 +7,7 @@ holds machine code, it is read only if this user owns it and nobody else may wri
 from __future__ import annotations
 
 import contextlib
+import itertools
 import mmap
 import os
 import re
@@ -17,7 +18,13 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-MAX_BYTES, MAX_ENTRIES = 1 << 30, 2000
+from saturate.ir.errors import Error
+
+MAX_BYTES, MAX_ENTRIES = 4 << 30, 2000
+_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+# Entries below this share of the cache are never removed for larger ones while they fill no more
+# than the second share, so that one model's weights do not cost every function its code.
+_SMALL, _RESERVED = 1 / 64, 1 / 4
 _MAPPED_BYTES = 1 << 20  # larger entries are mapped, so that processes share their weights
 _ABANDONED_SECONDS = 3600  # the age at which a partial file is taken to have lost its writer
 
@@ -34,6 +41,15 @@ def folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("saturate")
+
+
+def capacity() -> int:
+    text = os.environ.get("SATURATE_CACHE_SIZE", "").strip()
+    if not text:
+        return MAX_BYTES
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.upper())):
+        raise Error(f"SATURATE_CACHE_SIZE must be a size such as 500M or 8G, not {text!r}")
+    return int(float(match[1]) * _UNITS[match[2]])
 
 
 def read(name: str) -> list[memoryview] | None:
@@ -75,7 +91,7 @@ def write(name: str, parts: Sequence[bytes | memoryview]) -> None:
     for part in parts:
         pieces += [bytes(-end % _ALIGNMENT), part]
         end += -end % _ALIGNMENT + len(part)
-    if end > MAX_BYTES:
+    if end > capacity() * (1 - _RESERVED):
         return
     with contextlib.suppress(OSError):
         folder().mkdir(0o700, parents=True, exist_ok=True)
@@ -105,10 +121,15 @@ def _make_room(size: int) -> None:
         with contextlib.suppress(OSError):  # another process has just removed it
             if _OURS.fullmatch(entry.name):
                 files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-    count = 1
-    for used, length, path in sorted(files, reverse=True):
+    files.sort(reverse=True)
+    most, count, reserved = capacity(), 1, set()
+    if size >= most * _SMALL:
+        small = [file for file in files if file[1] < most * _SMALL]
+        totals = itertools.accumulate(length for _, length, _ in small)
+        reserved = {file for file, n in zip(small, totals, strict=True) if n <= most * _RESERVED}
+    for used, length, path in sorted(files, key=lambda file: file not in reserved):
         abandoned = path.endswith(".partial") and used < time.time() - _ABANDONED_SECONDS
-        if abandoned or size + length > MAX_BYTES or count >= MAX_ENTRIES:
+        if abandoned or size + length > most or count >= MAX_ENTRIES:
             with contextlib.suppress(OSError):
                 os.unlink(path)
         else:

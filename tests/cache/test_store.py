@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from saturate.cache import store
+from saturate.ir.errors import Error
 
 A, B, C, D = (letter * 64 for letter in "abcd")
 PARTS = [b"first", b"", b"third" * 30]
@@ -109,6 +110,24 @@ def test_the_entries_unused_for_longest_make_room(folder, monkeypatch, limit, va
     store.read(A)
     store.write(D, [bytes(1000)])
     assert sorted(path.stem for path in folder.iterdir()) == [A, C, D, "notes"]
+
+
+def test_large_entries_make_room_for_each_other_and_spare_the_small_ones(folder, monkeypatch):
+    monkeypatch.setenv("SATURATE_CACHE_SIZE", "100K")
+    for age, (name, size) in enumerate([(A, 1000), (B, 51_000), (C, 50_800), (D, 90_000)]):
+        store.write(name, [bytes(size)])
+        for path in folder.glob(f"{name}.*"):
+            os.utime(path, (age, age))
+    assert sorted(path.stem for path in folder.iterdir()) == [A, C]
+
+
+def test_the_size_of_the_cache_is_read_with_its_unit(monkeypatch):
+    for text, size in {"0": 0, "1.5 GiB": 3 << 29, "20m": 20 << 20}.items():
+        monkeypatch.setenv("SATURATE_CACHE_SIZE", text)
+        assert store.capacity() == size
+    monkeypatch.setenv("SATURATE_CACHE_SIZE", "plenty")
+    with pytest.raises(Error, match="SATURATE_CACHE_SIZE must be a size"):
+        store.write(A, [b""])
 
 
 def test_readers_see_whole_entries_while_others_write():
