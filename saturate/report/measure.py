@@ -12,15 +12,19 @@ import numpy as np
 from saturate import compiler
 from saturate.calls.trees import leaves
 from saturate.compiler import Search
+from saturate.frontend.prebuilt import Ready
+from saturate.ir.builder import as_list
 from saturate.ir.interpreter import Sizes, bind_sizes, concrete, run_op
-from saturate.ir.program import Op, Program, Var
-from saturate.ir.types import BOOL, Type
+from saturate.ir.program import Attrs, Op, Program, Var
+from saturate.ir.types import BOOL, F32, F64, Tensor, Type
 from saturate.lower.runtime.python.executable import Executable
 from saturate.plan.plan import Kernel, Plan, Step
 from saturate.report.calls import Call
 from saturate.report.timing import median_seconds
 
 KERNEL_SECONDS, ALL_KERNELS_SECONDS = 0.1, 3.0
+NUDGE = 32  # epsilons: about the error of a long sum that is added in another order
+MOST_LEEWAY = 0.25  # of the largest result, beyond which no rounding is an excuse
 Progress = Callable[[str], object]
 
 
@@ -58,6 +62,45 @@ def _outcome(result: Any, call: Call) -> list[np.ndarray]:
     return [array for array in arrays if array.dtype.kind in "biufc"]
 
 
+def _nudged(program: Program, share: int) -> Program:
+    """The program with each number that it rounds to an integer moved by `share` epsilons."""
+    ops = []
+    for op in program.ops:
+        if op.name == "rint" and (x := op.operands[0]).type.dtype in (F32, F64):
+            dtype = x.type.dtype
+            factor, moved = Var(Type(dtype, ())), Var(x.type)
+            value = Tensor(np.array(1 + share * np.finfo(dtype).eps, dtype))
+            ops.append(Op("constant", (), (factor,), Attrs({"value": value})))
+            ops.append(Op("multiply", (x, factor), (moved,)))
+            op = op.replace(operands=(moved,))
+        ops.append(op)
+    return program.replace(ops=tuple(ops))
+
+
+def _distance(a: np.ndarray, b: np.ndarray) -> float:
+    """`difference`, with integers as the numbers that they stand for."""
+    alike = a.dtype == b.dtype and a.dtype.kind in "iu"
+    return difference(*(x.astype(F64) if alike else x for x in (a, b)))
+
+
+def _interpreted(program: Program, call: Call) -> list[np.ndarray]:
+    with call.undone(), np.errstate(all="ignore"):
+        return _outcome(call.traced.run(lambda *xs: as_list(program.run(*xs)), call.seen), call)
+
+
+def _leeway(search: Search, call: Call, want: Sequence[np.ndarray]) -> list[float]:
+    """How far each result may move because a value near a half rounds to the other integer.
+
+    In a quantized network one such step moves all that follows, so this is found by trial.
+    """
+    written = search.rewritten.candidates[-1]
+    if all(op.name != "rint" for op in written.ops):
+        return [0.0] * len(want)
+    trials = [_interpreted(_nudged(written, share), call) for share in (NUDGE, -NUDGE)]
+    moves = (max(_distance(trial[at], x) for trial in trials) for at, x in enumerate(want))
+    return [min(2 * move, MOST_LEEWAY) for move in moves]
+
+
 def time_call(search: Search, call: Call, progress: Progress) -> dict[str, Any]:
     progress("compiling")
     executable, inputs = loaded(search), call.inputs()
@@ -66,17 +109,26 @@ def time_call(search: Search, call: Call, progress: Progress) -> dict[str, Any]:
         progress("checking the results")
         got = _outcome(call.traced.run(executable, call.seen), call)
         undo()
-        want = _outcome(call.plainly(), call)
+        if isinstance(call.function, Ready):  # with the same key, if a model draws numbers
+            want = _interpreted(call.traced.program, call)
+        else:
+            want = _outcome(call.plainly(), call)
         progress("timing")
         seconds = median_seconds(functools.partial(executable, *inputs), reset=reset)
         reference = median_seconds(call.plainly, reset=reset)
     errors = [(difference(a, b), _tolerance(b.dtype)) for a, b in zip(got, want, strict=False)]
+    agrees = len(got) == len(want) and all(error <= most for error, most in errors)
+    if not agrees and len(got) == len(want):
+        leeway = zip(got, want, errors, _leeway(search, call, want), strict=True)
+        agrees = all(
+            error <= most or _distance(a, b) < more for a, b, (error, most), more in leeway
+        )
     return {
         "seconds": seconds,
         "reference": call.reference,
         "reference_seconds": reference,
         "error": max((error for error, _ in errors), default=0.0),
-        "agrees": len(got) == len(want) and all(error <= most for error, most in errors),
+        "agrees": agrees,
     }
 
 

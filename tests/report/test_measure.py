@@ -86,3 +86,23 @@ def test_differences_heed_special_values_and_integers(got, want, error):
 def test_types_alone_cannot_be_measured():
     with pytest.raises(saturate.Error, match="plain arrays"):
         saturate.optimize(np.exp).explain("f32[8]").measure()
+
+
+def quantized_layers(x, w):
+    for _ in range(8):
+        x = np.rint(np.tanh(x @ w) * 127) / 127
+    return x
+
+
+def test_a_quantized_result_agrees_though_a_rounding_flips_but_a_wrong_one_does_not(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((256, 600), "f"), rng.standard_normal((600, 600), "f") / 20
+
+    def measured():
+        report = saturate.optimize(quantized_layers).explain(x, w)
+        return measure.time_call(report._search, report._call, lambda text: None)
+
+    right = measured()
+    assert right["agrees"] and right["error"] > 1e-3
+    monkeypatch.setattr(measure, "loaded", lambda search: lambda *_: [quantized_layers(x, w) + 0.2])
+    assert not measured()["agrees"]
