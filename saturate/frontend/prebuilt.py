@@ -14,7 +14,7 @@ from saturate.calls.guards import Is, Keyed, OfType, Read, Shaped, Sized
 from saturate.calls.traced_call import Build, Input, Output, TracedCall
 from saturate.frontend.state.inputs import Declared
 from saturate.frontend.state.recording import ObservedSizes, Path
-from saturate.frontend.state.sizing import Sizing
+from saturate.frontend.state.sizing import OpenSizing, Sizing
 from saturate.frontend.tracer import declared
 from saturate.ir.builder import building, current
 from saturate.ir.composite import dispatch
@@ -229,9 +229,11 @@ class ReadyModel(Ready):
         self, arrays: Sequence[np.ndarray], history: ObservedSizes, dynamic: Any
     ) -> TracedCall:
         named = self._named(dynamic) if isinstance(dynamic, Mapping) else None
-        changes = history if dynamic is None else None
         given, arrays = arrays, self.model.numeric(arrays)
-        for sizing in Sizing(named, changes, True), Sizing(named, changes), Sizing():
+        attempts = [Sizing(named, None, True), Sizing(named)]
+        if dynamic is None:
+            attempts = [OpenSizing(history=history, declared=self.model.dimensions)]
+        for sizing in *attempts, Sizing():
             types = [None if x is None else _sized(sizing, at, x) for at, x in enumerate(arrays)]
             try:
                 program, fixed = self.model.program(types, arrays)

@@ -51,6 +51,24 @@ def test_a_sweep_over_lengths_compiles_at_most_four_plans():
     assert assert_compiles(ATTENTION, *[(normal(1, n, 8),) for n in lengths]) <= 4
 
 
+def test_the_sizes_that_a_model_leaves_open_are_symbols_at_once():
+    calls = [(normal(*shape, 8),) for shape in [(2, 5), (3, 60), (2, 2), (1, 7)]]
+    assert assert_compiles(ATTENTION, *calls) == 1
+    assert assert_compiles(ATTENTION, *calls[:2], dynamic=False) == 2
+
+
+def test_a_prompt_and_the_tokens_after_it_take_two_plans():
+    model = parsed("""g (float[1,new,4] x, float[1,past,4] kept) => (y, all) {
+        all = Concat <axis = 1> (kept, x)
+        turned = Transpose <perm = [0, 2, 1]> (all)
+        scores = MatMul(x, turned)
+        y = MatMul(scores, all)
+    }""")
+    tokens = [(normal(1, 1, 4), normal(1, past, 4)) for past in range(5, 37, 3)]
+    prompts = [(normal(1, new, 4), normal(1, 0, 4)) for new in (5, 9)]
+    assert assert_compiles(model, prompts[0], *tokens, prompts[1]) == 2
+
+
 def test_an_image_of_any_size_shares_a_plan():
     model = parsed(
         """g (float[1,3,h,w] x) => (float[1,4,p,q] y) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from saturate.frontend.state.bounds import LARGEST_SIZE
@@ -20,6 +20,9 @@ _ELEMENTS, _LEAST, _MOST = 1 << 21, 256, 1 << 20
 # Where the best plan depends on the sizes, it serves those within this factor of its own. Below
 # the floor, every order of work is quick.
 _NEAR, _FLOOR = 8, 16
+
+# A model's plan whose products are packed, as they are from 4 rows on, serves a short text whole.
+_PACKED, _SHORT = 4, 64
 
 _LINEAR = {"view", "cast", "add", "subtract", "negative", "reduce"}
 
@@ -102,6 +105,39 @@ class Sizing:
     def _misused(self, message: str) -> Exception:
         self.misuse = ValueError(message)
         return self.misuse
+
+
+@dataclass
+class OpenSizing(Sizing):
+    """For a model. A size that it leaves open is a symbol from the first call on, unless it is 1.
+
+    `declared` has each input's sizes, of which the fixed ones are integers. A plan is made for the
+    sizes of its first call, and serves those near them.
+    """
+
+    declared: Sequence[Sequence[object] | None] = ()
+
+    def shape(self, path: Path, shape: tuple[int, ...]) -> tuple[int | Symbol, ...]:
+        declared = dict(enumerate(self.declared)).get(path)  # type: ignore[call-overload]
+        if declared is None:
+            return super().shape(path, shape)
+        if 0 in shape or max(shape, default=0) > LARGEST_SIZE:
+            return shape
+        pairs = zip(shape, declared, strict=True)
+        return tuple(n if n == 1 or d == n else self._symbol(None, n, n) for n, d in pairs)
+
+    def conditions(self, program: Program) -> tuple[Expr, ...]:
+        found: list[Size] = [*program.assumptions]
+        for symbol in self.sizes:
+            most = max(symbol.hint * _NEAR, _SHORT if symbol.hint >= _PACKED else 0)
+            found += (
+                symbol.expr - max(symbol.hint // _NEAR, 1),
+                min(most, LARGEST_SIZE) - symbol.expr,
+            )
+        return tuple(e for e in dict.fromkeys(found) if isinstance(e, Expr))
+
+    def suits(self, program: Program) -> bool:
+        return True
 
 
 class SizedBuilder(Builder):
