@@ -96,7 +96,7 @@ def _spelt(words: np.ndarray, items: list[np.ndarray]) -> np.ndarray:
 class Vocabulary:
     """Rewrites a graph and its `stored` tensors so that they hold only numbers.
 
-    `inputs` names the inputs that are strings. `decoders` has, for each output that is not a numeric
+    `inputs` names the inputs that are strings. `decoders` has, for each output that is no numeric
     tensor, the function that makes it from a list of one array.
     """
 

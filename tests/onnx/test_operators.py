@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from saturate.onnx import as_function
-from tests.onnx.models import assert_compiles, assert_interprets, normal, parsed, single
+from tests.onnx.models import assert_compiles, assert_interprets, normal, optimized, parsed, single
 
 X, IMAGE = normal(2, 3, 4), normal(2, 4, 5, 6)
 SCALES = np.float32([1, 1, 2, 1.5])
@@ -208,3 +208,24 @@ def test_clip_has_finite_default_bounds_before_opset_11(opset, top):
 def test_a_float32_range_is_counted_in_float64():
     start, limit, delta = np.float32([0, 0.3, 0.1])
     assert len(as_function(single("Range", 11, start, limit, delta))(start)) == 4
+
+
+def test_suppression_keeps_the_best_boxes_of_each_image_and_class():
+    rng = np.random.default_rng(0)
+    boxes, scores = rng.random((2, 90, 4), "f"), rng.random((2, 3, 90), "f").round(1)
+    model = parsed(
+        """g (float[2,90,4] b, float[2,3,90] s, int64[1] most, float[1] least) => (int64[n,3] y) {
+            y = NonMaxSuppression(b, s, most, overlap, least)
+        }""",
+        overlap=np.float32([0.3]),
+    )
+    limits = (4, 0.2), (99, 0.6), (0, 0.2), (5, 2)
+    calls = [(boxes, scores, np.array([n]), np.float32([least])) for n, least in limits]
+    assert assert_compiles(model, *calls) == 1
+
+
+def test_top_k_selects_and_puts_the_earlier_of_equal_elements_first():
+    x = normal(2, 3000).round(1)
+    model = single("TopK", 17, x, [20], outputs=2)
+    assert_compiles(model, (x,))
+    assert "selected_ranks" in optimized(model).explain(x).show("plan")

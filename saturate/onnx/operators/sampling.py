@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from saturate.ir import control, primitives
+from saturate.ir import checks, control, expr, primitives
 from saturate.ir.expr import Size
+from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
 from saturate.onnx.folding import sizes
@@ -195,37 +196,54 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Value:
-    """Every image and class at once: each trip keeps the best box, and drops those it overlaps."""
+    """Goes through each class's boxes above the threshold by falling score, until it has enough."""
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    area = (high - low).prod(-1)
-    count = scores.shape[2]
-    if count == 0:
+    images, classes, count = scores.shape
+    if not all(map(expr.equal, boxes.shape, (images, count, 4))) or boxes.ndim != 3:
+        raise ValueError(f"the boxes {boxes.type} do not fit the scores {scores.type}")
+    if 0 in scores.shape:
         return primitives.empty((0, 3), I64)
     wanted = as_value(0, I64) if limit is None else np.clip(limit.reshape(()), 0, count)
     (most,) = sizes(wanted, specialize=False)
-    image = positions(scores.shape[:2])[0]
+    sides = np.concatenate([np.minimum(first, second), np.maximum(first, second)], 2)
 
-    def keep_best(trip: Size, alive: Value, kept: Value) -> tuple[Value, list[Value]]:
-        top = np.where(alive, scores, -np.inf).max(2, keepdims=True)
-        best = np.argmax(alive & (scores == top), 2)
-        own_low, own_high, own_area = (
-            primitives.gather(v, [image, best])[:, :, None] for v in (low, high, area)
-        )
-        sides = np.minimum(own_high, high[:, None]) - np.maximum(own_low, low[:, None])
-        shared = np.maximum(sides, 0).prod(-1)
-        close = shared / (own_area + area[:, None] - shared) > (
-            0 if overlap is None else overlap.reshape(())
-        )
-        chosen = np.where(alive.any(2), best, -1)[..., None]
-        alive = alive & ~close & (primitives.arange(count) != chosen)
-        return alive.any(), [alive, np.where(primitives.arange(most) == trip, chosen, kept)]
+    def area(sides: Value) -> Value:
+        return (sides[2] - sides[0]) * (sides[3] - sides[1])
 
-    alive = scores == scores if threshold is None else scores > threshold.reshape(())
-    _, kept = control.loop(
-        keep_best, [alive, primitives.full((*scores.shape[:2], most), -1, I64)], most
-    )
-    found = np.nonzero(kept >= 0)
-    return np.stack([*found[:2], primitives.gather(kept, found)], 1)
+    def overlaps(own: Value, others: Value) -> Value:
+        height, width = (
+            np.maximum(np.minimum(own[i + 2], others[i + 2]) - np.maximum(own[i], others[i]), 0)
+            for i in (0, 1)
+        )
+        share = height * width / (area(own) + area(others) - height * width)
+        return (share > (0 if overlap is None else overlap.reshape(()))).any()
+
+    def one_class(group: Size, kept: Value) -> tuple[bool, list[Value]]:
+        image, row = (
+            as_value(group // classes, I64),
+            scores.reshape((images * classes, count))[group],
+        )
+        found = np.flatnonzero(row == row if threshold is None else row > threshold.reshape(()))
+        order = np.argsort(-primitives.gather(row, [found]), kind="stable")
+
+        def consider(at: Size, held: Value, taken: Value, kept: Value) -> tuple[Value, list[Value]]:
+            """`held` has the sides of the boxes that have been `taken`."""
+            box = primitives.gather(found, [order[at]])
+            own, slot = (
+                primitives.gather(sides, [image, box]),
+                checks.bind(taken, 0, most, 32, None),
+            )
+            keeps = ~overlaps(own, held[:, :slot])
+            held = primitives.update(held, own, IndexMap((4,), (*axes((4,)), slot)))
+            kept = primitives.update(kept, np.where(keeps, box, -1), IndexMap((), (group, slot)))
+            return taken + keeps < wanted, [held, taken + keeps, kept]
+
+        start = primitives.empty((4, most + 1), boxes.dtype), as_value(0, I64), kept
+        return True, control.loop(consider, start, found.shape[0], wanted > 0)[2:]
+
+    nothing = primitives.full((images * classes, most + 1), -1, I64)
+    (kept,) = control.loop(one_class, [nothing], images * classes)
+    group, slot = np.nonzero(kept >= 0)
+    return np.stack([group // classes, group % classes, primitives.gather(kept, [group, slot])], 1)
