@@ -69,6 +69,8 @@ def apply(
 
     `mask` has the lanes that are in use, if not all are.
     """
+    if name == "cast" and {dtypes[0], attrs["dtype"]} == _HALVES and _converts_halves(fn):
+        return [_half_cast(fn, dtypes[0], *args) for args in calls]
     program = expansion(name, dtypes, attrs)
     if program is None:
         if name == "rarely":
@@ -195,6 +197,20 @@ def _cast(fn: LlvmFunction, source: np.dtype, x: LlvmValue, *, dtype: np.dtype) 
     if dtype == np.uint64:
         return fn.select(fn.binary("fcmp oge", x, _like(2.0**63, x)), integer("fptoui", to), signed)
     return fn.convert("trunc", signed, to)
+
+
+_HALVES = {np.dtype(np.float16), np.dtype(np.float32)}
+
+
+def _converts_halves(fn: LlvmFunction) -> bool:
+    """Without an instruction, LLVM would call a library that the process may lack."""
+    return "+f16c" in fn.machine.features or not fn.machine.triple.startswith("x86_64")
+
+
+def _half_cast(fn: LlvmFunction, source: np.dtype, x: LlvmValue) -> LlvmValue:
+    if source == np.float16:
+        return fn.convert("fpext", fn.convert("bitcast", x, "half"), "float")
+    return fn.convert("bitcast", fn.convert("fptrunc", x, "half"), "i16")
 
 
 def _lookup(fn: LlvmFunction, dtype: np.dtype, i: LlvmValue, *, table: Tensor) -> LlvmValue:
