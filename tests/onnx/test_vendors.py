@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import saturate
+from saturate.compiler import compile_program
+from saturate.ir.types import Type
 from saturate.onnx import ModelError, as_function
 from tests.onnx.models import assert_compiles, assert_interprets, normal, optimized, single
 
@@ -148,6 +150,16 @@ CASES = [
 @pytest.mark.parametrize(("model", "x"), CASES)
 def test_an_operator_agrees(model, x):
     assert_interprets(model, x)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_weights_of_four_bits_stay_small_when_compiled(rows):
+    x, packed = normal(rows, 256), integers(300, 8, 16)
+    model = microsoft("MatMulNBits", x, packed, normal(2400) / 99, K=256, N=300, block_size=32)
+    assert_compiles(model, (x,))
+    program = as_function(model).program([Type(x.dtype, x.shape)])[0]
+    held = compile_program(program).binary.constants
+    assert sum(tensor.array.nbytes for tensor in held) < 1.5 * packed.nbytes
 
 
 def grouped(new, held, lengths, *more, packed=False, **attributes):

@@ -176,6 +176,10 @@ def _data(x: Value) -> Any:
     return x if x.constant is None else x.constant.array
 
 
+def _dense(x: Any) -> Value:
+    return x if isinstance(x, Value) else as_value(np.ascontiguousarray(x))
+
+
 @vendor("MatMulNBits", only={"weight_prepacked": 0})
 def matmul_in_blocks(
     x: Value,
@@ -197,14 +201,30 @@ def matmul_in_blocks(
     blocks = -(-K // block_size)
     if x.shape[-1] != K or packed.size * 8 != N * blocks * block_size * bits:
         raise ValueError(f"{x.type} and {packed.type} do not fit K={K}, N={N} and {bits} bits")
-    levels = _unpacked(_data(packed).reshape((N, packed.size // N)), bits)
+    if block_size % 8:
+        raise ValueError(f"block_size must be a multiple of 8, not {block_size}")
+    # The weights stay packed, and the product widens them. For that the columns go last, and the
+    # fields of a byte are from distant rows of a block.
+    fields, size = 8 // bits, packed.size // N
+    levels = _unpacked(_data(packed).reshape((N, size)), bits).reshape((N, blocks, fields, -1))
+    turned = _dense(sum(levels[:, :, i] << i * bits for i in range(fields)).transpose(1, 2, 0))  # type: ignore[union-attr]
+    shifts = np.arange(0, 8, bits, np.uint32)[:, None, None]
+    found = (turned[:, None].astype(np.uint32) >> shifts) & ((1 << bits) - 1)
     middle: Any = 1 << bits - 1
     if zeros is not None:
         middle = _data(zeros).reshape((N, zeros.size // N))
-        middle = (_unpacked(middle, bits) if zeros.dtype == np.uint8 else middle)[:, :blocks, None]
-    factors = _data(scales).reshape((N, blocks, 1))
-    weights = (levels.reshape((N, blocks, block_size)).astype(x.dtype) - middle) * factors
-    return plus(x @ weights.reshape((N, blocks * block_size))[:, :K].T, bias)
+        middle = _unpacked(middle, bits) if zeros.dtype == np.uint8 else middle
+        middle = _dense(middle[:, :blocks].T).astype(np.float32)[:, None, None]
+    factors = widened(_dense(_data(scales).reshape((N, blocks)).T))[:, None, None]
+    weights = (found.astype(np.int32).astype(np.float32) - middle) * factors
+    rows = np.pad(widened(x), [(0, 0)] * (x.ndim - 1) + [(0, blocks * block_size - K)])
+    rows, labels = (
+        rows.reshape((*x.shape[:-1], *weights.shape[:3])),
+        primitives.LABELS[: x.ndim - 1],
+    )
+    return narrowed(
+        plus(primitives.contract(rows, weights, f"{labels}BFH,BFHN->{labels}N"), bias), x
+    )
 
 
 @vendor("GatherBlockQuantized", only={"gather_axis": 0})
