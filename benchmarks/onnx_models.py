@@ -1,15 +1,17 @@
 """Whole ONNX models: speed beside ONNX Runtime, first calls, and plans in a sweep of lengths.
 
-    python benchmarks/onnx_models.py [minilm | resnet50 | squeezenet | NETWORK ...]
+    python benchmarks/onnx_models.py [minilm | minilm_int8 | resnet50 | squeezenet | NETWORK ...]
 
-`minilm` is Xenova/all-MiniLM-L6-v2. The other names are the networks in the onnx package, which
-ship without weights and get seeded ones here. Results must agree before anything is timed. A time
-is the best median of several turns, and ONNX Runtime's is that of its faster thread setting. A
-first call runs in a new process and includes loading the file, but not importing the packages.
+`minilm` is Xenova/all-MiniLM-L6-v2, and `minilm_int8` its quantized form. OpenVINO is timed too if
+it is installed. The other names are the networks in the onnx package, which ship without weights
+and get seeded ones here. Results must agree before anything is timed. A time is the best median of
+several turns, and ONNX Runtime's is that of its faster thread setting. A first call runs in a new
+process and includes loading the file, but not importing the packages.
 """
 
 import argparse
 import functools
+import importlib.util
 import multiprocessing
 import os
 import statistics
@@ -26,6 +28,7 @@ import saturate
 
 TEXT_SHAPES = (1, 16), (1, 128), (8, 100)
 LONGEST = 256
+MINILM = {"minilm": "model.onnx", "minilm_int8": "model_quantized.onnx"}
 
 
 def tokens(batch, length):
@@ -35,10 +38,10 @@ def tokens(batch, length):
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": 0 * ids}
 
 
-def minilm():
+def minilm(name):
     from huggingface_hub import hf_hub_download
 
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{MINILM[name]}")
     return path, {f"{batch}x{length}": tokens(batch, length) for batch, length in TEXT_SHAPES}
 
 
@@ -78,21 +81,40 @@ def session(path, threads=0):
     return onnxruntime.InferenceSession(path, options)
 
 
-def check(got, reference, feed):
+def with_openvino(path, feed):
+    """A list of its call in float32 at these sizes, or an empty one if it is not installed."""
+    if not importlib.util.find_spec("openvino"):
+        return []
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape({name: list(x.shape) for name, x in feed.items()})
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return [functools.partial(request.infer, feed)]
+
+
+def check(got, reference, feed, quantized=False):
+    """In a quantized model, a rounding that flips in one layer moves all the later ones."""
     (want,) = reference.run(None, feed)
-    np.testing.assert_allclose(got, want, 0, 2e-4 * abs(want).max(), equal_nan=False)
+    share = 0.1 if quantized else 2e-4
+    np.testing.assert_allclose(got, want, 0, share * abs(want).max(), equal_nan=False)
 
 
-def speeds(path, feeds):
-    """For each feed, ONNX Runtime's seconds and ours."""
+def speeds(path, feeds, quantized):
+    """For each feed, ONNX Runtime's seconds, ours, and a list of OpenVINO's."""
     sessions = session(path), session(path, 1)
     fast = saturate.optimize(path, fallback=False, cache=False)
     for label, feed in feeds.items():
-        check(fast(**feed), sessions[0], feed)
+        check(fast(**feed), sessions[0], feed, quantized)
         calls = [functools.partial(s.run, None, feed) for s in sessions]
         calls.append(functools.partial(fast, **feed))
-        *theirs, ours = np.min([[median_seconds(c, 1) for c in calls] for _ in range(ROUNDS)], 0)
-        yield label, min(theirs), ours
+        calls += with_openvino(path, feed)
+        many, one, ours, *other = np.min(
+            [[median_seconds(c, 1) for c in calls] for _ in range(ROUNDS)], 0
+        )
+        yield label, min(many, one), ours, other
 
 
 def first_call(path, feed, cache):
@@ -111,11 +133,12 @@ def plans_in_sweep(path):
 
 
 def measure(name, folder):
-    path, feeds = minilm() if name == "minilm" else network(name, folder)
+    path, feeds = minilm(name) if name in MINILM else network(name, folder)
     ratios = []
-    for label, theirs, ours in speeds(path, feeds):
-        ratios.append(theirs / ours)
-        times = f"ONNX Runtime {theirs * 1e3:7.2f} ms, saturate {ours * 1e3:7.2f} ms"
+    for label, theirs, ours, other in speeds(path, feeds, name.endswith("int8")):
+        ratios.append(min([theirs, *other]) / ours)
+        pairs = ("ONNX Runtime", theirs), *(("OpenVINO", x) for x in other), ("saturate", ours)
+        times = ", ".join(f"{engine} {seconds * 1e3:7.2f} ms" for engine, seconds in pairs)
         print(f"{name} {label:6} {times}, {ratios[-1]:.2f}x")
     if len(ratios) > 1:
         print(f"{name} geometric mean {statistics.geometric_mean(ratios):.2f}x")

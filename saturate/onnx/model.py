@@ -25,7 +25,7 @@ from saturate.onnx.labels import TEXT, Vocabulary, is_text
 from saturate.onnx.operators.random import KEY, Keys, drawing_from
 from saturate.onnx.registry import VENDORS
 from saturate.onnx.survey import survey
-from saturate.onnx.tensors import ModelError, dtype_of, initializers, widen
+from saturate.onnx.tensors import ELEMENT_TYPES, ModelError, dtype_of, initializers, widen
 from saturate.onnx.weights import Weights
 
 Dimensions = tuple[int | str | None, ...]
@@ -145,7 +145,8 @@ class Model:
         self._functions = {(domain_of(f), f.name, f.overload): f for f in self._proto.functions}
         inputs = [value for value in model.graph.input if value.name not in stored]
         # Before version 4 of the format, every initializer had to be listed as an input.
-        optional = [v for v in model.graph.input if v.name in stored and model.ir_version >= 4]
+        listed = (v for v in model.graph.input if v.name in stored and model.ir_version >= 4)
+        optional = [v for v in listed if v.type.tensor_type.elem_type in ELEMENT_TYPES.values()]
         self.names = tuple(value.name for value in inputs)
         self.optional = tuple(value.name for value in optional)
         self.output_names = tuple(value.name for value in model.graph.output)
