@@ -94,6 +94,7 @@ class Optimized(Whole):
         self._arguments = program, options, fallback, cache, dynamic
         if isinstance(function, Ready):
             self._history.frugal = False  # only the interpreter could take over
+            self._history.serving = True
         else:
             functools.update_wrapper(self, program, updated=())
         self.options, self._warned = options, False

@@ -149,7 +149,7 @@ def conformed(function: Any, given: Arguments) -> Arguments:
     named = dict(zip(function.names, dtypes, strict=True))
 
     def one(x: Any, dtype: np.dtype | None) -> Any:
-        if dtype is None or isinstance(x, np.ndarray | Type):
+        if dtype is None or dtype.hasobject or isinstance(x, np.ndarray | Type):
             return x
         array = np.asarray(x)
         fits = array.dtype.kind in _LITERALS[dtype.kind] or not array.size

@@ -231,7 +231,7 @@ class ReadyModel(Ready):
         named = self._named(dynamic) if isinstance(dynamic, Mapping) else None
         given, arrays = arrays, self.model.numeric(arrays)
         attempts = [Sizing(named, None, True), Sizing(named)]
-        if dynamic is None:
+        if dynamic is None and history.serving:
             attempts = [OpenSizing(history=history, declared=self.model.dimensions)]
         for sizing in *attempts, Sizing():
             types = [None if x is None else _sized(sizing, at, x) for at, x in enumerate(arrays)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from saturate.ir.builder import Builder, as_list
 from saturate.ir.errors import Source, UnsupportedError
@@ -124,7 +124,7 @@ def _checkable(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _input_dtype(value: onnx.ValueInfoProto) -> np.dtype:
     code = value.type.tensor_type.elem_type
-    return TEXT if code == onnx.TensorProto.STRING else dtype_of(code)
+    return TEXT if code == TensorProto.STRING else dtype_of(code)
 
 
 class Model:
@@ -154,11 +154,7 @@ class Model:
         self.dimensions = tuple(map(_dimensions, inputs))
         self._output_types = [value.type.tensor_type.elem_type for value in model.graph.output]
         try:
-            texts = (
-                v.name
-                for v in (*inputs, *optional)
-                if v.type.tensor_type.elem_type == onnx.TensorProto.STRING
-            )
+            texts = (v.name for v in inputs if v.type.tensor_type.elem_type == TensorProto.STRING)
             self.labels = Vocabulary(self._proto.graph, stored, texts)
             self.keys = Keys() if survey(self._proto, self._functions, name) else None
             onnx.checker.check_model(_checkable(self._proto))

@@ -84,3 +84,18 @@ def test_a_size_may_have_a_name_that_program_text_reserves(name):
     onnx.save(model, "named.onnx")
     assert input_types(f"named.onnx --dim {name}=2") == ["f32[2,4]"]
     assert input_types("named.onnx") == [f"f32[{name},4]"]
+
+
+def test_run_saves_labels_as_strings_and_a_zipmap_as_its_rows():
+    text = """g (float[n,4] x) => (string[n] y, seq(map(int64, float)) p) {
+        best = ArgMax <axis = 1, keepdims = 0> (x)
+        y = ai.onnx.ml.LabelEncoder <keys_int64s = [0, 1, 2, 3],
+                                     values_strings = ["a", "b", "c", "d"]> (best)
+        p = ai.onnx.ml.ZipMap <classlabels_int64s = [5, 6, 7, 8]> (x)
+    }"""
+    onnx.save(parsed(text), "labels.onnx")
+    done = CliRunner().invoke(main, "run labels.onnx x.npy -o y.npz")
+    assert done.exit_code == 0, done.output
+    with np.load("y.npz") as results:
+        assert results["y"].tolist() == ["abcd"[at] for at in X.argmax(1)]
+        np.testing.assert_array_equal(results["p"], X, strict=True)

@@ -25,7 +25,7 @@ def test_two_plans_hold_one_copy_of_the_weights():
     model, more = dense(), normal(48, 512)
     tracemalloc.start()
     try:
-        fast = optimized(model)
+        fast = optimized(model, dynamic=False)
         fast(X), fast(more)
         gc.collect()
         traces = tracemalloc.take_snapshot().traces

@@ -60,6 +60,7 @@ class ObservedSizes:
     varying: set[Path] = field(default_factory=set)
     frugal: bool = False
     most_values: int = 6
+    serving: bool = False  # more calls will follow, so a model's open sizes are taken to change
     values: dict[Path, set[Hashable]] = field(default_factory=dict)  # that programs were made for
 
     def keeps_changing(self, path: Path, value: Hashable) -> bool:

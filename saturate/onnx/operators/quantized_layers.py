@@ -208,15 +208,15 @@ def matmul_in_blocks(
     fields, size = 8 // bits, packed.size // N
     levels = _unpacked(_data(packed).reshape((N, size)), bits).reshape((N, blocks, fields, -1))
     turned = _dense(sum(levels[:, :, i] << i * bits for i in range(fields)).transpose(1, 2, 0))  # type: ignore[union-attr]
-    shifts = np.arange(0, 8, bits, np.uint32)[:, None, None]
-    found = (turned[:, None].astype(np.uint32) >> shifts) & ((1 << bits) - 1)
+    shifts = np.arange(0, 8, bits, np.uint8)[:, None, None]
+    found = (turned[:, None] >> shifts) & ((1 << bits) - 1)
     middle: Any = 1 << bits - 1
     if zeros is not None:
         middle = _data(zeros).reshape((N, zeros.size // N))
         middle = _unpacked(middle, bits) if zeros.dtype == np.uint8 else middle
         middle = _dense(middle[:, :blocks].T).astype(np.float32)[:, None, None]
     factors = widened(_dense(_data(scales).reshape((N, blocks)).T))[:, None, None]
-    weights = (found.astype(np.int32).astype(np.float32) - middle) * factors
+    weights = (found.astype(np.float32) - middle) * factors
     rows = np.pad(widened(x), [(0, 0)] * (x.ndim - 1) + [(0, blocks * block_size - K)])
     rows, labels = (
         rows.reshape((*x.shape[:-1], *weights.shape[:3])),
