@@ -107,7 +107,7 @@ class Instance:
 
     def _dtype(self, traced: Type) -> np.dtype:
         if traced.dtype == np.uint8 and not self.strays:
-            return self.pick([DTYPES["u8"], DTYPES["i8"]])
+            return self.pick([DTYPES["u8"], DTYPES["i8"]] * 4 + [DTYPES["u16"]])
         return self.dtype if traced.dtype == F64 or self.strays else traced.dtype
 
     def _free(self) -> None:

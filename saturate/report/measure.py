@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from saturate import compiler
+from saturate.calls.traced_call import Build, Output
 from saturate.calls.trees import leaves
 from saturate.compiler import Search
 from saturate.frontend.prebuilt import Ready
@@ -103,6 +104,9 @@ def _leeway(search: Search, call: Call, want: Sequence[np.ndarray]) -> list[floa
 
 def time_call(search: Search, call: Call, progress: Progress) -> dict[str, Any]:
     progress("compiling")
+    if isinstance(call.function, Ready):  # arrays, before a model's labels are attached to them
+        arrays = Build(tuple, tuple(map(Output, range(len(call.traced.program.outputs)))))
+        call = dataclasses.replace(call, traced=dataclasses.replace(call.traced, result=arrays))
     executable, inputs = loaded(search), call.inputs()
     with call.undone() as undo:
         reset = undo if call.written() else None

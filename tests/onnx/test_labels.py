@@ -30,6 +30,7 @@ def test_a_classifier_gives_its_labels_and_a_dict_for_each_row(kind, linear, lab
         np.testing.assert_array_equal(got[0], best, strict=True)
         assert got[1] == [pytest.approx(row, abs=1e-5) for row in rows]
         assert {type(key) for key in got[1][0]} == {type(key) for key in rows[0]}
+    assert optimized(model).explain(X).measure().to_dict()["measured"]["agrees"]
 
 
 @pytest.mark.parametrize(
