@@ -13,5 +13,7 @@ def test_links_that_lead_nowhere_or_in_circles_are_clamped_and_end():
     links, roots = (rng.integers(0, 40, shape, INDEX) for shape in ((2, 30, 2), (2, 11)))
     links[:, ::7] = np.iinfo(INDEX).max
     arrays = rng.normal(size=(2, 300, 20)), rng.normal(size=(2, 30)), links, roots
-    program = build(lambda *xs: tree_leaves(*xs, depth=9), *(Type(x.dtype, x.shape) for x in arrays))
+    program = build(
+        lambda *xs: tree_leaves(*xs, depth=9), *(Type(x.dtype, x.shape) for x in arrays)
+    )
     np.testing.assert_array_equal(saturate.optimize(program)(*arrays), program.run(*arrays))
