@@ -15,6 +15,9 @@ from saturate.ir.types import Type
 from saturate.ir.value import Value
 from saturate.rewrites.bands import UNKNOWN, Band, Zeros, zeros_of
 
+MODERATE = 2.0**30
+_MOST_READ = 1 << 18  # elements of a constant: enough for a scale for each word of a vocabulary
+
 
 class Facts(NamedTuple):
     type: Type
@@ -28,6 +31,7 @@ class Facts(NamedTuple):
     zeros: Zeros = UNKNOWN
     patchy: bool = False  # it is assembled, and one of its pieces is sparse
     steady: bool = False  # it is the same on every trip of the loop whose body this is
+    moderate: bool = False  # it is made of constants whose magnitudes are at most `MODERATE`
 
     @property
     def band(self) -> Band:
@@ -97,7 +101,17 @@ def derive(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts], known
         found.assembled and name == "update" and (operands[0].patchy or operands[1].is_sparse),
         bool(attrs.get("steady"))
         or (any(x.steady for x in operands) and all(x.steady or x.known for x in operands)),
+        _is_moderate(name, attrs, type, operands),
     )
+
+
+def _is_moderate(name: str, attrs: Attrs, type: Type, operands: Sequence[Facts]) -> bool:
+    if type.dtype.kind != "f":
+        return False
+    if name == "constant":
+        array = attrs["value"].array
+        return array.size <= _MOST_READ and float(abs(array).max(initial=0)) <= MODERATE
+    return (name == "view" or (name == "cast" and type.dtype.itemsize > 2)) and operands[0].moderate
 
 
 def _structure(name: str, type: Type, operands: Sequence[Facts], known: bool) -> Facts:

@@ -34,7 +34,7 @@ from saturate.rewrites.patterns import (
 from saturate.rewrites.rule import require, rule, worthwhile
 
 _LONGEST_SUM = 1 << 15  # of products of differences of bytes, for which 32 bits have room
-_SCALES = 2.0**-60, 2.0**60  # within which no product with a sum leaves the normal numbers
+_SCALES = 2.0**-60, 2.0**60  # within which no sum overflows, even times a moderate number
 
 
 def _is_bytes(x: Value) -> bool:
@@ -119,14 +119,13 @@ def _integer_product(x: Value, scale: Constant, zero: Value, w: Value, spec: str
 
 
 @rule(
-    "reorders",
+    "rounds",
     lambda x, scale, zero, w, dtype, s, spec: contract(
         dequantized(x, scale, zero), cast(w, dtype) * s, spec
     ),
     lambda x, scale, zero, w, dtype, s, f, spec: contract(
         dequantized(x, scale, zero), view(cast(w, dtype) * s, f), spec
     ),
-    checked=False,
 )
 def dequantize_after_product(
     x: Bytes,
@@ -139,7 +138,7 @@ def dequantize_after_product(
     f: IndexMap | None = None,
 ) -> Value:
     """((x - z) * c) @ (w * s) = (x @ w - z * w.sum(0)) * c * s, for 8-bit x and w"""
-    require(s.map is None or s.map.shape == w.shape)
+    require(facts(s.array).moderate and (s.map is None or s.map.shape == w.shape))
     if f is not None:
         w, s = view(w, f), s if s.map is None else Spread(s.array, f.through(s.map))
     a, b, out = operands(x, w, spec)

@@ -18,7 +18,7 @@ from saturate.ir.program import DEFINITIONS, Attrs
 from saturate.ir.types import DTYPES, F64, Type
 from saturate.rewrites.bands import Band, Zeros
 from saturate.rewrites.check.narrow import NARROW
-from saturate.rewrites.facts import Facts
+from saturate.rewrites.facts import MODERATE, Facts
 from saturate.rewrites.patterns import ANY, RESULT, Function, Hole, Pattern, Spread, Term
 from saturate.rewrites.rule import Numerics, Rule, require
 
@@ -61,6 +61,8 @@ class Instance:
         self.may_refuse = self.solves or rule.fusing  # some finite data, by giving NaN
         self.dtype = self.pick([F64] * 7 + [self.dtype]) if self.solves else self.dtype
         self.strays = self.pick(range(4)) == 3  # a search matches a mask's ops on any dtype
+        scaled = "Bytes" in rule.kinds.values() and "Spread" in rule.kinds.values()
+        self.moderate = scaled and self.pick([True, True, True, False])  # the scales of bytes
         self.bound: dict[str, Any] = {}
         self.types: dict[str, Type] = {}
         self.ranks = {name: RANKS.get(rule.kinds[name]) for name in pattern.leaves}
@@ -282,7 +284,8 @@ class Instance:
             if name in self.bands:
                 found[name] = found[name]._replace(zeros=Zeros(self.bands[name]))
             if self.rule.kinds[name] == "Spread":
-                found[name] = Spread(found[name], found.pop(f"{name}.map", None))
+                array = found[name]._replace(moderate=self.moderate)
+                found[name] = Spread(array, found.pop(f"{name}.map", None))
         return found
 
     def data(self, picks: np.ndarray) -> list[np.ndarray]:
@@ -307,6 +310,8 @@ class Instance:
             return np.where(
                 (low <= column - row) & (column - row <= high), x, x.dtype.type(outside)
             )
+        if self.moderate and self.rule.kinds[name] == "Spread":
+            return np.where(abs(x) <= np.float64(MODERATE), x, x.dtype.type(0.3))
         names = (str(term.attrs.get("name")) for term in self.terms)
         if any(name.startswith("cholesky") for name in names) and pick % 4:
             return x + (8 * x.shape[-1] * np.eye(*x.shape[-2:])).astype(x.dtype)

@@ -52,6 +52,26 @@ def test_attributes_and_appends_in_a_loop():
     assert not runs_in_python(fast, ours, X)
 
 
+@pytest.mark.parametrize("back", [1, 2, 3])
+def test_a_loop_reads_what_it_has_just_appended(back):
+    def record(log, x):
+        total = 0.0
+        for v in x:
+            log.append(v)
+            log.append(2 * v + total)
+            total += log[-back]
+        return total
+
+    fast, ours, theirs = saturate.optimize(record, fallback=False), [5.0], [5.0]
+    assert_same(fast(ours, X), record(theirs, X))
+    assert_same(ours, theirs)
+    if back < 3:  # the list's earlier length does not matter, so one program serves every call
+        for _ in range(4):
+            assert_same(fast(ours, X), record(theirs, X))
+        assert_same(ours, theirs)
+        assert fast.compilations == 1
+
+
 def test_an_attribute_that_is_not_set_keeps_its_array():
     def update(state, x):
         if x[0] > 0:

@@ -56,6 +56,23 @@ def test_a_convolution_of_dequantized_operands_multiplies_their_bytes():
     assert "contract_bytes" in ops_of(model, x)
 
 
+@pytest.mark.parametrize("huge", [1e38, np.inf])
+def test_weights_that_overflow_when_dequantized_still_do(huge):
+    x = extreme("u1", 40, 64)
+    model = parsed(
+        """g (uint8[40,64] x) => (float[40,32] y) {
+            a = DequantizeLinear(x, scale)
+            b = DequantizeLinear <axis = 1> (w, scales)
+            y = MatMul(a, b)
+        }""",
+        scale=np.float32(2**-40),
+        w=extreme("i1", 64, 32),
+        scales=np.float32([huge] + [0.5] * 31),
+    )
+    y = optimized(model)(x)
+    assert np.isnan(y[:, 0]).all() and np.isfinite(y[:, 1:]).all()
+
+
 @pytest.mark.skipif("+avx2" not in host_machine().features, reason="it needs AVX2")
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
 def test_processors_without_a_product_of_bytes_agree(cpu, monkeypatch):

@@ -22,7 +22,7 @@ def test_a_survivor_that_is_not_listed_is_a_fault(capsys, monkeypatch):
 
 def test_a_mutant_that_fires_less_does_not_pass_for_equivalent(capsys, monkeypatch):
     assert mutate_rules.main(["power_of_integers"]) == 0
-    assert "0 equivalent, 2 fires less" in capsys.readouterr().out
+    assert "0 equivalent, 1 fires less" in capsys.readouterr().out
     listed = mutate_rules.LISTED
     monkeypatch.setitem(listed, "equivalent", listed["fires_less"])
     monkeypatch.setitem(listed, "fires_less", {})

@@ -58,6 +58,12 @@ class Appended(Holder):
         self.extend(items)
         return self
 
+    def __getitem__(self, key: Any) -> Any:
+        """An item that was just added, counted from the end, is known whatever came before it."""
+        added = self.held["added"]
+        last = added if type(added) is list else added.rows.tail
+        return last[key] if type(key) is int and -len(last) <= key < 0 else self._reading()
+
     def _reading(self, *_: Any, **__: Any) -> NoReturn:
         if error := self._against:
             raise refusal(error.cause, None, error.kind, error.instead)
@@ -73,7 +79,7 @@ class Appended(Holder):
         return object.__getattribute__(self, name)
 
     __len__ = __iter__ = __reversed__ = __contains__ = __eq__ = __repr__ = __array__ = _reading
-    __getitem__ = __setitem__ = __delitem__ = __add__ = __radd__ = __mul__ = __rmul__ = _reading
+    __setitem__ = __delitem__ = __add__ = __radd__ = __mul__ = __rmul__ = _reading
 
 
 class Journal:
