@@ -11,6 +11,7 @@ settings, with `fallback=False` in a suite that sets MUST_COMPILE.
 
 import argparse
 import contextlib
+import inspect
 import io
 import json
 import random
@@ -61,7 +62,7 @@ def same(got, want):
             np.testing.assert_allclose(got, want, rtol=0, atol=atol, strict=True)
         else:
             np.testing.assert_array_equal(got, want, strict=True)
-    elif hasattr(want, "__dict__") and not callable(want):
+    elif hasattr(want, "__dict__") and not inspect.isroutine(want):
         same(vars(got), vars(want))
     else:
         assert got == want, f"{got!r} for {want!r}"

@@ -17,6 +17,7 @@ from saturate.frontend.arrays.views import order_for
 from saturate.frontend.control.branches import Raises
 from saturate.frontend.control.cases import by_cases, widest
 from saturate.frontend.control.exceptions import Interrupted
+from saturate.frontend.control.sharing import check_results
 from saturate.frontend.control.snapshot import is_genuine, traced_source
 from saturate.frontend.effects.text import Text
 from saturate.frontend.python import methods  # noqa: F401 (gives traced arrays their methods)
@@ -183,6 +184,7 @@ def _attempts(start: Callable[[TraceChoices], Trace], finish: Callable[[Trace], 
 def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCall:
     returned, fn = _call(recording, fn, args, kwargs), fn[0] if type(fn) is TracedPiece else fn
     try:
+        check_results(returned)
         results = Results(recording, returned)
         recording.inputs.write_back()
         outbox = recording.environment.messages.outbox()

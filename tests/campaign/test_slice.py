@@ -19,7 +19,7 @@ PROGRAMS = 20
     ("theme", "share"),
     [
         *[("arrays", 0.85), ("accuracy", 1), ("objects", 0.7), ("numbers", 0.7)],
-        *[("joins", 0.5), ("errors", 0.3), ("effects", 0), ("nests", 0.4)],
+        *[("joins", 0.5), ("errors", 0.3), ("effects", 0), ("nests", 0.4), ("containers", 0.3)],
     ],
 )
 def test_optimized_programs_do_what_plain_ones_do(theme, share):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control import joins
+from saturate.frontend.control import joins, sharing
 from saturate.frontend.control.joins import Kept
 from saturate.frontend.control.merging import merged
 from saturate.frontend.control.snapshot import Globals, Snapshot, is_genuine, traced_source
@@ -66,11 +66,13 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
     """Trace both arms, and join what they return and what they change of the `state`."""
     regions = [Region(Builder(current())) for _ in arms]
     ends: list[dict[Any, Any]] = []
+    sharing.check_unchanged()
     for at, (region, arm) in enumerate(zip(regions, arms, strict=True)):
         before = recording().refusal
         try:
             with region.active():
                 returned = arm()
+                sharing.keep_lists(state, returned)
         except Exception as error:
             refused = isinstance(error, UnsupportedError) and type(error) is not Raises
             if from_signal(error) or (refused and not _assumed_untaken(error)):  # type: ignore[arg-type]
@@ -81,6 +83,7 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
             state.changed()
             state.restore()
             return arms[1 - at]()
+        sharing.check_unchanged()
         ends.append({None: returned} | {slot: slot.get() for slot in state.changed()})
         state.restore()
     slots = list(ends[0] | ends[1])
@@ -90,6 +93,9 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
         for slot, a, b in zip(slots, *objects, strict=True)
     ]
     joined = joins.tied(joined, *objects)
+    copies = sharing.Copies(dict(zip(slots, joined, strict=True)))
+    for end in ends:
+        copies.arrived(state, end)
     leaves = [
         [
             leaf
@@ -123,6 +129,7 @@ def fork(test: Value, arms: Sequence[Callable[[], Any]], state: Snapshot) -> Any
         slot.set(MISSING)
     for slot in slots[1:]:
         slot.set(results[slot])
+    copies.made(results)
     return results[None]
 
 

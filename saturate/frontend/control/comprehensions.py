@@ -13,6 +13,7 @@ import numpy as np
 from saturate.calls.trees import leaves
 from saturate.frontend.control import flow, lists, summing
 from saturate.frontend.control.branches import branch, condition, negation
+from saturate.frontend.control.comparing import compared
 from saturate.frontend.control.flow import for_each
 from saturate.frontend.control.lists import Growing
 from saturate.frontend.control.sequences import Counted, as_counted, as_plain
@@ -138,7 +139,12 @@ def quantify(kind: Any, items: Any) -> Any:
 
 def contains(items: Any, x: Any) -> Any:
     def fill(sink: Sink) -> None:
-        for_each(items, lambda item: sink.take(item is x or item == x), sink, sink.stopped)
+        for_each(
+            items,
+            lambda item: sink.take(item is x or compared(operator.eq, item, x)),
+            sink,
+            sink.stopped,
+        )
 
     found = _quantified(any, fill)
     if not isinstance(x, int | np.integer):  # Python finds a NaN by its identity
@@ -165,7 +171,7 @@ def best(kind: Any, items: Any, key: Any = None, **default: Any) -> Any:
                 nonlocal found, score
                 found, score = item, rival
 
-            test = _ordered(beats, rival, score) if key else _ordered(beats, item, found)
+            test = compared(beats, rival, score) if key else compared(beats, item, found)
             branch(test, flow.reaching(take, step, None), flow.nothing)
 
         for_each(counted.rest() if counted else items[1:], step, key)
@@ -177,18 +183,6 @@ def best(kind: Any, items: Any, key: Any = None, **default: Any) -> Any:
     if counted:
         require(counted.size() - 1, f"{kind.__name__}() arg is an empty sequence", UnsupportedError)
     return search()
-
-
-def _ordered(beats: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    """`a < b` or `a > b`. Tuples are compared by their first items that differ."""
-    if type(a) is not tuple or type(b) is not tuple or not a or not b:
-        return beats(a, b)
-    if a[0] is b[0]:
-        return _ordered(beats, a[1:], b[1:])
-    if is_traced(known := condition(a[0] == a[0])):
-        checks.check(known.read(), UnsupportedError, "tuples that hold a NaN are compared")
-    first = functools.partial(_ordered, beats, a[0], b[0])
-    return branch(a[0] == b[0], lambda: _ordered(beats, a[1:], b[1:]), first)
 
 
 def ordered(items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:

@@ -25,6 +25,7 @@ from saturate.frontend.control.sequences import (
     least,
     sequence,
 )
+from saturate.frontend.control.sharing import place_of
 from saturate.frontend.control.snapshot import Snapshot, traced_source, variables
 from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import (
@@ -95,6 +96,8 @@ def same(a: Any, b: Any) -> Any:
             return trace.assume(operator.is_, *given)
         if a.storage is not b.storage and a.storage in b.storage.aliases():
             raise refusal("whether these are the same array is known only at run time")
+    if a is not b and trace.aliases.may_be_one(place_of(a), place_of(b)):
+        raise refusal("whether these are the same object is known only at run time")
     if a.__class__ is b.__class__ and a.__class__ in (bool, np.bool):  # each value is one object
         return condition(a == b)
     return trace.environment.identical(a, b)
@@ -214,6 +217,7 @@ def for_loop(
         trace.refusal = None
         raise site.refuse("the loop's count is known only at run time") from None
     trace.unrolling.append((site.key, max(total, 1)))
+    trace.iterated.append(items)
     try:
         for done, item in enumerate(items):
             site.check_length(done, max(total, done))
@@ -227,6 +231,7 @@ def for_loop(
                 return
     finally:
         trace.unrolling.pop()
+        trace.iterated.pop()
 
 
 def for_each(iterable: Any, body: Callable[[Any], None], reached: Any, stopped: Any = None) -> None:

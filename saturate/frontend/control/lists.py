@@ -75,10 +75,6 @@ def _plainly(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Growing(Listing, Deferred, Indexable):
-    """`before_change` is called ahead of each change, and may refuse it."""
-
-    before_change: Callable[[], None] | None = None
-
     @staticmethod
     def of(items: Any) -> Growing:
         return Growing(Rows(Originals()).extended(items))
@@ -174,6 +170,9 @@ class Growing(Listing, Deferred, Indexable):
         if self.rows.reserved:
             raise refusal("a list is reordered in the loop in which it grows")
         self._become(replace(other.rows, added=self.rows.added))
+
+    def reorder(self, order: Value) -> None:
+        self._take(self.permuted(lambda x: primitives.gather(x, [order]), self.rows.length))
 
     def append(self, item: Any, /) -> None:
         self._become(self.rows.extended([item]))

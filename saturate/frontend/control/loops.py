@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control import joins, rows
+from saturate.frontend.control import joins, rows, sharing
 from saturate.frontend.control.joins import Join, Kept, Unstable, Varying
 from saturate.frontend.control.snapshot import Slot, Snapshot
 from saturate.frontend.state.memory import Memory, Region
@@ -72,6 +72,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
         if (known := joins.number(slot.get()))
     }
     long = not isinstance(loop.count, int) or loop.count > _LONG
+    sharing.check_unchanged()
     while True:
         region = Region(Builder(outer), repeats=True)
         region.counter = counter
@@ -81,7 +82,11 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
             inputs = [region.builder.input(known.type) for known, _ in entries]
             starts = [joins.traced(known, x) for (known, _), x in zip(entries, inputs, strict=True)]
             _assign(joined, starts)
+            copies = sharing.Copies(joined)
+            copies.started()
             again = loop.step(counter.expr)
+            sharing.keep_lists(state)
+            sharing.check_unchanged()
             ends = {slot: slot.get() for slot in (*joined, *state.changed())}
             state.restore()
             found = {
@@ -109,6 +114,8 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
         inner = {counter, *(op.binds for op in region.builder.ops)}
         if any(inner & symbols_in(known.type) for known, _ in _leaves(joined, state.before)):
             raise Unstable("an array whose shape changes from trip to trip is used after the loop")
+    copies.arrived(state, {})
+    copies.arrived(state, ends)
     carried = [
         Carried(known, entry, start, input, end)
         for (known, entry), start, input, (_, end) in zip(
@@ -122,6 +129,8 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     _assign(joined | final, results)
     for slot in joined:
         slot.set(joins.narrowed(slot.get(), ends[slot], loop.runs))
+    copies.made({slot: slot.get() for slot in joined})
+    sharing.check_unchanged(joined)
 
 
 def _peel_if_none_ends(
@@ -144,12 +153,12 @@ def _emit(
 ) -> list[Any]:
     with region.active():
         outputs = [joins.as_joined(c.known, c.end) for c in carried]
-    sharing = _Sharing(carried, region, loop.runs)
+    memory = _Sharing(carried, region, loop.runs)
     written, body = region.written, region.builder
     # Buffers that only trade places carry a tag each, which says whose memory they are.
-    tags = {at: body.input(Type(I64, ())) for at in sharing.swapped}
+    tags = {at: body.input(Type(I64, ())) for at in memory.swapped}
     inputs = [*(c.input for c in carried), *tags.values(), *(region.at_start[s] for s in written)]
-    outputs += [*(tags[sharing.swapped[at]] for at in tags), *(region.at_end[s] for s in written)]
+    outputs += [*(tags[memory.swapped[at]] for at in tags), *(region.at_end[s] for s in written)]
     operands = [
         *(joins.as_joined(c.known, c.entry) for c in carried),
         *(as_value(at, I64) for at in tags),
@@ -173,12 +182,12 @@ def _emit(
     results = [joins.traced(c.known, value) for c, value in zip(carried, values, strict=False)]
     owners = dict(zip(tags, values[len(carried) :], strict=False))
     for at in tags:
-        places = sharing.sources(at)
+        places = memory.sources(at)
         final = values[places[0]]
         for place in places[1:]:
             final = scalar.select(owners[place] == at, values[place], final)
         carried[at].entry.write(final)
-    sharing.link(results)
+    memory.link(results)
     return results
 
 

@@ -7,7 +7,7 @@ is stored in the columns, which have spare capacity.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -57,9 +57,8 @@ class Originals:
             self.add(item.value)
         elif issubclass(type(item), Listing):
             self._keep(item.held)
-            self.inner[item.rows.originals] = None
             self.add(item.rows.tail)
-            self.memory.may_be(item.rows.originals.memory.aliases())
+            self.take_in(item.rows.originals)
         elif found := joins.parts_of(item):
             if not issubclass(type(item), tuple | slice):
                 recording().listed[id(item)] = item
@@ -69,6 +68,10 @@ class Originals:
                 )
             for part in found.items:
                 self.add(part)
+
+    def take_in(self, other: Originals) -> None:
+        self.inner |= dict.fromkeys(x for x in (other, *other.inner) if x is not self)
+        self.memory.may_be(other.memory.aliases())
 
     def _keep(self, place: Any) -> None:
         self.containers.setdefault(id(place), (place, contents(place)))
@@ -87,7 +90,12 @@ class Originals:
 
 
 class Listing(Holder):
-    """A list that has `Rows`. `lists.py` gives it its methods."""
+    """A list that has `Rows`. `lists.py` gives it its methods.
+
+    `before_change` is called ahead of each change, and may refuse it.
+    """
+
+    before_change: Callable[[], None] | None = None
 
     def __init__(self, rows: Rows) -> None:
         self.held = {"list": rows}

@@ -126,7 +126,7 @@ class Snapshot:
     """A snapshot of all that some functions can reach. The `dead` variables do not matter."""
 
     def __init__(self, roots: Iterable[Any], dead: Collection[str] = ()) -> None:
-        roots = list(roots)
+        self.roots = roots = list(roots)
         self.before: dict[Slot, Any] = {}
         self.dead = {
             slot
@@ -150,6 +150,10 @@ class Snapshot:
             if type(x) not in _LEAVES and id(x) not in self._seen:
                 self._seen[id(x)] = x
                 roots += self._visit(x)
+
+    def has_seen(self, key: int) -> bool:
+        """Whether the object with this `id` could be reached at the start."""
+        return key in self._seen
 
     @property
     def memory(self) -> set[Memory]:
@@ -222,6 +226,7 @@ class Snapshot:
     def restore(self) -> None:
         for slot, value in self.before.items():
             slot.set(value)
+        recording().aliases.refresh()
 
 
 def _shape(place: Any) -> Hashable:

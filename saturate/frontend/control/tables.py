@@ -10,7 +10,7 @@ import numpy as np
 
 from saturate.calls.trees import leaves
 from saturate.frontend.control import comprehensions
-from saturate.frontend.control.branches import branch, condition
+from saturate.frontend.control.branches import branch, choose, condition
 from saturate.frontend.control.cases import by_cases
 from saturate.frontend.control.joins import PerhapsNone
 from saturate.frontend.control.lists import Growing, is_known
@@ -35,6 +35,7 @@ from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.sizes import as_int64
 
 _FEW = 16  # with more keys or members, one operation on an array of them is quicker to compile
+_MOST_KEYS = 64  # of a dict that is stored to by data: each store chooses every value anew
 
 
 def indexable(x: Any) -> Any:
@@ -70,6 +71,12 @@ class _Table:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = as_index(key)
+        if type(self._items) is dict and _is_data(index) and 0 < len(self._items) <= _MOST_KEYS:
+            at, found = _look_up(self._items, index)
+            checks.check(found, UnsupportedError, "a dict gains a key that depends on data")
+            for place, (known, old) in enumerate(self._items.items()):
+                self._items[known] = choose(Scalar(at) == place, value, old)
+            return
         by_data = type(self._items) is list and _is_data(index)
         if by_data and not (isinstance(index.source, Expr) and type(value) is Array):
             must_grow(self._items)
@@ -122,7 +129,8 @@ def contains(x: Any, items: Any) -> Any:
         return by_cases(lambda case: contains(case, items), x)
     items = list(items) if kind is Growing else items
     scalars = type(items) in (list, tuple) and not any(type(y) is Array for y in (x, *items))
-    if scalars and any(type(y) is Scalar and not is_known(y) for y in items):
+    parts = [*leaves(items), *(leaves(x) if type(x) is tuple else ())] if scalars else []
+    if any(type(y) is Scalar and not is_known(y) for y in parts):
         return comprehensions.contains(items, x)
     data = type(x) is Scalar and not is_known(x)
     if not data or type(items) not in (list, tuple, set, frozenset, dict, range):

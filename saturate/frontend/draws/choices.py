@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from saturate.frontend.arrays import dispatch, views
+from saturate.frontend.control.lists import Growing
 from saturate.frontend.draws.distributions import distribution
 from saturate.frontend.draws.stream import (
     TracedStream,
@@ -97,13 +98,17 @@ def _taken(a: Array, index: Any, axis: int) -> Any:
     return views.getitem(a, (*[slice(None)] * axis, index))
 
 
+def _items(a: Any) -> Array:
+    return views.as_array(a.operand() if type(a) is Growing else a)
+
+
 def _population(a: Any, axis: Any) -> tuple[Array | None, Size, int]:
     """The items, or None for the integers up to their count; that count; and their axis."""
     if type(a) is int or isinstance(a, np.integer) or type(a) is Scalar:
         if type(a) is Scalar and a.type.dtype != I64:
             raise UnsupportedError("the count is no int64")
         return None, length(a), 0
-    array = views.as_array(a)
+    array = _items(a)
     axis = normalize_axis_index(operator.index(axis), len(array.type.shape))
     return array, array.type.shape[axis], axis
 
@@ -155,7 +160,7 @@ def _choice(
 def _legacy_choice(
     stream: TracedStream, a: Any, size: Any = None, replace: Any = True, p: Any = None
 ) -> Any:
-    if type(a) in (Array, list, tuple) and len((a := views.as_array(a)).type.shape) != 1:
+    if type(a) in (Array, Growing, list, tuple) and len((a := _items(a)).type.shape) != 1:
         raise UnsupportedError("the items must have one axis")
     return _choice(stream, a, size, replace, p)
 
@@ -186,6 +191,8 @@ def listed(items: Sequence[Any], index: Value, pick: Callable[..., Any] = picked
 def shuffle(stream: TracedStream, x: Any, axis: Any = 0) -> None:
     if type(x) is list and axis == 0:
         x[:] = listed(x, order(stream, len(x)))
+    elif type(x) is Growing and axis == 0:
+        x.reorder(order(stream, x.rows.length))
     elif type(x) is Array:
         views.setitem(x, ..., _permutation(stream, x, axis))
     else:

@@ -97,10 +97,12 @@ def _natively(
         raise refusal(f"{stream.family}.{name} is not supported")
     if stream.family == "RandomState" and _LONG_BYTES != 8 and name not in _WITHOUT_LONGS:
         raise refusal(f"RandomState.{name} is not supported where C's long has 32 bits")
+    before = stream.bits().load().var
     try:
         return method(stream, *args, **kwargs)
     except (UnsupportedError, TypeError, ValueError, OverflowError) as error:
-        if error is recording().numpy_error:
+        # NumPy checks its arguments before it draws.
+        if error is recording().numpy_error and stream.bits().load().var is before:
             raise
         cause = error.cause if isinstance(error, UnsupportedError) else error
         raise refusal(f"this call of {stream.family}.{name} is not supported: {cause}") from None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from saturate.frontend.arrays import views
+from saturate.frontend.control.lists import Growing
 from saturate.frontend.draws import choices
 from saturate.frontend.draws.stream import (
     TracedStream,
@@ -97,6 +98,8 @@ def _randint(stream: TracedStream, a: Any, b: Any) -> Any:
 
 
 def _count(items: Any) -> Size:
+    if type(items) is Growing:
+        return items.rows.length
     if type(items) is Array and items.type.shape:
         return items.type.shape[0]
     if type(items) not in (list, tuple, range, str):
@@ -107,6 +110,8 @@ def _count(items: Any) -> Size:
 def _item(items: Any, index: Any) -> Any:
     if type(items) is Array:
         return views.getitem(items, index)
+    if type(items) is Growing:
+        return items[index]
     return (
         items.start + items.step * index if type(items) is range else choices.picked(items, index)
     )

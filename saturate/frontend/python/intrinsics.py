@@ -7,6 +7,7 @@ from typing import Any
 
 from saturate.calls.guards import MISSING
 from saturate.frontend.control import flow
+from saturate.frontend.control.comparing import comparable
 from saturate.frontend.control.comprehensions import comprehension, gathered, listed
 from saturate.frontend.control.lists import growable
 from saturate.frontend.control.nullable import is_none, is_not_none, opened
@@ -19,7 +20,7 @@ from saturate.frontend.state.recording import recording
 
 __all__ = ["formatted", "joined", "modulo", "text_later", "text_now"]
 __all__ += ["comprehension", "contains", "gathered", "growable", "indexable", "is_none"]
-__all__ += ["is_not_none", "listed", "opened", "positions"]
+__all__ += ["is_not_none", "comparable", "listed", "opened", "positions"]
 
 
 def __getattr__(name: str) -> Any:

@@ -249,7 +249,8 @@ def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
         found = _call("contains", left, right)
         return found if isinstance(op, ast.In) else _call("negation", found)
     if not isinstance(op, ast.Is | ast.IsNot):
-        return ast.Compare(left, [op], [right])
+        plain = any(isinstance(x, ast.Constant) for x in (left, right))
+        return ast.Compare(left if plain else _call("comparable", left), [op], [right])
     if isinstance(right, ast.Constant) and right.value is None:
         return _call("is_none" if isinstance(op, ast.Is) else "is_not_none", left)
     same = _call("same", left, right)

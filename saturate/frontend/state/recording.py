@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from saturate.calls.guards import Equal, Guard, Is, OfType, Read, Same, renumbered, same_value
 from saturate.calls.room import Room
+from saturate.frontend.state.aliases import Aliases
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Obstacle, Source, UnsupportedError
 from saturate.ir.expr import Expr, Symbol
@@ -164,6 +165,8 @@ class Recording:
         self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
         self.list_sites: dict[int, tuple[Any, Hashable]] = {}  # by `id`: a list, and its maker
         self.listed: dict[int, Any] = {}  # by `id`: containers in lists of run-time length
+        self.aliases = Aliases()
+        self.iterated: list[Any] = []  # what the unrolled loops around are running over
         self.room: Room | None = None
         self.final_checks: list[Callable[[], None]] = []  # each may refuse the finished trace
         self.nullable = False  # whether a value is None on only some paths

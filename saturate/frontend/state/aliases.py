@@ -1,0 +1,52 @@
+"""Containers that are two objects in the trace, and may be one in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+
+def items_of(place: Any) -> dict[Any, Any]:
+    return dict(enumerate(place)) if isinstance(place, list) else dict(place)
+
+
+class Aliases:
+    """Groups of lists and dicts, which include those that hold an object's attributes.
+
+    A change to one would have to show in the others, so none of them may change.
+    """
+
+    def __init__(self) -> None:
+        self._groups: dict[int, set[int]] = {}
+        self._places: dict[int, Any] = {}
+        self._items: dict[int, dict[Any, Any]] = {}
+
+    def __contains__(self, place: Any) -> bool:
+        return id(place) in self._groups
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def link(self, places: Sequence[Any]) -> None:
+        group = set[int]().union(*(self._groups.get(id(x), {id(x)}) for x in places))
+        self._groups.update(dict.fromkeys(group, group))
+        for place in places:
+            self._places[id(place)], self._items[id(place)] = place, items_of(place)
+
+    def may_be_one(self, a: Any, b: Any) -> bool:
+        return id(b) in self._groups.get(id(a), ())
+
+    def any_two_among(self, ids: Collection[int]) -> bool:
+        return any(sum(key in ids for key in group) > 1 for group in self._groups.values())
+
+    def any_changed(self) -> bool:
+        return any(differs(place, self._items[key]) for key, place in self._places.items())
+
+    def refresh(self) -> None:
+        """After the tracer itself has set items, to undo a path or to join paths."""
+        self._items = {key: items_of(place) for key, place in self._places.items()}
+
+
+def differs(place: Any, before: dict[Any, Any]) -> bool:
+    now = items_of(place)
+    return list(now) != list(before) or any(now[key] is not x for key, x in before.items())
