@@ -57,6 +57,11 @@ define ptr @allocate(ptr %context, i64 %bytes) {{
   %total = add i64 %pages, {3 * PAGE}
   %base = call ptr @mmap(
     ptr null, i64 %total, i32 0, i32 {mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS}, i32 -1, i64 0)
+  %failed = icmp eq ptr %base, inttoptr (i64 -1 to ptr)
+  br i1 %failed, label %none, label %mapped
+none:
+  ret ptr null
+mapped:
   call i32 @mprotect(ptr %base, i64 {PAGE}, i32 {mmap.PROT_READ | mmap.PROT_WRITE})
   store i64 %bytes, ptr %base
   %first = getelementptr i8, ptr %base, i64 {2 * PAGE}
@@ -71,7 +76,9 @@ define ptr @allocate(ptr %context, i64 %bytes) {{
 define ptr @zeroed(ptr %context, i64 %count, i64 %size) {{
   %bytes = mul i64 %count, %size
   %data = call ptr @allocate(ptr null, i64 %bytes)
-  call void @llvm.memset.p0.i64(ptr %data, i8 0, i64 %bytes, i1 false)
+  %failed = icmp eq ptr %data, null
+  %cleared = select i1 %failed, i64 0, i64 %bytes
+  call void @llvm.memset.p0.i64(ptr %data, i8 0, i64 %cleared, i1 false)
   ret ptr %data
 }}
 define ptr @resize(ptr %context, ptr %old, i64 %bytes) {{
@@ -103,7 +110,10 @@ _slots = {}
 
 @ctypes.CFUNCTYPE(Word, Word, ctypes.c_int64, ctypes.c_int64)
 def _scratch(call, slot, nbytes):
-    _slots[call, slot] = np.empty(-(-max(nbytes, 1) // 64) * 64, np.uint8)
+    try:
+        _slots[call, slot] = np.empty(-(-max(nbytes, 1) // 64) * 64, np.uint8)
+    except (MemoryError, ValueError):
+        return 0
     return _slots[call, slot].ctypes.data
 
 

@@ -9,6 +9,8 @@ from saturate.lower.draws.bits import Stream, inline, next32, routine, uniform
 from saturate.lower.draws.legacy import exponential
 from saturate.lower.emit.scalar_code import Word
 
+_TURN = 6.283185307179586  # as `random` has it, whatever `math.tau` is later set to
+
 
 @inline
 def random_bits(g: Stream, count: Word) -> Word:
@@ -25,7 +27,7 @@ def _gauss(g: Stream) -> Word:
     with g.when(has_spare.differs(0)):
         has_spare.set(0)
         g.give(spare)
-    angle = uniform(g) * math.tau
+    angle = uniform(g) * _TURN
     radius = g.sqrt(-2.0 * g.log(1.0 - uniform(g)))
     has_spare.set(1)
     spare.set(g.libm("sin", angle) * radius)

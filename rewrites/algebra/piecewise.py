@@ -135,7 +135,8 @@ def first_piece(blank: Blank, x: Value, f: IndexMap) -> Value:
     """(a = empty(); a[f] = x) = pad(x)"""
     worthwhile(8 * size(x) >= size(f._replace(shape=blank.shape)) and x.shape)
     back, distances = _inverse(f, blank.shape)
-    return _placed(x, back, distances, np.zeros((), x.dtype))
+    # With zeros around it, the piece would equal a padded array, and might be chosen for one.
+    return _placed(x, back, distances, primitives.empty((), x.dtype))
 
 
 def _placed(x: Value, back: IndexMap, distances: list[Size], fill: Value | np.ndarray) -> Value:

@@ -1,6 +1,7 @@
 """A statement that only Python can run costs that statement."""
 
 import collections
+import contextlib
 import copy
 import os
 import sys
@@ -333,3 +334,14 @@ def test_a_window_of_changing_length_is_compiled_once(window):
     for n in 9, 30, 2, 64, 1:
         np.testing.assert_allclose(fast(np.zeros(n)), window(n), atol=1e-15, rtol=0)
     assert fast.compilations <= 2
+
+
+def test_a_piece_gives_back_what_a_failing_statement_would_have_replaced():
+    def attempt(x):
+        y = np.tanh(np.outer(x, x)).sum(0)
+        found = 0
+        with contextlib.suppress(Exception):
+            found = y[y > -1e9].item()
+        return found
+
+    assert saturate.optimize(attempt)(X) == attempt(X)

@@ -145,3 +145,15 @@ def test_the_products_of_a_short_sum_are_rounded(dtype):
     rows, pairs = compiled(crossed)(p, q)
     assert not rows.any()
     np.testing.assert_array_equal(pairs, crossed(p, q)[1])
+
+
+def test_memory_that_is_not_set_never_stands_for_a_zero():
+    def stacked(x):
+        zero = x - x
+        both = np.stack([zero, x], -1)
+        return both, both[0, 0, 0] > 0
+
+    program = rewrite(program_of(stacked, np.ones((1, 1), np.uint8)), Options(), HOST)
+    for candidate in program.candidates:
+        names = [op.name for op in candidate.ops]
+        assert "empty" not in names or names.count("update") == 2

@@ -1,5 +1,7 @@
 """Algebra and fusion feed each other, and a user can ask about any rule or switch it off."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import saturate
 from saturate import ops
 from saturate.rewrites.patterns import Matrix, Vector
 from saturate.rewrites.rule import require
+from tests.compiling import HOST
 from tests.search.searching import assert_close, normal
 
 LARGE, V = "f64[6000,6000]", np.arange(6000.0)
@@ -43,7 +46,9 @@ def test_the_best_plan_has_a_form_that_is_dearer_unless_it_is_fused():
 
 
 @pytest.mark.parametrize("kind", ["offset", "constant", "misleading", "nan"])
-def test_one_pass_is_as_accurate_as_two(kind):
+def test_one_pass_is_as_accurate_as_two(kind, monkeypatch):
+    small_cache = dataclasses.replace(HOST, l2=1 << 18, l3=1 << 20, memory_bandwidth=1.0)
+    monkeypatch.setattr("saturate.compiler.host_machine", lambda threads: small_cache)
     (a,) = normal((4001, 300))
     if kind == "misleading":  # at the rows that are sampled
         a[:: 4000 // 31] += 1e9

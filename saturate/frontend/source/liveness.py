@@ -92,7 +92,8 @@ class LiveNames:
     def _block(self, body: Sequence[ast.stmt], live: set[str]) -> set[str]:
         for statement in reversed(body):
             self.after[statement], self.at_jump[statement] = live | self._handled, self._head
-            live = self.before[statement] = self._before(statement, live | self._handled)
+            live = self._before(statement, self.after[statement])
+            live = self.before[statement] = live | self._handled  # it may raise before it assigns
         return live
 
     def _inside(self, body: Sequence[ast.stmt], live: set[str], role: str) -> set[str]:

@@ -58,7 +58,8 @@ def _folded(ops: Sequence[Op]) -> set[Var]:
             size = hint(op.result.type.size)
             data[op.result] = footprint(op.name, size, read)
             spreads[op.result] = spread(op.name, data[op.result], read)
-            if op.name != "constant" and is_folded(op.name, size, data[op.result]):
+            blank = op.name == "empty" and not op.result.type.shape  # a constant can be inlined
+            if blank or (op.name != "constant" and is_folded(op.name, size, data[op.result])):
                 folded.add(op.result)
     return folded
 

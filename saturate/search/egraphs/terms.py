@@ -210,12 +210,23 @@ class Terms:
         self.equal.parents.append(number)
         if data is None or type.shape or head.name == "constant" or head.composite:
             return number
+        if self._reads_blank(number):  # or a true zero could be taken from memory that is not set
+            return number
         attrs = Attrs({"value": Tensor(self.value(number))})
         origin = origin._replace(rules=(*origin.rules, folding.NAME))
         constant = self.add(self.head("constant", attrs, (), (type,)), (), origin)
         self.equate(Derivation(number, constant))
         self._numbers[signature] = constant
         return constant
+
+    def _reads_blank(self, term: int) -> bool:
+        seen, waiting = {term}, [term]
+        while waiting:
+            if (node := self.nodes[waiting.pop()]).head.name == "empty":
+                return True
+            waiting += (fresh := set(node.operands) - seen)
+            seen |= fresh
+        return False
 
     def _facts(self, head: Head, operands: tuple[int, ...], known: bool) -> Facts:
         type = head.results[0] if head.results else Type(np.dtype(bool), ())

@@ -116,7 +116,7 @@ def _routine(head: Head, machine: Machine) -> float:
 
 @PRICES.register("gather", "empty")
 def _one_pass(head: Head, machine: Machine) -> float:
-    return STEP + traffic(head.results[0], machine)
+    return STEP + traffic(head.results[0], machine) if head.operands or head.size > 1 else 0.0
 
 
 def scale_price(head: Head, machine: Machine) -> float:
