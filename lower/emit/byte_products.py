@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal, vector_type
 
-_PAIRS = {4: ("+sse2", "sse2.pmadd.wd"), 8: ("+avx2", "avx2.pmadd.wd")}
-_PAIRS[16] = "+avx512bw", "avx512.pmaddw.d.512"
+_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
 def _split(fn: LlvmFunction, x: LlvmValue, bits: int) -> LlvmValue:
@@ -23,6 +22,20 @@ def _field(fn: LlvmFunction, x: LlvmValue, byte: int, signed: bool) -> LlvmValue
     return fn.binary("ashr", high, literal(top, x.scalar))
 
 
+def widened(fn: LlvmFunction, words: LlvmValue, half: int, signed: bool) -> LlvmValue:
+    """The even or the odd bytes of each word, as a pair of 16-bit numbers."""
+    pairs = _field(fn, _split(fn, words, 16), half, signed)
+    return fn.pure(f"bitcast {pairs} to {words.type}", "i32", words.lanes, pairs)
+
+
+def add_pair_products(fn: LlvmFunction, total: LlvmValue, x: LlvmValue, y: LlvmValue) -> LlvmValue:
+    args = [_split(fn, z, 16) for z in fn.aligned(x, y)]
+    call = fn.declared(total.type, f"llvm.x86.{_PAIRS[total.lanes]}", args)
+    total = fn.binary("add", total, fn.pure(call, "i32", total.lanes, *args))
+    # LLVM would regroup a chain of integer additions, and run out of registers for the products.
+    return fn.pure(f'call {total.type} asm "", "=v,0"({total})', "i32", total.lanes, total)
+
+
 def add_byte_products(
     fn: LlvmFunction, total: LlvmValue, signed: LlvmValue, unsigned: LlvmValue
 ) -> LlvmValue:
@@ -35,13 +48,10 @@ def add_byte_products(
     if lanes in _PAIRS and fn.machine.triple.startswith("x86_64"):
         if {"+avx512vnni", "+avx512vl"} <= {*features} or (lanes < 16 and "+avxvnni" in features):
             return call(f"x86.avx512.vpdpbusd.{32 * lanes}", total, unsigned, signed)
-        # The instruction that multiplies bytes in pairs saturates, so they are widened first.
-        feature, name = _PAIRS[lanes]
-        if lanes == 4 or feature in features:
-            a, b = _split(fn, signed, 16), _split(fn, unsigned, 16)
-            for byte in 0, 1:
-                pairs = call(f"x86.{name}", _field(fn, a, byte, True), _field(fn, b, byte, False))
-                total = fn.binary("add", total, pairs)
+        if fn.machine.widens_bytes(lanes):
+            for half in 0, 1:
+                pairs = widened(fn, signed, half, True), widened(fn, unsigned, half, False)
+                total = add_pair_products(fn, total, *pairs)
             return total
     elif lanes == 4 and "+i8mm" in features:
         operands = _split(fn, unsigned, 8), _split(fn, signed, 8)

@@ -82,6 +82,7 @@ class ProductEmitter(Packer):
         self.streams = (
             self.weights() is not None and rows * panel_bytes <= self.p.width * fn.machine.l2 // 2
         )
+        self.streams &= not self.p.in_pairs  # `a` would be widened again for each narrow block
         # Prefetches queue up unless spread over many strips, down to half a cache line a trip.
         most = max(UNROLL, 2 * UNROLL * self.p.width * self.dtype.itemsize // LINE)
         self.fetching_strips = min(max(rows // self.p.height, 1), most)
@@ -235,8 +236,8 @@ class ProductEmitter(Packer):
         )
         direct = in_place(p)
         turned = not direct and len(p.rows) == 1 and not contiguous_along(p.a, p.depth[-1], p.lanes)
-        turned = turned and contiguous_along(p.a, p.rows[0], p.lanes)
-        row_size = ceil_div(self.chunk_capacity, p.lanes) * p.lanes + 2 * p.lanes
+        turned = turned and not p.in_pairs and contiguous_along(p.a, p.rows[0], p.lanes)
+        row_size = (ceil_div(self.chunk_capacity, p.lanes) + 2) * p.lanes * (1 + p.in_pairs)
         group = STRIPS_PACKED if turned else 1
         strip_size = row_size * (STRIP_LANES if turned else p.height)
         if not direct:
@@ -251,7 +252,7 @@ class ProductEmitter(Packer):
             return fn.provided(-column if self.keeps_a else 0)
 
         counts, steps = (
-            self.depth_loops(chunk) if direct else ([depth], [STRIP_LANES if turned else 1])
+            self.depth_loops(chunk) if direct else ([depth], [STRIP_LANES if turned else 1 + p.in_pairs])
         )
 
         row_step: Size = 0
@@ -285,6 +286,7 @@ class ProductEmitter(Packer):
                 row_step != 0,
                 pace,
                 p.a.dtype.kind if p.of_bytes else "",
+                p.in_pairs,
             )
             c = [self.pointer(self.target, point) for point in points]
             sizes = map(fn.index, (*counts, *steps[:-1]))

@@ -11,7 +11,7 @@ from saturate.ir.expr import Size, floor_div, minimum
 from saturate.lower.emit import vectors
 from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
 from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, memory_type
-from saturate.lower.emit.byte_products import add_byte_products
+from saturate.lower.emit.byte_products import add_byte_products, add_pair_products, widened
 from saturate.lower.emit.vectors import Lanes, new_lanes
 from saturate.target.machine import LINE
 
@@ -32,6 +32,7 @@ class Strip(NamedTuple):
     fetches: bool  # whether each panel prefetches one row of the next strip
     pace: int  # or else, the elements of its successor that it prefetches at each step
     byte_kind: str  # "i" or "u" if `a` is words of signed or unsigned bytes, and `b` of the others
+    in_pairs: bool  # whether each word of `a` is packed as two: its even bytes, and its odd ones
 
 
 def microkernel(module: LlvmModule, strip: Strip) -> str:
@@ -140,12 +141,23 @@ class _Microkernel:
                     vectors.load(fn, b, strip.dtype, row + v * strip.lanes, lanes)
                     for v in range(len(slots[0]))
                 ]
-                for a, accumulators in zip(self.a, slots, strict=True):
-                    x = vectors.load(fn, a, strip.dtype, at + i * step, None)
-                    for slot, y in zip(accumulators, ys, strict=True):
-                        fn.put(slot, self.added(self.get(slot), x, y))
+                if not strip.in_pairs:
+                    self.multiply(slots, at + i * step, ys)
+                for half in (0, 1) if strip.in_pairs else ():
+                    pairs = [widened(fn, y, half, strip.byte_kind == "u") for y in ys]
+                    self.multiply(slots, at + i * step + half, pairs)
+
+    def multiply(
+        self, slots: Sequence[Sequence[LlvmValue]], at: Size, ys: Sequence[LlvmValue]
+    ) -> None:
+        for a, accumulators in zip(self.a, slots, strict=True):
+            x = vectors.load(self.fn, a, self.strip.dtype, at, None)
+            for slot, y in zip(accumulators, ys, strict=True):
+                self.fn.put(slot, self.added(self.get(slot), x, y))
 
     def added(self, total: LlvmValue, x: LlvmValue, y: LlvmValue) -> LlvmValue:
+        if self.strip.in_pairs:
+            return add_pair_products(self.fn, total, x, y)
         if kind := self.strip.byte_kind:
             return add_byte_products(self.fn, total, *((x, y) if kind == "i" else (y, x)))
         return multiply_add(self.fn, self.strip.dtype, x, y, total)

@@ -23,6 +23,7 @@ from saturate.ir.program import DEFINITIONS, Var
 from saturate.ir.types import Tensor
 from saturate.lower.emit import shuffles, vectors
 from saturate.lower.emit.builder import LlvmFunction, LlvmValue, memory_type
+from saturate.lower.emit.byte_products import widened
 from saturate.lower.emit.vectors import multiple_of, new_lanes, vector_loop
 from saturate.lower.kernel.nests import Evaluator, Point
 from saturate.lower.loops.looptree import Stage
@@ -148,7 +149,18 @@ class Packer(Evaluator):
                 row = chunk._replace(point=chunk.point | self.unflattened(p.rows, first + r))
                 for point, k in self.depth_points(row, len(p.depth) - 1):
                     for i, value in self.along(p.a, point, p.depth[-1], chunk.extents[-1], 2):
-                        self.put(packed, r * row_size + k + i, value, p.lanes)
+                        if p.in_pairs:
+                            self.put_pairs(packed, r * row_size + 2 * (k + i), value)
+                        else:
+                            self.put(packed, r * row_size + k + i, value, p.lanes)
+
+    def put_pairs(self, packed: LlvmValue, at: Size, words: LlvmValue) -> None:
+        fn, lanes = self.fn, self.p.lanes
+        words = fn.splat(words, lanes)
+        even, odd = (widened(fn, words, half, self.p.a.dtype.kind == "i") for half in (0, 1))
+        for first in 0, lanes:
+            order = [n // 2 + n % 2 * lanes for n in range(first, first + lanes)]
+            self.put(packed, at + first, fn.shuffle(even, odd, order), lanes)
 
     def pack_turned(
         self, chunk: Chunk, packed: LlvmValue, row_size: Size, first: Size, strips: Size, rows: Size

@@ -42,6 +42,7 @@ from saturate.target.machine import LINE, Machine
 
 TASKS_A_THREAD = 16  # enough to even out a thread that runs late
 TILES_A_PARTIAL = 32  # longer runs of additions would lose accuracy
+COMBINING = 0.03  # the share of a kernel's time that adding up its partial results may take
 NEGLIGIBLE = 0.01  # a share of the work that is too small to repay compiling unrolled loops
 MOST_MERGED, MOST_MERGED_INSTRUCTIONS = 8, 800  # in the nests that become one
 PREFETCH_BYTES = 2048  # ahead of a stream, enough to cover the latency of memory
@@ -327,7 +328,10 @@ class _TreeBuilder:
         tasks = threads * min(max(each, 1), TASKS_A_THREAD)
         if partial_bytes:
             fitting = max(self.machine.l2 // 8 // partial_bytes // threads, 1) * threads
-            tasks = min(max(tasks, tiles // TILES_A_PARTIAL), fitting)
+            # One thread adds the partial results up, and fetches most from other cores' caches.
+            cycles = COMBINING * self.seconds * self.machine.hertz
+            repaid = max(int(cycles * self.machine.memory_bandwidth / partial_bytes / threads), 1)
+            tasks = min(max(min(tasks, repaid * threads), tiles // TILES_A_PARTIAL), fitting)
         return min(tasks, tiles)
 
     def whole(self, op: Op, inlined: Mapping[Var, Op], buffers: Mapping[Var, Buffer]) -> Stage:

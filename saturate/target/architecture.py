@@ -37,6 +37,10 @@ class Architecture(abc.ABC):
     def has_masked_store(self, features: Features, item_bytes: int) -> bool:
         """Whether one instruction stores some lanes and leaves the others' memory untouched."""
 
+    def widens_bytes(self, features: Features, lanes: int) -> bool:
+        """Whether vectors of so many words of bytes are multiplied as pairs of 16-bit numbers."""
+        return False
+
     @abc.abstractmethod
     def divider_pace(self, cpu: str, vector_bytes: int) -> float:
         """The time of a vector's division or square root, relative to the cost model's table."""

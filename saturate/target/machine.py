@@ -64,3 +64,6 @@ class Machine:
 
     def has_masked_store(self, item_bytes: int) -> bool:
         return self.architecture.has_masked_store(self.features.split(","), item_bytes)
+
+    def widens_bytes(self, lanes: int) -> bool:
+        return self.architecture.widens_bytes(self.features.split(","), lanes)

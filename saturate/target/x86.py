@@ -41,6 +41,12 @@ class X86(Architecture):
     def has_masked_store(self, features: Features, item_bytes: int) -> bool:
         return "+avx512bw" in features or ("+avx" in features and item_bytes >= 4)
 
+    def widens_bytes(self, features: Features, lanes: int) -> bool:
+        """Without VNNI, the instruction that multiplies bytes saturates."""
+        if "+avx512vnni" in features or (lanes < 16 and "+avxvnni" in features):
+            return False
+        return lanes == 4 or {8: "+avx2", 16: "+avx512bw"}.get(lanes) in features
+
     def divider_pace(self, cpu: str, vector_bytes: int) -> float:
         """Intel's divider takes longer the wider the vector is. AMD's keeps its pace."""
         return 1 if cpu.startswith("znver") else vector_bytes / 20

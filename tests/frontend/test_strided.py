@@ -84,3 +84,17 @@ def test_rows_that_come_to_overlap_are_not_written_as_if_apart():
         ours, theirs = np.ones(100), np.ones(100)
         assert fast(as_strided(ours, shape, (32, 8))) == double(as_strided(theirs, shape, (32, 8)))
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore:.*runs as plain NumPy")
+def test_a_write_shows_in_a_read_only_view_that_comes_first():
+    def reverse(view, x):
+        x[...] = x[::-1]
+        return view * 2
+
+    fast = saturate.optimize(reverse)
+    for writeable in True, False, True:
+        x = np.arange(6.0)
+        view = x[1:]
+        view.flags.writeable = writeable
+        np.testing.assert_array_equal(fast(view, x), [8, 6, 4, 2, 0])

@@ -292,6 +292,7 @@ class Inputs:
             storage = self._bind(input, Type(as_dtype(x.dtype), (length,)))
             if group is not None:
                 self._groups[group] = read, storage
+                guard = dataclasses.replace(guard, writeable=x.flags.writeable)
         self.recording.guard(read, guard)
         steps = (
             i * (stride // x.itemsize) for i, stride in zip(axes(x.shape), x.strides, strict=True)
@@ -324,6 +325,9 @@ class Inputs:
                 if input.form == "state":
                     self.recording.builder.emit("hand_back", [value, final], {})
                     continue
+                x = self.recording.seen[input.read]
+                if type(x) in ARRAYS and not x.flags.writeable:  # it stands for its whole group
+                    raise refusal("an array that overlaps a read-only one is written")
                 control.write_back(value, final)
                 self.bindings[at] = Binding(input._replace(written=True), value, storage)
         bound = [

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from saturate.ir.expr import hint
+from saturate.ir.index import axes
 from saturate.ir.program import DEFINITIONS, Attrs, Op, Program, Var
 from saturate.ir.types import Tensor, Type
 
@@ -15,6 +16,7 @@ NAME = "fold_constants"
 # An array that is larger than the data it is made from is stored only up to this many elements,
 # which fit in the first-level cache. Up to the second limit it may be a step towards another.
 SMALL, WORKING = 1 << 11, 1 << 16
+SHORT_ROW = 16
 GENERATED = ("view", "pad", "iota", "empty")
 
 
@@ -46,11 +48,21 @@ def evaluate(name: str, attrs: Attrs, operands: Sequence[np.ndarray], type: Type
         return np.asarray(reference(*operands, **attrs), type.dtype)
 
 
+def _gathers(view: Op) -> bool:
+    """Whether it turns a source whose rows are too short for vectors, as a filter's taps are."""
+    source, f = view.operands[0].type.shape, view.attrs["map"]
+    if not source or not f.shape or not hint(source[-1]) < SHORT_ROW <= hint(f.shape[-1]):
+        return False
+    return hint(source[-1]) > 1 and axes(f.shape)[-1] in f.index[:-1]
+
+
 def _folded(ops: Sequence[Op]) -> set[Var]:
     data: dict[Var, int | None] = {}
     spreads: dict[Var, int | None] = {}
-    folded = set()
+    folded, views = set(), set()
     for op in ops:
+        if op.regions:  # what a region is given is in memory, so a view would be copied each time
+            folded |= views.intersection(op.operands)
         if op.regions or op.definition.effect or op.definition.library:
             continue
         read = [(spreads if op.definition.elementwise else data).get(var) for var in op.operands]
@@ -60,6 +72,10 @@ def _folded(ops: Sequence[Op]) -> set[Var]:
             spreads[op.result] = spread(op.name, data[op.result], read)
             blank = op.name == "empty" and not op.result.type.shape  # a constant can be inlined
             if blank or (op.name != "constant" and is_folded(op.name, size, data[op.result])):
+                folded.add(op.result)
+            elif op.name == "view" and SMALL < size <= (data[op.result] or 0):
+                views.add(op.result)
+            if op.name == "view" and size <= min(data[op.result] or 0, WORKING) and _gathers(op):
                 folded.add(op.result)
     return folded
 

@@ -119,8 +119,8 @@ def rnn(
     **options: Any,
 ) -> tuple[Value, ...]:
     def cell(way: int, clipped: Activation, f: Activation) -> Any:
-        matrix = recurrence[way].T
-        return lambda driven, h: [f(clipped(driven + h @ matrix))]
+        matrix = recurrence[way]
+        return lambda driven, h: [f(clipped(driven + h @ matrix.T))]
 
     return _recur(
         cell, ["Tanh"], x, weight, recurrence, _summed(bias), lengths, [hidden], **options
@@ -143,16 +143,16 @@ def gru(
 
     def cell(way: int, clipped: Activation, f: Activation, g: Activation) -> Any:
         own = primitives.full((3 * n,), 0, x.dtype) if bias is None else bias[way, 3 * n :]
-        gating, mixing = recurrence[way, : 2 * n].T, recurrence[way, 2 * n :].T
+        gating, mixing = recurrence[way, : 2 * n], recurrence[way, 2 * n :]
 
         def advance(driven: Value, h: Value) -> list[Value]:
             update, reset = np.split(
-                f(clipped(driven[:, : 2 * n] + h @ gating + own[: 2 * n])), 2, 1
+                f(clipped(driven[:, : 2 * n] + h @ gating.T + own[: 2 * n])), 2, 1
             )
             if linear_before_reset:
-                recalled = reset * (h @ mixing + own[2 * n :])
+                recalled = reset * (h @ mixing.T + own[2 * n :])
             else:
-                recalled = (reset * h) @ mixing + own[2 * n :]
+                recalled = (reset * h) @ mixing.T + own[2 * n :]
             return [(1 - update) * g(clipped(driven[:, 2 * n :] + recalled)) + update * h]
 
         return advance
@@ -180,11 +180,11 @@ def lstm(
     def cell(
         way: int, clipped: Activation, f: Activation, g: Activation, squash: Activation
     ) -> Any:
-        matrix = recurrence[way].T
+        matrix = recurrence[way]
         peeps = None if peepholes is None else np.split(peepholes[way], 3)
 
         def advance(driven: Value, h: Value, c: Value) -> list[Value]:
-            *gates, candidate = np.split(driven + h @ matrix, 4, 1)
+            *gates, candidate = np.split(driven + h @ matrix.T, 4, 1)
 
             def gate(number: int, seen: Value) -> Value:
                 return f(clipped(gates[number] + peeps[number] * seen if peeps else gates[number]))

@@ -104,8 +104,8 @@ class _Model:
         vectors, repeats = -(-n // item.lanes), math.prod(extents) / (m * n * k)
         # A strip of fewer than four rows waits on latency.
         rows = m + (max(4 - m % item.height, 0) if m % item.height else 0)
-        # Two multiply-adds a cycle; each block of the depth loads and stores the tile once.
-        cycles = rows * vectors * (0.52 * k + 2.5 * -(-k // item.block[0]))
+        # Each block of the depth loads and stores the tile once.
+        cycles = rows * vectors * (item.pace * k + 2.5 * -(-k // item.block[0]))
         cycles += -(-n // item.block[1]) * m * (item.pack_a * k + 10)
         return count * (repeats * cycles + 4 * TILE)
 

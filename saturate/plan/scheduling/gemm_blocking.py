@@ -35,6 +35,7 @@ class Product:
     height: int
     block_depth: int
     block_width: int
+    in_pairs: bool  # whether words of bytes are widened, each to two pairs of 16-bit numbers
 
     @property
     def of_bytes(self) -> bool:
@@ -56,9 +57,15 @@ def product_of(nest: Nest, machine: Machine) -> Product:
     if result[column.position] in left:
         a, b, right = b, a, left
     lanes = machine.vector_bytes // a.dtype.itemsize
-    vectors = min(machine.vector_registers // 8, -(-hint(column.extent) // lanes))
+    needed = -(-hint(column.extent) // lanes)
+    vectors = min(machine.vector_registers // 8, needed)
     # Each row of the tile takes an address register too, and x86 has few.
     height = min(6 if vectors > 1 else 8, (machine.vector_registers - vectors - 2) // vectors)
+    if vectors == 2 and needed in (3, 9) and machine.has_fma and a.dtype.kind == "f":
+        vectors, height = 3, 4  # a last panel of one vector would wait on latency
+    in_pairs = a.dtype != b.dtype and machine.widens_bytes(lanes)
+    if in_pairs and machine.vector_registers == 16:
+        height = 4  # the widened bytes and their products take registers too
     # Depth amortizes the tile's loads and stores; a strip of `a` keeps half of the first level.
     block_depth = machine.l1 // 2 // (8 * 8)
     summed = axis_atoms(axes(nest.domain)[nest.rank :])
@@ -76,6 +83,7 @@ def product_of(nest: Nest, machine: Machine) -> Product:
         height,
         block_depth,
         panels * vectors * lanes,
+        in_pairs,
     )
     return nest.memo["product"]
 
@@ -89,7 +97,7 @@ def contiguous_along(node: NestValue, axis: Axis, lanes: int) -> bool:
 def in_place(product: Product) -> bool:
     """Whether the register tile can read `a` where it lies."""
     a = product.a
-    if not isinstance(a, Access) or a.guards or a.indirect:
+    if not isinstance(a, Access) or a.guards or a.indirect or product.in_pairs:
         return False
     steps = [stride(dense_address(a), axis) for axis in product.depth]
     if any(step is None or any(isinstance(v, Axis) for v in variables(step)) for step in steps):

@@ -210,6 +210,16 @@ class _Scheduler:
             )
             if vector and self.nest.kind == "map" and not (reduces or unrolled):
                 yield from self.turned(loops[:-1], vector, weight)
+            if top and reduces and not (vector or unrolled or serial) and grown <= 24:
+                yield from self.side_by_side(loops, min(copies, self.most_copies))
+
+    def side_by_side(self, loops: Sequence[Group], copies: int) -> Iterator[Level]:
+        """The candidate that unrolls a short outer axis, so that its sums share their loads."""
+        for axis, *rest in loops[:-1]:
+            if not rest and isinstance(n := self.extent(axis), int) and n <= 4:
+                others = tuple(group for group in loops if group != (axis,))
+                yield Level(others, (axis,), False, min(copies, 12 // n))
+                return
 
     def spills(self, vector: Axis, unrolled: bool, reduces: bool) -> bool:
         """Whether four copies outgrow 16 registers, as they do with many loads or with shuffles."""

@@ -92,6 +92,7 @@ class Gemm(NamedTuple):
     block: tuple[int, int]
     pack_a: float
     pack_b: float
+    pace: float  # cycles for one multiply-add of vectors
 
     def walks_rows(self, axis: int) -> bool:
         return len(self.rows) == 1 and (axis, 1) in self.part.spans[self.rows[0]][2]
@@ -224,6 +225,7 @@ def _work(
             (p.block_depth, p.block_width),
             0 if in_place(p) else packing_cycles(p.a, (p.depth[-1], p.rows[-1]), p.lanes, machine),
             0 if known else packing_cycles(p.b, (p.column, p.depth[-1]), p.lanes, machine),
+            1.2 if p.in_pairs else 0.52,  # two a cycle; in pairs, each takes four instructions
         )
         return gemm, [(p.column.position, p.width)]
     cut = [piece.nest for piece in pieces(nest)] or [nest]
