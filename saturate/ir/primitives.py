@@ -337,7 +337,9 @@ def _contract_kind(op: Op) -> Kind:
     if op.result.type.dtype.itemsize < 4 or not result or result[-1] in set(left) & set(right):
         return Kind.REDUCTION
     columns = left if result[-1] in left else right
-    m = hint(product(sizes[label] for label in result if label not in columns))
+    rows = product(exact[label] for label in result if label not in columns)
+    # Other loops share a load among a few rows only if their number is fixed.
+    m = rows if isinstance(rows, int) else 2 * hint(rows)
     k = hint(product(n for label, n in sizes.items() if label not in result))
     packs = min(m, sizes[result[-1]], k) >= 4 and m * sizes[result[-1]] * k >= 1024
     return Kind.PRODUCT if packs else Kind.REDUCTION
