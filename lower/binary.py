@@ -58,3 +58,4 @@ class Binary:
     checks: tuple[RangeCheck, ...]
     slots: int
     seconds: float  # the predicted time of a call
+    parts: tuple[bytes, ...] = ()  # more object files, with functions that `code` calls

@@ -15,8 +15,8 @@ class Compiled:
     binary: Binary
     host_ops: tuple[Op, ...] = ()  # library calls and `redo` ops, by their number in the code
 
-    def with_code(self, code: bytes) -> Compiled:
-        return Compiled(dataclasses.replace(self.binary, code=code), self.host_ops)
+    def with_code(self, code: bytes, *parts: bytes) -> Compiled:
+        return Compiled(dataclasses.replace(self.binary, code=code, parts=parts), self.host_ops)
 
     def with_constants(self, constants: Iterable[Tensor]) -> Compiled:
         return Compiled(dataclasses.replace(self.binary, constants=tuple(constants)), self.host_ops)

@@ -6,7 +6,8 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -28,6 +29,27 @@ def object_code(llvm_text: str, machine: Machine, full: bool = False) -> bytes:
     """An object file. `full` runs LLVM's scalar optimizations, which explicit vectors can spare."""
     with _optimized(llvm_text, machine, full) as (target, module):
         return target.emit_object(module)
+
+
+class Parts(ThreadPoolExecutor):
+    """Generates the code of a large module's parts on another thread, while Python writes on."""
+
+    def __init__(self, machine: Machine, full: bool) -> None:
+        super().__init__(1, "saturate-llvm")
+        self._compile = functools.partial(object_code, machine=machine, full=full)
+        self._results: list[Callable[[], bytes]] = []
+
+    def add(self, llvm_text: str) -> None:
+        try:
+            self._results.append(self.submit(self._compile, llvm_text).result)
+        except RuntimeError:  # no thread starts while Python exits
+            self._results.append(functools.partial(self._compile, llvm_text))
+
+    def code(self) -> list[bytes]:
+        return [result() for result in self._results]
+
+    def __exit__(self, *exception: object) -> None:
+        self.shutdown(cancel_futures=True)
 
 
 def linked_object(texts: Sequence[str], exports: Collection[str], machine: Machine) -> bytes:
@@ -60,8 +82,16 @@ def assembly(llvm_text: str, machine: Machine, full: bool = False) -> str:
 class Library:
     """Loaded object code. It is unloaded when this is collected."""
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(
+        self,
+        code: bytes,
+        exports: Iterable[str],
+        imports: Mapping[str, int],
+        parts: Iterable[bytes] = (),
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for image in code, *parts:
+            builder.add_object_img(image)
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():

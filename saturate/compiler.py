@@ -55,13 +55,13 @@ class Search:
     options: Options
     seconds: float
 
-    def lowered(self) -> Lowered:
+    def lowered(self, hand_on: Callable[[str], object] | None = None) -> Lowered:
         with COMPILING:
             from saturate.lower.program.entry import lower_plan
 
             start = time.perf_counter()
             fuses, written = self.options.numerics != "strict", self.rewritten.candidates[-1]
-            lowered = lower_plan(self.plan, self.machine, fuses, written)
+            lowered = lower_plan(self.plan, self.machine, fuses, written, hand_on)
         _log.debug(
             "%s: lowering: %d lines of LLVM, an arena of %d bytes, in %.3f s",
             self.plan.program.name,
@@ -73,19 +73,22 @@ class Search:
 
     def compiled(self) -> Compiled:
         with COMPILING:
-            from saturate.lower.jit import object_code
+            from saturate.lower.jit import Parts, object_code
+            from saturate.lower.program.entry import has_scalar_code
 
-            lowered = self.lowered()
-            start = time.perf_counter()
-            code = object_code(lowered.text, self.machine, lowered.has_loops)
+            with Parts(self.machine, has_scalar_code(self.plan)) as parts:
+                lowered = self.lowered(parts.add)
+                start = time.perf_counter()
+                others = parts.code()
+            code = [object_code(lowered.text, self.machine, lowered.has_loops), *others]
         _log.debug(
             "%s: LLVM: %d bytes for %s, in %.3f s",
             self.plan.program.name,
-            len(code),
+            sum(map(len, code)),
             self.machine.cpu,
             time.perf_counter() - start,
         )
-        return lowered.compiled.with_code(code)
+        return lowered.compiled.with_code(*code)
 
 
 def search(program: Program, options: Options = DEFAULTS, machine: Machine | None = None) -> Search:

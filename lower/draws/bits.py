@@ -8,7 +8,8 @@ from typing import Protocol
 
 from saturate.calls.generators import NORMAL, PYTHON, field_at, state_type
 from saturate.lower.draws.library import NUMPY
-from saturate.lower.emit.builder import UNLIKELY, LlvmModule
+from saturate.lower.emit.builder import UNLIKELY
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Cell, ScalarCode, Word
 
 LIKELY = ', !prof !{!"branch_weights", i32 100, i32 1}'

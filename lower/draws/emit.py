@@ -10,7 +10,8 @@ from saturate.ir.expr import Size
 from saturate.ir.program import Op
 from saturate.lower.draws import discrete, legacy, modern, standard
 from saturate.lower.draws.bits import Stream
-from saturate.lower.emit.builder import LlvmModule, memory_type
+from saturate.lower.emit.builder import memory_type
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Word
 
 _SAMPLERS = {

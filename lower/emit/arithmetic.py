@@ -14,13 +14,13 @@ from saturate.ir.types import Tensor, Type
 from saturate.lower.emit.builder import (
     UNLIKELY,
     LlvmFunction,
-    LlvmModule,
     LlvmValue,
     literal,
     memory_type,
     register_type,
 )
 from saturate.lower.emit.byte_products import add_byte_products
+from saturate.lower.emit.module import LlvmModule
 from saturate.plan.nests.op_costs import work
 
 Element = Any  # an Operand, or for a complex number a list of two

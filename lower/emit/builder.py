@@ -10,14 +10,13 @@ import contextlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from saturate.ir.expr import Atom, Axis, Floor, Min, Size, Variable, nonnegative, terms_of
-from saturate.target.machine import Machine
+from saturate.lower.emit.module import LlvmModule
 
-T = TypeVar("T")
 UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 _FIRST_VARIABLE = 1000  # the positions of a function's variables lie above those of a nest's axes
 
@@ -90,32 +89,6 @@ def mangled(x: LlvmValue) -> str:
     """A type as the names of intrinsics spell it."""
     name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(x.scalar, x.scalar)
     return f"v{x.lanes}{name}" if x.lanes else name
-
-
-class LlvmModule:
-    def __init__(self, machine: Machine, fuse_products: bool) -> None:
-        self.machine = machine
-        self.fuse_products = fuse_products  # whether a product that is summed may skip its rounding
-        self.declarations: dict[str, None] = {}
-        self._functions: dict[tuple[str, str], str] = {}
-        self._shared: dict[Any, Any] = {}
-
-    def define(self, function: LlvmFunction, result: str = "void", attributes: str = "") -> str:
-        """The name of a function with this body. Equal functions are compiled once."""
-        key = result, f"({', '.join(function.parameters)}) nounwind {attributes} {function.body()}"
-        return self._functions.setdefault(key, f"@f{len(self._functions)}")
-
-    def shared(self, key: Any, make: Callable[[], T]) -> T:
-        """What `make` gives, which is called once for each key."""
-        if key not in self._shared:
-            self._shared[key] = make()
-        return self._shared[key]
-
-    def text(self) -> str:
-        functions = (
-            f"define internal {r} {name}{rest}" for (r, rest), name in self._functions.items()
-        )
-        return "\n".join([*self.declarations, *functions])
 
 
 class LlvmFunction:

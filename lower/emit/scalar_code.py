@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 
-from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, literal, type_bytes
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal, type_bytes
+from saturate.lower.emit.module import LlvmModule
 
 _FLOAT = {"add": "fadd", "sub": "fsub", "mul": "fmul", "udiv": "fdiv"}
 _ORDERED = {"eq": "oeq", "ne": "une", "slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge"}

@@ -252,7 +252,9 @@ class ProductEmitter(Packer):
             return fn.provided(-column if self.keeps_a else 0)
 
         counts, steps = (
-            self.depth_loops(chunk) if direct else ([depth], [STRIP_LANES if turned else 1 + p.in_pairs])
+            self.depth_loops(chunk)
+            if direct
+            else ([depth], [STRIP_LANES if turned else 1 + p.in_pairs])
         )
 
         row_step: Size = 0

@@ -11,7 +11,8 @@ from saturate.ir.expr import Size, Symbol, floor_div, product
 from saturate.ir.index import unflatten
 from saturate.ir.program import Var
 from saturate.ir.types import Tensor
-from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.kernel.gemm import ProductEmitter
 from saturate.lower.kernel.nests import NestEmitter
 from saturate.lower.loops.looptree import LoopTree, Stage, loop_depth, padded

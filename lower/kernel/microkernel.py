@@ -10,8 +10,9 @@ import numpy as np
 from saturate.ir.expr import Size, floor_div, minimum
 from saturate.lower.emit import vectors
 from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
-from saturate.lower.emit.builder import LlvmFunction, LlvmModule, LlvmValue, memory_type
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, memory_type
 from saturate.lower.emit.byte_products import add_byte_products, add_pair_products, widened
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.vectors import Lanes, new_lanes
 from saturate.target.machine import LINE
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -189,14 +190,18 @@ def pack_constant(data: Tensor, p: Product) -> Tensor:
     assert view
     array = view(data.array, map=IndexMap(shape, index))
     at, columns = len(p.outer), hint(p.column.extent)
-    if columns % p.width:
-        array = np.pad(array, [(0, -columns % p.width * (i == at)) for i in range(len(shape))])
-    array = array.reshape(*shape[:at], -1, p.width, *shape[at + 1 :])
-    return Tensor(_aligned_copy(np.moveaxis(array, at + 1, -1)))
+    whole, rest = divmod(columns, p.width)
+    packed = _aligned(
+        (*array.shape[:at], whole + bool(rest), *array.shape[at + 1 :], p.width), array.dtype
+    )
+    panels, array = np.moveaxis(packed, (at, -1), (0, 1)), np.moveaxis(array, at, 0)
+    panels[:whole] = array[: columns - rest].reshape(whole, p.width, *array.shape[1:])
+    if rest:
+        panels[whole, :rest], panels[whole, rest:] = array[-rest:], 0
+    return Tensor(packed)
 
 
-def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    raw = np.empty(array.nbytes + LINE, np.uint8)
-    result = raw[-raw.ctypes.data % LINE :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    result[...] = array
-    return result
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    nbytes = math.prod(shape) * dtype.itemsize
+    raw = np.empty(nbytes + LINE, np.uint8)
+    return raw[-raw.ctypes.data % LINE :][:nbytes].view(dtype).reshape(shape)

@@ -15,7 +15,8 @@ import numpy as np
 
 from saturate.ir.expr import Size, ceil_div, maximum
 from saturate.lower.emit import vectors
-from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmFunction, LlvmModule, LlvmValue, literal
+from saturate.lower.emit.builder import NULL, UNLIKELY, LlvmFunction, LlvmValue, literal
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.loops.arguments import Argument
 from saturate.target.machine import LINE
 

@@ -39,7 +39,6 @@ def run_each(
     fn, op, threads = outer.fn, step.op, step.threads
     frame, passed = _body(outer, step, inputs, results, trip)
     name, _ = frame.define()
-    outer.draws |= frame.draws
     symbols = [s for s in frame.symbols if s in op.symbols]
     arena, first_slot = padded(frame.arena_bytes), outer.lent_slots
     outer.lent_slots += (frame.slots - 1) * threads

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from saturate.ir.program import Program, symbols_in
 from saturate.lower.binary import Binary
 from saturate.lower.compiled import Compiled
-from saturate.lower.emit.builder import LlvmModule
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.program.buffers import Storage
 from saturate.lower.program.frame import Frame
 from saturate.lower.program.regions import RegionEmitter
@@ -24,14 +25,26 @@ class Lowered:
 
 
 def lower_plan(
-    plan: Plan, machine: Machine, fuse_products: bool = True, source: Program | None = None
+    plan: Plan,
+    machine: Machine,
+    fuse_products: bool = True,
+    source: Program | None = None,
+    hand_on: Callable[[str], object] | None = None,
 ) -> Lowered:
-    """The sizes of the `source` program are checked too, whose arrays a rewrite may have spared."""
+    """The sizes of the `source` program are checked too, whose arrays a rewrite may have spared.
+
+    The parts that `hand_on` was given are left out of the text.
+    """
     # Only the finished code shows whether it asks for memory after a write. That is rare.
-    lowered = _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=False)
+    lowered = _lowered(plan, LlvmModule(machine, fuse_products, hand_on), source, log_all=False)
     lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=True)
     assert lowered
     return lowered
+
+
+def has_scalar_code(plan: Plan) -> bool:
+    """Whether it has regions or draws, which are worth LLVM's own optimizer."""
+    return any(isinstance(s, Step) and (s.regions or s.op.name == "draw") for s in plan.steps)
 
 
 def _lowered(
@@ -82,6 +95,5 @@ def _lowered(
         frame.slots,
         plan.seconds,
     )
-    has_loops = frame.draws or any(isinstance(step, Step) and step.regions for step in plan.steps)
     compiled = Compiled(binary, tuple(frame.host_ops))
-    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, compiled)
+    return Lowered(f"{module.text()}\n{run}\n", has_scalar_code(plan), frame.arena_bytes, compiled)

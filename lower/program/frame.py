@@ -15,11 +15,11 @@ from saturate.lower.emit.builder import (
     NULL,
     UNLIKELY,
     LlvmFunction,
-    LlvmModule,
     LlvmValue,
     literal,
     memory_type,
 )
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.kernel.undo import LOG_FULL, Protection
 from saturate.lower.loops.arguments import Argument
 from saturate.lower.program.buffers import Storage, arena_offsets, slot_numbers
@@ -44,7 +44,6 @@ class Frame:
         self.symbols: dict[Symbol, int] = {s: at for at, s in enumerate(sorted(self.given))}
         self.checks: list[RangeCheck] = []
         self.host_ops: list[Op] = []
-        self.draws = False
         self.states: list[list[Storage | Tensor]] = []  # of generators: as loaded, and at the end
         self.time = 0
         self.written: list[Argument] = []

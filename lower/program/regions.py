@@ -276,7 +276,6 @@ class RegionEmitter:
         args += [scratch, fn.index(op.attrs["total"])]
         for var in op.operands[len(states) :]:
             args += [frame.pointer(self.live.storage[var]), fn.index(var.type.size)]
-        frame.draws = True
         fn.call(drawing_function(fn.module, op, self.looped), args)
 
     @STEPS.register("bind")

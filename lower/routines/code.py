@@ -9,7 +9,8 @@ from saturate.ir import expr
 from saturate.ir.expr import Size
 from saturate.ir.program import Attrs, OpTable
 from saturate.ir.types import Type
-from saturate.lower.emit.builder import LlvmModule, mangled, memory_type, type_bytes
+from saturate.lower.emit.builder import mangled, memory_type, type_bytes
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Operand, ScalarCode, Word
 
 

@@ -10,7 +10,8 @@ from saturate.ir.expr import Size, Symbol
 from saturate.ir.program import Op
 from saturate.ir.routine import items_of
 from saturate.ir.types import Type
-from saturate.lower.emit.builder import LlvmModule, memory_type
+from saturate.lower.emit.builder import memory_type
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Word
 from saturate.lower.routines import factorizations, library, order, products, substitution, trees
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, padded_bytes

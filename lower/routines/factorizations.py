@@ -8,7 +8,8 @@ import operator
 
 from saturate.ir import expr
 from saturate.ir.expr import Size
-from saturate.lower.emit.builder import UNLIKELY, LlvmModule
+from saturate.lower.emit.builder import UNLIKELY
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Word
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
 from saturate.lower.routines.products import (

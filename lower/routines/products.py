@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from saturate.ir.expr import Size
 from saturate.lower.emit import vectors
-from saturate.lower.emit.builder import LlvmModule, type_bytes
+from saturate.lower.emit.builder import type_bytes
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Word
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from saturate.ir import expr
 from saturate.ir.expr import Size
 from saturate.ir.routine import DOUBTFUL_PIVOT, LEAST_PIVOT
-from saturate.lower.emit.builder import UNLIKELY, LlvmModule
+from saturate.lower.emit.builder import UNLIKELY
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Cell, Word
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
 from saturate.lower.routines.products import Matrix, dense, multiply, product_bytes

@@ -18,7 +18,8 @@ from saturate.ir.program import symbols_in, walk
 from saturate.ir.types import Tensor
 from saturate.lower import jit
 from saturate.lower.binary import HOST_ERROR, NO_MEMORY
-from saturate.lower.emit.builder import NULL, LlvmFunction, LlvmModule, LlvmValue, literal
+from saturate.lower.emit.builder import NULL, LlvmFunction, LlvmValue, literal
+from saturate.lower.emit.module import LlvmModule
 from saturate.lower.runtime.core import AFTER_FORK, core_text
 from saturate.options import Options
 from saturate.target.machine import MAX_THREADS, Machine

@@ -50,8 +50,12 @@ class Executable:
     ) -> None:
         binary = compiled.binary
         self.binary, self.assumptions = binary, tuple(assumptions)
-        known = runtime().services | sampler_imports(binary.code) | loop_imports(binary.code)
-        self._library = jit.Library(binary.code, ["run"], {**known, **(imports or {})})
+        known = dict(runtime().services)
+        for code in binary.code, *binary.parts:
+            known |= sampler_imports(code) | loop_imports(code)
+        self._library = jit.Library(
+            binary.code, ["run"], {**known, **(imports or {})}, binary.parts
+        )
         checked = any(op.name == "redo" for op in compiled.host_ops)
         self._failures = (
             Failures(binary.seconds, compile_written) if checked and compile_written else None

@@ -59,7 +59,7 @@ def _gathers(view: Op) -> bool:
 def _folded(ops: Sequence[Op]) -> set[Var]:
     data: dict[Var, int | None] = {}
     spreads: dict[Var, int | None] = {}
-    folded, views = set(), set()
+    folded, views = set[Var](), set[Var]()
     for op in ops:
         if op.regions:  # what a region is given is in memory, so a view would be copied each time
             folded |= views.intersection(op.operands)

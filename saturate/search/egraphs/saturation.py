@@ -13,6 +13,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from saturate.rewrites.facts import Facts
 from saturate.rewrites.patterns import ANY, Pattern, Term
 from saturate.rewrites.rule import Rule
@@ -86,21 +88,16 @@ def _node_table(label: int, term: Term) -> Iterable[str]:
     yield _loader(arity, columns, f"(set (Node{label} head (Term term) {{}}) node)")
 
 
-def _embeddings(pattern: Pattern, tables: Sequence[Sequence[tuple[int, ...]]]) -> int:
+def _embeddings(pattern: Pattern, tables: Sequence[np.ndarray], classes: int) -> float:
     """A bound on a pattern's matches, from the rows of each of its terms' tables."""
-    ways: dict[int, Counter[int]] = {}
+    ways: dict[int | str, np.ndarray] = {}  # of matching a term, in each e-class
     for at, term in reversed(list(enumerate(pattern.terms))):
-        inner = [(i, ways[x]) for i, x in enumerate(term.operands) if x in ways]
-        ways[at] = Counter()
-        counts = [1] * len(tables[at])
-        for i, below in inner:
-            counts = [
-                n * below.get(row[2 + i], 0) for n, row in zip(counts, tables[at], strict=True)
-            ]
-        for n, row in zip(counts, tables[at], strict=True):
-            if n:
-                ways[at][row[1]] += n
-    return ways[0].total()
+        rows, counts = tables[at], np.ones(len(tables[at]))
+        for i, operand in enumerate(term.operands):
+            if operand in ways:
+                counts *= ways[operand][rows[:, 2 + i]]
+        ways[at] = np.bincount(rows[:, 1], counts, classes)
+    return ways[0].sum()
 
 
 class Saturation:
@@ -284,14 +281,14 @@ class Saturation:
         crowded = {x: n for x, n in Counter(map(equal.find, joined)).items() if n >= CROWDED}
         if all(n <= REGROWN * self.counted.get(x, 0) for x, n in crowded.items()):
             return False
-        tables = self.egraph.tables(*(f"Node{label}" for label in self.tabled))
-        bound = max(
-            (
-                _embeddings(pattern, [tables[f"Node{self.labels[x]}"] for x in _labels(pattern)])
-                for pattern in (forms[0].pattern for forms in self.forms)
-            ),
-            default=0,
-        )
+        read = self.egraph.tables(*(f"Node{label}" for label in self.tabled))
+        tables = {
+            name: np.array(rows or np.zeros((0, 3 + WIDEST)), int) for name, rows in read.items()
+        }
+        bound = 0.0
+        for form, *_ in self.forms:
+            own = [tables[f"Node{self.labels[x]}"] for x in _labels(form.pattern)]
+            bound = max(bound, _embeddings(form.pattern, own, len(self.terms.nodes)))
         self.counted = crowded if 4 * bound <= most else {}
         return bound > most
 

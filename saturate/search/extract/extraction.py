@@ -66,8 +66,8 @@ class Selection:
         return total
 
     def _closes_cycle(self, slot: int, option: Option) -> bool:
-        component = self.cycles.get(slot)
-        stack, seen = list(option.needs) if component else [], set()
+        component, seen = self.cycles.get(slot), set(self.chosen[slot].needs)  # none leads back
+        stack = list(option.needs) if component else []
         while stack:
             if (other := stack.pop()) == slot:
                 return True
