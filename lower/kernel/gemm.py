@@ -22,15 +22,15 @@ from saturate.ir.expr import (
 from saturate.ir.index import flatten
 from saturate.ir.program import Var
 from saturate.ir.types import Tensor
-from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal
+from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal, memory_type
 from saturate.lower.emit.vectors import multiple_of
-from saturate.lower.kernel.microkernel import UNROLL, Strip, microkernel
+from saturate.lower.kernel.microkernel import UNROLL, Strip, microkernel, steps_of
 from saturate.lower.kernel.nests import Point
 from saturate.lower.kernel.packing import STRIP_LANES, Chunk, Packer, pack_constant
 from saturate.lower.loops.looptree import Stage
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Access
-from saturate.plan.scheduling.gemm_blocking import Product, contiguous_along, in_place
+from saturate.plan.scheduling.gemm_blocking import Product, contiguous_along, in_place, widening
 from saturate.target.machine import LINE
 
 STRIPS_PACKED = 8  # of a transposed `a`, at once, so that whole cache lines are used
@@ -61,6 +61,10 @@ class ProductEmitter(Packer):
     def __init__(self, fn: LlvmFunction, stage: Stage, memory: KernelMemory) -> None:
         super().__init__(fn, stage, memory.base)
         self.memory = memory
+        # Constant weights are packed as narrow as they are stored, and widened in the registers.
+        self.read, steps = widening(self.p.b)
+        self.widening = steps_of(steps) if self.weights() else ()
+        self.b_dtype = self.read.dtype if self.read and self.widening else self.dtype
         # The depth is cut along one axis; those before it go one at a time.
         capacities = [stage.range(axis).capacity for axis in self.p.depth]
         sizes, self.cut = [max(hint(n), 1) for n in capacities], 0
@@ -138,9 +142,9 @@ class ProductEmitter(Packer):
     def panels(self) -> _Panels:
         p, spanned = self.p, (*self.p.outer, self.p.column, *self.p.depth)
         if (data := self.weights()) is not None:
-            assert isinstance(p.b, Access)
-            key = data, p.b.index, spanned, p.width
-            packed = self.fn.module.shared(key, lambda: pack_constant(data, p))
+            assert self.read
+            key = data, (index := self.read.index), spanned, p.width
+            packed = self.fn.module.shared(key, lambda: pack_constant(data, index, p))
             depth = tuple(axis.extent for axis in p.depth)
             return _Panels(self.memory.constant(packed), product(depth) * p.width, True, False)
         ranges = [self.stage.range(axis) for axis in spanned]
@@ -163,21 +167,21 @@ class ProductEmitter(Packer):
 
     def weights(self) -> Tensor | None:
         """The data of `b`, if it is a constant that can be packed ahead."""
-        p = self.p
-        if not isinstance(p.b, Access):
+        p, b = self.p, self.read
+        if b is None:
             return None
         spanned = (*p.outer, p.column, *p.depth)
-        static = all(isinstance(v, Axis) for e in p.b.index for v in variables(e))
-        static &= all(isinstance(axis.extent, int) for axis in spanned) and not p.b.guards
-        small = static and hint(product(a.extent for a in spanned)) <= 2 * hint(p.b.var.type.size)
+        static = all(isinstance(v, Axis) for e in b.index for v in variables(e))
+        static &= all(isinstance(axis.extent, int) for axis in spanned) and not b.guards
+        small = static and hint(product(a.extent for a in spanned)) <= 2 * hint(b.var.type.size)
         whole = all(self.extent([axis]) == axis.extent for axis in p.depth[1:])
         aligned = multiple_of(self.stage.range(p.column).start, p.width)
-        return self.memory.data(p.b.var) if small and whole and aligned else None
+        return self.memory.data(b.var) if small and whole and aligned else None
 
     def block_product(
         self, chunk: Chunk, panels: _Panels, outer: Size, first: Size, count: Size
     ) -> None:
-        fn, p = self.fn, self.p
+        fn, p, scalar = self.fn, self.p, memory_type(self.b_dtype)
         at: Size = 0
         if panels.stale is False:
             leading = flatten([chunk.point[a] for a in p.outer], tuple(a.extent for a in p.outer))
@@ -190,7 +194,7 @@ class ProductEmitter(Packer):
             at = (
                 outer * self.panel_count() + floor_div(first, p.width)
             ) * panels.stride + chunk.offset * p.width
-        b = fn.offset(panels.base, self.scalar, at)
+        b = fn.offset(panels.base, scalar, at)
         if panels.stale is not False:
             needed = (
                 fn.when(panels.stale)
@@ -210,9 +214,9 @@ class ProductEmitter(Packer):
             size = product(chunk.extents) * p.width
             left = self.extent(p.depth) * p.width - chunk.offset * p.width - size
             beside = fn.offset(
-                b, self.scalar, self.block_width // p.width * panels.stride - chunk.offset * p.width
+                b, scalar, self.block_width // p.width * panels.stride - chunk.offset * p.width
             )
-            following = fn.select(fn.holds(left - 1), fn.offset(b, self.scalar, size), beside)
+            following = fn.select(fn.holds(left - 1), fn.offset(b, scalar, size), beside)
         shared = [b, adds, fn.index(panels.stride), fn.index(count)]
         self.strips(chunk, shared, first, count, following)
 
@@ -289,13 +293,18 @@ class ProductEmitter(Packer):
                 pace,
                 p.a.dtype.kind if p.of_bytes else "",
                 p.in_pairs,
+                self.b_dtype,
+                self.widening,
             )
             c = [self.pointer(self.target, point) for point in points]
             sizes = map(fn.index, (*counts, *steps[:-1]))
             ahead = fn.offset(a[0], self.scalar, p.height * row_step), fn.index(row_step)
             if following:
                 part = minimum(number, self.fetching_strips - 1)
-                ahead = fn.offset(following, self.scalar, part * depth * pace), shared[2]
+                ahead = (
+                    fn.offset(following, memory_type(self.b_dtype), part * depth * pace),
+                    shared[2],
+                )
             fn.call(microkernel(fn.module, strip), [*a, *c, *ahead, *shared, *sizes])
 
         even = isinstance(total, int) and not turned

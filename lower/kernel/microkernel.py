@@ -8,15 +8,39 @@ from typing import NamedTuple
 import numpy as np
 
 from saturate.ir.expr import Size, floor_div, minimum
+from saturate.ir.program import Attrs
+from saturate.ir.types import Tensor
 from saturate.lower.emit import vectors
-from saturate.lower.emit.arithmetic import constant, multiply_add, primitive
+from saturate.lower.emit.arithmetic import apply, constant, multiply_add, primitive
 from saturate.lower.emit.builder import LlvmFunction, LlvmValue, memory_type
 from saturate.lower.emit.byte_products import add_byte_products, add_pair_products, widened
 from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.vectors import Lanes, new_lanes
+from saturate.plan.nests.nest import Apply, Constant
 from saturate.target.machine import LINE
 
 UNROLL = 4  # steps of the depth in one trip of the innermost loop
+
+
+class Step(NamedTuple):
+    """An elementwise op on one value and some constants."""
+
+    name: str
+    dtypes: tuple[np.dtype, ...]
+    attrs: Attrs
+    constants: tuple[Tensor, ...]
+
+
+def steps_of(nodes: Sequence[Apply]) -> tuple[Step, ...]:
+    return tuple(
+        Step(
+            node.name,
+            tuple(x.dtype for x in node.args),
+            node.attrs,
+            tuple(x.value for x in node.args if isinstance(x, Constant)),
+        )
+        for node in nodes
+    )
 
 
 class Strip(NamedTuple):
@@ -34,6 +58,8 @@ class Strip(NamedTuple):
     pace: int  # or else, the elements of its successor that it prefetches at each step
     byte_kind: str  # "i" or "u" if `a` is words of signed or unsigned bytes, and `b` of the others
     in_pairs: bool  # whether each word of `a` is packed as two: its even bytes, and its odd ones
+    b_dtype: np.dtype  # in the panels
+    widening: tuple[Step, ...]  # from that to `dtype`
 
 
 def microkernel(module: LlvmModule, strip: Strip) -> str:
@@ -46,6 +72,7 @@ def microkernel(module: LlvmModule, strip: Strip) -> str:
 class _Microkernel:
     def __init__(self, module: LlvmModule, strip: Strip) -> None:
         self.strip, self.scalar = strip, memory_type(strip.dtype)
+        self.b_scalar = memory_type(strip.b_dtype)
         self.fn = fn = LlvmFunction(module)
         self.a, self.c = ([fn.parameter("ptr") for _ in range(strip.rows)] for _ in "ac")
         self.following, self.row = fn.parameter("ptr"), fn.variable(fn.parameter("i64"), 1 << 60)
@@ -97,8 +124,10 @@ class _Microkernel:
                 for v in range(0, count, max(1, LINE // fn.machine.vector_bytes)):
                     vectors.prefetch(fn, fn.offset(c, self.scalar, column + v * strip.lanes), True)
             row = minimum(panel, strip.rows - 1) if strip.fetches else panel
-            self.ahead = fn.offset(self.following, self.scalar, row * self.row)
-            self.depth(slots, fn.offset(self.b, self.scalar, panel * self.panel), whole, 0, 0, 0)
+            self.ahead = fn.offset(
+                self.following, self.b_scalar if strip.pace else self.scalar, row * self.row
+            )
+            self.depth(slots, fn.offset(self.b, self.b_scalar, panel * self.panel), whole, 0, 0, 0)
             # Rows may repeat at the edge, so all are read before any is written.
             with fn.when(self.adds), fn.fenced():
                 for slot, c, at, lanes in cells:
@@ -132,16 +161,19 @@ class _Microkernel:
                     fn, fn.offset(self.ahead, self.scalar, at + positions[0] * step), False
                 )
             for line in range(
-                0, strip.pace * unroll * (len(positions) > 1), LINE // strip.dtype.itemsize
+                0, strip.pace * unroll * (len(positions) > 1), LINE // strip.b_dtype.itemsize
             ):
                 ahead = (k * count + positions[0]) * strip.pace + line
-                vectors.prefetch(fn, fn.offset(self.ahead, self.scalar, ahead), False, level=2)
+                vectors.prefetch(fn, fn.offset(self.ahead, self.b_scalar, ahead), False, level=2)
             for i in positions:
                 row = (k * count + i) * strip.lanes * strip.vectors + lanes.index
                 ys = [
-                    vectors.load(fn, b, strip.dtype, row + v * strip.lanes, lanes)
+                    vectors.load(fn, b, strip.b_dtype, row + v * strip.lanes, lanes)
                     for v in range(len(slots[0]))
                 ]
+                for name, dtypes, attrs, constants in strip.widening:
+                    rest = [constant(x.array) for x in constants]
+                    ys = apply(fn, name, dtypes, attrs, [(y, *rest) for y in ys])
                 if not strip.in_pairs:
                     self.multiply(slots, at + i * step, ys)
                 for half in (0, 1) if strip.in_pairs else ():

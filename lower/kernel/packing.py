@@ -180,12 +180,11 @@ class Packer(Evaluator):
                     self.put(packed, (s * row_size + k) * STRIP_LANES, value, STRIP_LANES)
 
 
-def pack_constant(data: Tensor, p: Product) -> Tensor:
+def pack_constant(data: Tensor, read_at: tuple[Size, ...], p: Product) -> Tensor:
     """A constant `b` as `[outer..., panel, depth..., width]`."""
-    assert isinstance(p.b, Access)
     spanned = (*p.outer, p.column, *p.depth)
     shape = tuple(axis.extent for axis in spanned)
-    index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in p.b.index)
+    index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in read_at)
     view = DEFINITIONS["view"].evaluate
     assert view
     array = view(data.array, map=IndexMap(shape, index))

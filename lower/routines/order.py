@@ -9,6 +9,7 @@ import numpy as np
 
 from saturate.ir import expr
 from saturate.ir.expr import Size
+from saturate.ir.routine import is_few
 from saturate.lower.binary import NO_MEMORY
 from saturate.lower.emit import vectors
 from saturate.lower.emit.builder import UNLIKELY
@@ -115,27 +116,74 @@ def _collect(items: Items, x: Word, bounds: tuple[Word, ...], to: Word, at: Word
         under, over = _less(values, low, dtype), _less(high, values, dtype)
         under, inside = (m.bits_as(f"i{lanes or 1}") for m in (under, ~(under | over)))
         below.set(below + _widened(code.intrinsic("ctpop", under)))
-        left = code.variable(inside)
-        with code.repeat() as until:
-            until(left.equals(0))
-            bits = left.get()
-            place = i + _widened(code.intrinsic("ctpop", ~bits & (bits - 1)))
+        for place in _set_bits(code, inside, i):
             code.store(to, kept.get(), code.load(x, place))
             if items.attrs["indices"]:
                 at.at(kept.get(), "i64").set(place)
             kept.set(kept + 1)
-            left.set(bits & (bits - 1))
     return [below, kept]
+
+
+def _set_bits(code: RoutineCode, mask: Word, first: Word) -> Iterator[Word]:
+    """Loops over the places of the bits that are set. The lowest bit has the place `first`."""
+    left = code.variable(mask)
+    with code.repeat() as until:
+        until(left.equals(0))
+        bits = left.get()
+        yield first + _widened(code.intrinsic("ctpop", ~bits & (bits - 1)))
+        left.set(bits & (bits - 1))
 
 
 def _widened(x: Word) -> Word:
     return x.resized(64)
 
 
+def _few_from_an_end(items: Items, count: int, highest: bool) -> Size:
+    """Keeps the best so far in order. Few later elements beat the worst of them."""
+    code, dtype, row = items.code, items.types[0].dtype, padded_bytes(count, 8)
+    values, places = (items.scratch.at(code.integer(k * row)).place for k in (0, 1))
+
+    def beats(new: Word, old: Word) -> Word:
+        """NaNs rank last, and of equal elements the later one ranks higher."""
+        lower = _less(new, old, dtype) | (old.differs(old) & new.equals(new))
+        return ~lower if highest else lower
+
+    def insert(new: Word, place: Word, free: Word) -> None:
+        at = code.variable(free)
+        with code.repeat() as until:
+            until(at.equals(0))
+            until(~beats(new, old := code.load(values, at - 1)))
+            code.store(values, at.get(), old)
+            places.at(at.get(), "i64").set(places.at(at - 1, "i64").get())
+            at.set(at - 1)
+        code.store(values, at.get(), new)
+        places.at(at.get(), "i64").set(place)
+
+    last = code.integer(count - 1)
+    for x, result in items.each():
+        for i in code.count(0, count):
+            insert(code.load(x, i), i, i)
+        for i, lanes in code.along(count, items.size(0, 0), _TESTED_AT_ONCE):
+            hopeful = beats(code.load(x, i, lanes), code.splat(code.load(values, last), lanes))
+            for place in _set_bits(code, hopeful.bits_as(f"i{lanes or 1}"), i):
+                with code.when(beats(new := code.load(x, place), code.load(values, last))):
+                    insert(new, place, last)
+        for i in code.count(0, count):
+            rank = last - i if highest else i
+            if items.attrs["indices"]:
+                result.at(rank, "i64").set(places.at(i, "i64").get())
+            else:
+                code.store(result, rank, code.load(values, i))
+    return 2 * row
+
+
 @ROUTINES.register("selected_ranks")
 def _selected_ranks(items: Items) -> Size:
     """After Floyd and Rivest. If the sample misleads, the whole row is sorted."""
     code, (size,), indices = items.code, items.types[0].shape, items.attrs["indices"]
+    first, wanted = items.attrs["start"], items.attrs["count"]
+    if is_few(wanted, expr.hint(size)) and first in (0, size - wanted):
+        return _few_from_an_end(items, wanted, first != 0)
     n, (start, count) = items.size(0, 0), (code.integer(items.attrs[k]) for k in ("start", "count"))
     row = padded_bytes(size, 8)
     near, places, order = (items.scratch.at(code.integer(k * row)).place for k in range(3))

@@ -84,15 +84,20 @@ def power_of_two(c: Constant, x: Value) -> Value:
     return np.exp2(x)
 
 
+def _twice_expit(x: Value) -> Value:
+    """0 where the written form is. A subnormal number in its place would slow down what follows."""
+    return np.where(x < -40, 0, 2 * expit(x))
+
+
 @rule("rounds", lambda u: 1 + np.tanh(u), lambda c, u: 1 + np.tanh(c * u))
 def one_plus_tanh(u: Value, c: Constant = 1) -> Value:
     """1 + tanh(u) = 2 * expit(2u)"""
     require(is_float(u) and abs(c) < np.finfo(u.dtype).max / 2)
-    return 2 * expit(2 * c * u)
+    return _twice_expit(2 * c * u)
 
 
 @rule("rounds", lambda u: 1 - np.tanh(u))
 def one_minus_tanh(u: Value) -> Value:
     """1 - tanh(u) = 2 * expit(-2u)"""
     require(is_float(u))
-    return 2 * expit(-2 * u)
+    return _twice_expit(-2 * u)

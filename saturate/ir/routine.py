@@ -13,6 +13,7 @@ from typing import Any
 from saturate.ir import expr
 from saturate.ir.builder import as_list, current
 from saturate.ir.errors import expect
+from saturate.ir.expr import Size
 from saturate.ir.index import Shape
 from saturate.ir.program import DEFINITIONS, Attrs, Definition, Op, Routine, define
 from saturate.ir.types import Type
@@ -87,3 +88,11 @@ def flops_of(op: Op) -> float:
 
 def _typical(shape: Shape) -> tuple[int, ...]:
     return tuple(max(expr.hint(n), 0) for n in shape)
+
+
+def is_few(ranks: Size, length: int) -> bool:
+    """Whether so many ranks at one end of a row are found by insertion.
+
+    In a row that is already in order every element is inserted, which must not take much longer.
+    """
+    return isinstance(ranks, int) and ranks <= 32 and ranks * length**0.5 <= 1000

@@ -25,7 +25,15 @@ from saturate.onnx.labels import TEXT, Vocabulary, is_text
 from saturate.onnx.operators.random import KEY, Keys, drawing_from
 from saturate.onnx.registry import VENDORS
 from saturate.onnx.survey import survey
-from saturate.onnx.tensors import ELEMENT_TYPES, ModelError, dtype_of, initializers, widen
+from saturate.onnx.tensors import (
+    ELEMENT_TYPES,
+    ModelError,
+    dtype_of,
+    from_bfloat16,
+    initializers,
+    is_bfloat16,
+    widen,
+)
 from saturate.onnx.weights import Weights
 
 Dimensions = tuple[int | str | None, ...]
@@ -165,6 +173,7 @@ class Model:
             self.dtypes = tuple(map(_input_dtype, inputs))
             self._declared = [(v.name, _input_dtype(v), _dimensions(v)) for v in inputs + optional]
             self.weights = Weights(widen(stored, self._proto.graph))
+            self._bfloat16 = [name for name, x in stored.items() if is_bfloat16(x)]
         except UnsupportedError as error:
             raise UnsupportedError(error.cause, Source(name, 0)) from None
         except ModelError:
@@ -237,7 +246,9 @@ class Model:
         builder, names = Builder(), self.names + self.optional
         given = {at: builder.input(x, names[at]) for at, x in enumerate(types) if x is not None}
         folder = KnownValues(list(given.values()), arrays and [arrays[at] for at in given])
-        values = self.weights.arrays | {names[at]: x for at, x in given.items()}
+        with builder.active():
+            wide = {name: from_bfloat16(self.weights.arrays[name]) for name in self._bfloat16}
+        values = self.weights.arrays | wide | {names[at]: x for at, x in given.items()}
         drawing = drawing_from(builder.input(KEY, "key")) if self.keys else contextlib.nullcontext()
         scope = Namespace(ChainMap(), opsets_of(self._proto), self._functions)
         with builder.active(), folder.active(), drawing:

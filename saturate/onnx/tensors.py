@@ -8,8 +8,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from saturate.ir import scalar
 from saturate.ir.errors import Error, UnsupportedError
 from saturate.ir.types import DTYPES
+from saturate.ir.value import Value, as_value
 
 ELEMENT_TYPES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 _DTYPES: dict[int, np.dtype] = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
@@ -56,11 +58,11 @@ def initializers(graph: onnx.GraphProto) -> dict[str, TensorProto | onnx.SparseT
     return {**{tensor.name: tensor for tensor in graph.initializer}, **sparse}
 
 
-# Stored types that NumPy lacks, and those that hold their values exactly.
+# Stored types that NumPy lacks, and those that hold them. A bfloat16 is held as its bits.
 _WIDER: dict[int, Any] = {
     TensorProto.INT4: np.int8,
     TensorProto.UINT4: np.uint8,
-    TensorProto.BFLOAT16: np.float32,
+    TensorProto.BFLOAT16: np.uint16,
 }
 
 
@@ -75,8 +77,21 @@ def widen(stored: dict[str, Any], graph: onnx.GraphProto) -> dict[str, Any]:
         elif node.op_type != "Cast":
             others.update(node.input)
     return stored | {
-        name: onnx.numpy_helper.to_array(x).astype(_WIDER[x.data_type])
+        name: _held(onnx.numpy_helper.to_array(x), _WIDER[x.data_type])
         for name, x in stored.items()
         if getattr(x, "data_type", 0) in _WIDER and name not in others
         if not onnx.external_data_helper.uses_external_data(x)
     }
+
+
+def _held(array: np.ndarray, dtype: Any) -> np.ndarray:
+    return array.view(dtype) if array.itemsize == 2 else array.astype(dtype)
+
+
+def is_bfloat16(stored: Any) -> bool:
+    return getattr(stored, "data_type", 0) == TensorProto.BFLOAT16
+
+
+def from_bfloat16(bits: np.ndarray) -> Value:
+    """Its bits are the upper half of a float32's."""
+    return scalar.bitcast(as_value(bits).astype(np.uint32) << 16, np.float32)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import saturate
 from saturate.frontend.state import bounds
-from tests.frontend.contract import compiled, runs_in_python
+from tests.frontend.contract import alike, compiled, runs_in_python
 from tests.frontend.plain import Traced, agree
 
 LOW, HIGH = np.arange(12, dtype=np.uint8), np.arange(12, dtype=np.uint8) * 20
@@ -258,3 +258,11 @@ def test_bounds_hold_the_exact_result(name, a, b):
     for x in a:
         for y in (y for y in b if (0 <= y <= 64 if shifts else y)):
             assert low <= op(x, y) <= high
+
+
+@pytest.mark.filterwarnings("ignore:.*runs as plain NumPy")
+@pytest.mark.parametrize("dtype", [bool, np.uint64, np.float32])
+def test_a_fill_beyond_64_bits(dtype):
+    fast = saturate.optimize(lambda x, fill: np.full_like(x, fill))
+    for fill in 2**63, 2**64, -(2**63) - 1:
+        alike(fast, np.zeros(3, dtype), fill)

@@ -229,3 +229,18 @@ def test_top_k_selects_and_puts_the_earlier_of_equal_elements_first():
     model = single("TopK", 17, x, [20], outputs=2)
     assert_compiles(model, (x,))
     assert "selected_ranks" in optimized(model).explain(x).show("plan")
+
+
+@pytest.mark.parametrize("spread", [0.01, 30])
+def test_suppression_looks_past_the_best_boxes_if_too_few_of_them_are_kept(spread):
+    rng = np.random.default_rng(0)
+    corners, scores = spread * rng.random((1, 900, 2), "f"), rng.random((1, 2, 900), "f").round(2)
+    corners[0, scores[0, 0].argmin()] += 50
+    model = parsed(
+        """g (float[1,900,4] b, float[1,2,900] s) => (int64[n,3] y) {
+            y = NonMaxSuppression(b, s, most, overlap)
+        }""",
+        most=np.array([5]),
+        overlap=np.float32([0.3]),
+    )
+    assert_compiles(model, (np.concatenate([corners, corners + 1], 2), scores))

@@ -1,9 +1,10 @@
 """Quantized models: exact integer results, through the products of bytes."""
 
 import numpy as np
+import onnx
 import pytest
 
-from saturate.compiler import search
+from saturate.compiler import compile_program, search
 from saturate.ir.types import Type
 from saturate.onnx import as_function
 from saturate.target.host import host_machine
@@ -42,15 +43,15 @@ def test_an_integer_convolution_pads_with_its_zero_point(group, stride):
 def test_a_convolution_of_dequantized_operands_multiplies_their_bytes():
     x = extreme("u1", 1, 32, 9, 9)
     model = parsed(
-        """g (uint8[1,32,9,9] x) => (float[1,32,9,9] y) {
+        """g (uint8[1,32,9,9] x) => (float[1,256,9,9] y) {
             a = DequantizeLinear(x, scale, zero)
             b = DequantizeLinear <axis = 0> (w, scales)
             y = Conv <pads = [1, 1, 1, 1]> (a, b)
         }""",
         scale=np.float32(2**-8),
         zero=np.uint8(120),
-        w=extreme("i1", 32, 32, 3, 3),
-        scales=np.exp2(np.rint(normal(32)) - 8),
+        w=extreme("i1", 256, 32, 3, 3),
+        scales=np.exp2(np.rint(normal(256)) - 8),
     )
     assert_same(optimized(model)(x), expected(model, x))
     assert "contract_bytes" in ops_of(model, x)
@@ -80,3 +81,27 @@ def test_processors_without_a_product_of_bytes_agree(cpu, monkeypatch):
     x, w = extreme("u1", 9, 64), extreme("i1", 64, 40)
     got = optimized(single("MatMulInteger", 17, x, w))(x)
     np.testing.assert_array_equal(got, np.int32(x) @ np.int32(w))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 40])
+@pytest.mark.parametrize("kind", [onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16])
+def test_weights_of_16_bits_stay_small(kind, rows):
+    x, w = np.rint(3 * normal(rows, 300)), np.rint(8 * normal(300, 277)) / 4
+    model = parsed(
+        f"""g (float[{rows},300] x) => (float[{rows},277] y) {{
+            wide = Cast <to = 1> (w)
+            y = MatMul(x, wide)
+        }}"""
+    )
+    model.graph.initializer.append(onnx.helper.make_tensor("w", kind, w.shape, w.ravel()))
+    fast = optimized(model)
+    np.testing.assert_array_equal(fast(x), x @ w)
+    constants = compile_program(fast.explain(x).program).binary.constants
+    assert sum(c.array.nbytes for c in constants) < 0.6 * w.nbytes
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_gelu_makes_no_subnormal_number_that_its_formula_does_not(form):
+    x = np.linspace(-20, 0, 999, dtype=np.float32)
+    y = optimized(single("Gelu", 20, x, approximate=form))(x)
+    assert not ((y != 0) & (abs(y) < np.finfo(y.dtype).tiny)).any()

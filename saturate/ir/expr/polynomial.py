@@ -95,13 +95,7 @@ class Expr:
 
     @_arithmetic
     def __mul__(self, other: Size) -> Size:
-        if isinstance(other, int):
-            if other == 1:
-                return self
-            return Expr(tuple((m, c * other) for m, c in self.terms)) if other else 0
-        return from_terms(
-            (tuple(sorted(m + n)), c * d) for m, c in self.terms for n, d in other.terms
-        )
+        return self if other == 1 else _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -189,6 +183,13 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
 @functools.lru_cache(maxsize=1 << 12)
 def _sum(a: Expr, b: Expr) -> Size:
     return from_terms(a.terms + b.terms)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _product(a: Expr, b: Size) -> Size:
+    if isinstance(b, int):
+        return Expr(tuple((m, c * b) for m, c in a.terms)) if b else 0
+    return from_terms((tuple(sorted(m + n)), c * d) for m, c in a.terms for n, d in b.terms)
 
 
 def variables(e: Size | None) -> frozenset[Variable]:

@@ -20,10 +20,14 @@ SHORT_ROW = 16
 GENERATED = ("view", "pad", "iota", "empty")
 
 
-def footprint(name: str, size: int, operands: Sequence[int | None]) -> int | None:
+def footprint(
+    name: str, size: int, operands: Sequence[int | None], types: Sequence[Type]
+) -> int | None:
     """How many constant elements a result is made from, or None if it is not worth knowing."""
     if name == "constant":
         return size
+    if name == "cast" and size > WORKING and types[0].dtype.itemsize == 2:
+        return None  # weights of 16 bits stay so, and are widened as they are read
     known = [n for n in operands if n is not None]
     if len(known) < len(operands):
         return None
@@ -68,7 +72,7 @@ def _folded(ops: Sequence[Op]) -> set[Var]:
         read = [(spreads if op.definition.elementwise else data).get(var) for var in op.operands]
         if None not in read and not op.symbols:
             size = hint(op.result.type.size)
-            data[op.result] = footprint(op.name, size, read)
+            data[op.result] = footprint(op.name, size, read, [x.type for x in op.operands])
             spreads[op.result] = spread(op.name, data[op.result], read)
             blank = op.name == "empty" and not op.result.type.shape  # a constant can be inlined
             if blank or (op.name != "constant" and is_folded(op.name, size, data[op.result])):

@@ -219,4 +219,6 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 @operator("Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
-    return ops.gelu(x, choose({"none": False, "tanh": True}, approximate, "approximate"))
+    y = ops.gelu(x, choose({"none": False, "tanh": True}, approximate, "approximate"))
+    # ONNX's formula gives 0 here. The true value would be subnormal, and slow down a product.
+    return np.where(x < -9.5, 0 * x, y)

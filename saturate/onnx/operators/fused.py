@@ -10,6 +10,7 @@ import numpy as np
 from saturate import ops
 from saturate.ir import primitives
 from saturate.ir.value import Value
+from saturate.onnx.operators import elementwise
 from saturate.onnx.operators.indexing import gather
 from saturate.onnx.operators.reductions import gemm
 from saturate.onnx.operators.windows import conv
@@ -29,12 +30,12 @@ def _per_feature(values: Value, x: Value) -> Value:
 
 @vendor("Gelu", "BiasGelu")
 def gelu(x: Value, bias: Value | None = None) -> Value:
-    return ops.gelu(plus(x, bias))
+    return elementwise.gelu(plus(x, bias))
 
 
 @vendor("FastGelu")
 def fast_gelu(x: Value, bias: Value | None = None) -> Value:
-    return ops.gelu(plus(x, bias), True)
+    return elementwise.gelu(plus(x, bias), approximate="tanh")
 
 
 @vendor("QuickGelu")

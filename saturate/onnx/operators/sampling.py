@@ -220,28 +220,45 @@ def non_max_suppression(
         share = height * width / (area(own) + area(others) - height * width)
         return (share > (0 if overlap is None else overlap.reshape(()))).any()
 
+    def consider(
+        group: Size, image: Value, best: Value, at: Size, held: Value, taken: Value, kept: Value
+    ) -> tuple[Value, list[Value]]:
+        """`held` has the sides of the boxes that have been `taken`."""
+        own, slot = (
+            primitives.gather(sides, [image, best[at]]),
+            checks.bind(taken, 0, most, 32, None),
+        )
+        keeps = ~overlaps(own, held[:, :slot])
+        held = primitives.update(held, own, IndexMap((4,), (*axes((4,)), slot)))
+        kept = primitives.update(kept, np.where(keeps, best[at], -1), IndexMap((), (group, slot)))
+        return taken + keeps < wanted, [held, taken + keeps, kept]
+
     def one_class(group: Size, kept: Value) -> tuple[bool, list[Value]]:
         image, row = (
             as_value(group // classes, I64),
             scores.reshape((images * classes, count))[group],
         )
         found = np.flatnonzero(row == row if threshold is None else row > threshold.reshape(()))
-        order = np.argsort(-primitives.gather(row, [found]), kind="stable")
 
-        def consider(at: Size, held: Value, taken: Value, kept: Value) -> tuple[Value, list[Value]]:
-            """`held` has the sides of the boxes that have been `taken`."""
-            box = primitives.gather(found, [order[at]])
-            own, slot = (
-                primitives.gather(sides, [image, box]),
-                checks.bind(taken, 0, most, 32, None),
-            )
-            keeps = ~overlaps(own, held[:, :slot])
-            held = primitives.update(held, own, IndexMap((4,), (*axes((4,)), slot)))
-            kept = primitives.update(kept, np.where(keeps, box, -1), IndexMap((), (group, slot)))
-            return taken + keeps < wanted, [held, taken + keeps, kept]
+        def among(order: Value, kept: Value) -> list[Value]:
+            step = functools.partial(consider, group, image, primitives.gather(found, [order]))
+            start = primitives.empty((4, most + 1), boxes.dtype), as_value(0, I64), kept
+            return control.loop(step, start, order.shape[0], wanted > 0)[1:]
 
-        start = primitives.empty((4, most + 1), boxes.dtype), as_value(0, I64), kept
-        return True, control.loop(consider, start, found.shape[0], wanted > 0)[2:]
+        def among_best() -> list[Value]:
+            many = checks.bind(total, few, count, expr.hint(count), None)
+            keys = -primitives.gather(row, [primitives.gather(found, [primitives.arange(many)])])
+            return among(np.argsort(keys, kind="stable")[:few], kept)
+
+        def among_all() -> list[Value]:
+            return among(np.argsort(-primitives.gather(row, [found]), kind="stable"), kept)[1:]
+
+        # Of many boxes, the best few are nearly always enough, and need no sort of the rest.
+        total, few, taken = as_value(found.shape[0], I64), 4 * most + 64, as_value(0, I64)
+        if expr.hint(4 * few) < expr.hint(count):
+            many = total > as_value(4 * few, I64)
+            taken, kept = control.branch(many, among_best, lambda: [taken, kept])
+        return True, control.branch(taken < wanted, among_all, lambda: [kept])
 
     nothing = primitives.full((images * classes, most + 1), -1, I64)
     (kept,) = control.loop(one_class, [nothing], images * classes)

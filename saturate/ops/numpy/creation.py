@@ -53,6 +53,11 @@ def copy(a: Value, order: str = "K", subok: bool = False) -> Value:
 
 @provides(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Value:
+    if type(fill_value) is int and fill_value.bit_length() > 63 and dtype is not None:
+        try:  # NumPy fills by a cast, which refuses some integers that a conversion takes
+            np.full((), fill_value, as_dtype(dtype))
+        except OverflowError as error:
+            raise UnsupportedError(str(error)) from None
     return fitted(array(fill_value, dtype), as_shape(shape))
 
 

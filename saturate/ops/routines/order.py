@@ -11,7 +11,7 @@ from saturate.ir import expr
 from saturate.ir.errors import expect
 from saturate.ir.expr import Size
 from saturate.ir.program import Routine
-from saturate.ir.routine import declare
+from saturate.ir.routine import declare, is_few
 from saturate.ir.types import BOOL, I64, Type
 
 Sizes = tuple[int, ...]
@@ -47,6 +47,8 @@ def _selection_type(x: Type, *, start: Size, count: Size, stable: bool, indices:
 
 def _selection_cycles(x: Sizes, *, start: Size, count: Size, **attrs: bool) -> float:
     """One pass, and the sorts of a sample and of the elements near those that are wanted."""
+    if is_few(count, x[0]) and expr.hint(start) in (0, x[0] - expr.hint(count)):
+        return 30 + 0.3 * x[0] + 40 * expr.hint(count) * math.log(1 + x[0] / expr.hint(count))
     near = min(expr.hint(count) + 5 * round(x[0] ** (2 / 3)), x[0])
     return 300 + x[0] + _sort_cycles((near,), **attrs)
 

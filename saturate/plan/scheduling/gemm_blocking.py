@@ -10,7 +10,7 @@ from saturate.ir.expr import Axis, hint, variables
 from saturate.ir.index import axes
 from saturate.ir.primitives import contraction_labels
 from saturate.plan.nests.addresses import dense_address, stride
-from saturate.plan.nests.nest import Access, Apply, Nest, NestValue, axis_atoms, reachable
+from saturate.plan.nests.nest import Access, Apply, Constant, Nest, NestValue, axis_atoms, reachable
 from saturate.plan.nests.op_costs import cycles
 from saturate.target.machine import Machine
 
@@ -86,6 +86,18 @@ def product_of(nest: Nest, machine: Machine) -> Product:
         in_pairs,
     )
     return nest.memo["product"]
+
+
+def widening(node: NestValue) -> tuple[Access | None, list[Apply]]:
+    """The read of which an operand is a wider copy, and the few steps that lead from that to it."""
+    steps: list[Apply] = []
+    while isinstance(node, Apply) and node.name in ("cast", "bitcast", "left_shift"):
+        if not all(isinstance(x, Constant) for x in node.args[1:]):
+            break
+        steps.insert(0, node)
+        node = node.args[0]
+    plain = not steps or (node.dtype.itemsize == 2 and len(steps) <= 3)
+    return node if plain and isinstance(node, Access) else None, steps
 
 
 def contiguous_along(node: NestValue, axis: Axis, lanes: int) -> bool:

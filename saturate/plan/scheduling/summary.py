@@ -11,10 +11,10 @@ from saturate.ir.expr import hint
 from saturate.ir.index import Shape
 from saturate.ir.program import Var
 from saturate.plan.nests.demand import Alignment, Box, Demand, aligned_box, push_demand
-from saturate.plan.nests.nest import Access, Apply, Nest, Reduce
+from saturate.plan.nests.nest import Apply, Nest, Reduce
 from saturate.plan.nests.splitting import pieces
 from saturate.plan.scheduling.bandwidth import Surroundings
-from saturate.plan.scheduling.gemm_blocking import in_place, packing_cycles, product_of
+from saturate.plan.scheduling.gemm_blocking import in_place, packing_cycles, product_of, widening
 from saturate.plan.scheduling.schedule import MISS, Schedule, schedule
 from saturate.target.machine import LINE, Machine
 
@@ -213,7 +213,8 @@ def _work(
         p = product_of(nest, machine)
         spanned = [axis.position for axis in (*p.outer, p.column, *p.depth)]
         packed = Part.of(tuple(box[i] for i in spanned), tuple(nest.domain[i] for i in spanned))
-        known = isinstance(p.b, Access) and p.b.var in constants and not p.b.args
+        read = widening(p.b)[0]
+        known = read is not None and read.var in constants and not read.args
         gemm = Gemm(
             part,
             packed,

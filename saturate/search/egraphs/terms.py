@@ -201,7 +201,7 @@ class Terms:
         data = spread = None
         if fold and self.fold and head.pure and not head.symbols:
             read = [nodes[i].spread if head.elementwise else nodes[i].data for i in operands]
-            data = folding.footprint(head.name, head.size, read)
+            data = folding.footprint(head.name, head.size, read, head.operands)
             spread = folding.spread(head.name, data, read)
         facts = self._facts(head, operands, data is not None)
         type = facts.type

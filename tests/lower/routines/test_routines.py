@@ -112,7 +112,7 @@ def test_sorts_and_selections_with_ties_and_nans(dtype):
     def ordered(short, long):
         flags = [{"stable": flag, "indices": flag} for flag in (False, True)]
         found = [order.sorted_rows(x, **f) for x in (short, long) for f in flags]
-        ranks = (0, 1), (1495, 10), (2990, 11)
+        ranks = (0, 1), (0, 9), (0, 40), (1495, 10), (2990, 11), (2951, 50)
         return found + [
             order.selected_ranks(long, start=a, count=n, **f) for a, n in ranks for f in flags
         ]
