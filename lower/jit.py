@@ -31,7 +31,7 @@ def object_code(llvm_text: str, machine: Machine, full: bool = False) -> bytes:
         return target.emit_object(module)
 
 
-class Parts(ThreadPoolExecutor):
+class Background(ThreadPoolExecutor):
     """Generates the code of a large module's parts on another thread, while Python writes on."""
 
     def __init__(self, machine: Machine, full: bool) -> None:

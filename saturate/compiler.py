@@ -73,10 +73,10 @@ class Search:
 
     def compiled(self) -> Compiled:
         with COMPILING:
-            from saturate.lower.jit import Parts, object_code
+            from saturate.lower.jit import Background, object_code
             from saturate.lower.program.entry import has_scalar_code
 
-            with Parts(self.machine, has_scalar_code(self.plan)) as parts:
+            with Background(self.machine, has_scalar_code(self.plan)) as parts:
                 lowered = self.lowered(parts.add)
                 start = time.perf_counter()
                 others = parts.code()

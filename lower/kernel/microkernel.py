@@ -22,7 +22,7 @@ from saturate.target.machine import LINE
 UNROLL = 4  # steps of the depth in one trip of the innermost loop
 
 
-class Step(NamedTuple):
+class Widening(NamedTuple):
     """An elementwise op on one value and some constants."""
 
     name: str
@@ -31,9 +31,9 @@ class Step(NamedTuple):
     constants: tuple[Tensor, ...]
 
 
-def steps_of(nodes: Sequence[Apply]) -> tuple[Step, ...]:
+def steps_of(nodes: Sequence[Apply]) -> tuple[Widening, ...]:
     return tuple(
-        Step(
+        Widening(
             node.name,
             tuple(x.dtype for x in node.args),
             node.attrs,
@@ -59,7 +59,7 @@ class Strip(NamedTuple):
     byte_kind: str  # "i" or "u" if `a` is words of signed or unsigned bytes, and `b` of the others
     in_pairs: bool  # whether each word of `a` is packed as two: its even bytes, and its odd ones
     b_dtype: np.dtype  # in the panels
-    widening: tuple[Step, ...]  # from that to `dtype`
+    widening: tuple[Widening, ...]  # from that to `dtype`
 
 
 def microkernel(module: LlvmModule, strip: Strip) -> str:

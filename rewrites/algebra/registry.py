@@ -23,6 +23,7 @@ from saturate.rewrites.algebra import (
     structure,
     sums,
     views,
+    winograd,
 )
 from saturate.rewrites.rule import ALLOWED, Rule
 
@@ -30,7 +31,7 @@ TOPICS = {
     module: [x for x in vars(module).values() if isinstance(x, Rule)]
     for module in (views, broadcasts, piecewise, arithmetic, functions)
     + (structure, sums, pairs, contractions, selections, solves, matrices)
-    + (order, blocks, layout, quantized, reals)
+    + (order, blocks, layout, quantized, winograd, reals)
 }
 RULES = {rule.name: rule for rules in TOPICS.values() for rule in rules}
 

@@ -105,3 +105,17 @@ def _windows(pick: Pick) -> Drawn:
     x = shape[0] + step * (shape[1] - 1) + pick([0, 1]), shape[2]
     combine, over = pick(["add", "maximum", "minimum", "multiply"]), pick([(1,), (1, 2)])
     return {"x": x, "f": IndexMap(shape, (i + step * k, j)), "combine": combine, "over": over}
+
+
+@_for("minimal_filtering")
+def _convolution(pick: Pick) -> Drawn:
+    images, height, width, channels = pick([1, 2]), pick(_SIZES), pick(_SIZES), pick(_SIZES)
+    shape = images, height, width, 3, 3, channels
+    n, row, column, i, j, c = axes(shape)
+    rows = pick([row + i] * 4 + [2 * row + i, row + 2 * i, row + 2 - i, row + i + 1])
+    spec = pick(["abcdef,defg->abcg"] * 3 + ["abcdef,defg->agbc", "abcdef,edfg->abcg"])
+    f, source = (
+        IndexMap(shape, (n, rows, column + j, c)),
+        (images, 2 * height + 4, width + 2, channels),
+    )
+    return {"x": source, "f": f, "w": (3, 3, channels, pick([1, 2, 3])), "spec": spec}

@@ -76,8 +76,9 @@ def run_emulated(compiled, machine, folder, *arrays):
         block += part.tobytes() + b"\xff" * (-part.nbytes % GAP + GAP)
     pointers = ", ".join(f"ptr getelementptr (i8, ptr @block, i64 {at})" for at in starts[1:])
     driver = DRIVER.format(size=len(block), count=len(parts) - 1, pointers=pointers)
-    objects = [folder / "driver.o", folder / "kernels.o"]
-    for path, code in zip(objects, [object_code(driver, machine), binary.code], strict=True):
+    codes = object_code(driver, machine), binary.code, *binary.parts
+    objects = [folder / f"{at}.o" for at in range(len(codes))]
+    for path, code in zip(objects, codes, strict=True):
         path.write_bytes(code)
     subprocess.run([LINKER, "-o", folder / "main", *objects, *LIBRARIES], check=True)
     cpu = "max" if "+i8mm" in machine.features else machine.cpu

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import saturate
 from saturate.onnx import as_function
 from tests.onnx.models import assert_compiles, assert_interprets, normal, optimized, parsed, single
 
@@ -244,3 +245,14 @@ def test_suppression_looks_past_the_best_boxes_if_too_few_of_them_are_kept(sprea
         overlap=np.float32([0.3]),
     )
     assert_compiles(model, (np.concatenate([corners, corners + 1], 2), scores))
+
+
+@pytest.mark.parametrize("hot", [1, 1e12, np.inf])
+def test_winograds_convolution_keeps_a_large_pixel_out_of_results_that_ignore_it(hot):
+    x, w = abs(normal(1, 384, 19, 20)), normal(384, 384, 3, 3)
+    x[0, :, 5, 5], w[:, :, 0, 0] = hot, 0
+    model = single("Conv", 17, x, w, pads=[1, 1, 1, 1])
+    fast = optimized(model)
+    assert "minimal_filtering" in fast.explain(x).to_dict()["rules"]
+    got, want = fast(x), saturate.optimize(model, numerics="strict")(x)
+    np.testing.assert_allclose(got[..., 6:, 6:], want[..., 6:, 6:], rtol=0, atol=1e-3)

@@ -43,10 +43,11 @@ def test_an_integer_convolution_pads_with_its_zero_point(group, stride):
 def test_a_convolution_of_dequantized_operands_multiplies_their_bytes():
     x = extreme("u1", 1, 32, 9, 9)
     model = parsed(
-        """g (uint8[1,32,9,9] x) => (float[1,256,9,9] y) {
+        """g (uint8[1,32,9,9] x) => (float[1,9,9,256] y) {
             a = DequantizeLinear(x, scale, zero)
             b = DequantizeLinear <axis = 0> (w, scales)
-            y = Conv <pads = [1, 1, 1, 1]> (a, b)
+            c = Conv <pads = [1, 1, 1, 1]> (a, b)
+            y = Transpose <perm = [0, 2, 3, 1]> (c)
         }""",
         scale=np.float32(2**-8),
         zero=np.uint8(120),

@@ -47,6 +47,7 @@ def branch(
     if type(getattr(then, "__globals__", None)) is Globals and trace.arms.count(arm) > 1:
         cause = "the function calls itself, to a depth that depends on data"
         raise refusal(cause, None, Obstacle.TOO_LONG, "write it as a `while` loop")
+    trace.forks()
     trace.arms.append(arm)
     try:
         return fork(decided, (then, otherwise), Snapshot((then, otherwise), dead))

@@ -43,7 +43,7 @@ from saturate.ir.numbering import bind_once
 from saturate.ir.types import F64
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.sizes import require
-from saturate.ops.numpy.slicing import extent, narrow, position
+from saturate.ops.numpy.slicing import extent, narrow, position, stretch
 
 _METHODS = {"append", "extend", "pop", "clear", "copy", "reverse", "sort"}
 
@@ -188,6 +188,8 @@ class Growing(Listing, Deferred, Indexable):
 
     def pop(self, at: Any = -1, /) -> Any:
         rows = self.rows
+        if type(at) is int and at == 0 and not rows.is_plain:
+            return self._pop_first()
         if type(at) is not int or at != -1 or (rows.is_plain and not rows.tail):
             return self.as_python("pop", at)
         if rows.tail:
@@ -199,6 +201,17 @@ class Growing(Listing, Deferred, Indexable):
             last = bind_once(last, 0, rows.capacity - 1, typical, IndexError, "pop from empty list")
         self._become(replace(rows, stored=last, head=()))
         return stored_item(rows, last)
+
+    def _pop_first(self) -> Any:
+        first, last = self[0], self.rows.length - 1
+        rows = self.settled()
+        left = bind_once(last, 0, rows.capacity - 1, max(expr.hint(last), 0))
+        columns = tuple(
+            primitives.update(x, narrow(x, 0, 1, left), stretch(x.shape, 0, 0, left))
+            for x in rows.columns
+        )
+        self._become(replace(rows, columns=columns, stored=left, head=()))
+        return first
 
     def clear(self) -> None:
         self._become(replace(self.rows, tail=(), stored=0, head=()))

@@ -165,7 +165,7 @@ def keep_lists(state: Snapshot, returned: Any = None) -> None:
     """Where a path gives a variable another list of run-time length, as in `frontier = reached`,
     move the items to the list that it had. A list can be joined only with itself."""
     moves = {}
-    for slot, old in state.before.items():
+    for slot, old in () if state.is_reshaped else state.before.items():
         if (new := slot.get()) is old or slot in state.dead:
             continue
         growing = [issubclass(type(x), Listing) for x in (old, new)]

@@ -114,7 +114,7 @@ class Holder:
     held: dict[str, Any]
 
 
-def must_grow(items: list[Any]) -> None:
+def must_grow(items: Any) -> None:
     """Start again with a list of run-time length in place of this one, if its maker is known."""
     trace = recording()
     if id(items) in trace.list_sites:
@@ -204,8 +204,14 @@ class Snapshot:
             or kind.__module__.startswith("numpy.random")
             or slotted
         ):
+            must_grow(x)
             raise UnsupportedError(f"a {kind.__name__} is used where control depends on data")
         return [getattr(x, "__dict__", None)]
+
+    @property
+    def is_reshaped(self) -> bool:
+        """Whether a container has gained or lost items, which `changed` then deals with."""
+        return any(_shape(place) != shape for place, shape in self._shapes)
 
     def changed(self) -> list[Slot]:
         for place, shape in self._shapes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -15,7 +16,7 @@ import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import dispatch, views
-from saturate.frontend.control import branches, comprehensions, flow, summing
+from saturate.frontend.control import branches, comprehensions, flow, queues, summing
 from saturate.frontend.control.cases import as_elements, by_cases, cased
 from saturate.frontend.control.joins import PerhapsNone
 from saturate.frontend.control.lists import Growing
@@ -248,6 +249,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     dataclasses.replace: _replace,
     **{fn: functools.partial(_extreme, fn) for fn in (min, max)},
     **{fn: functools.partial(_quantifier, fn) for fn in (any, all)},
+    **queues.HEAPS,
     **{fn: cased(substitute) for fn, substitute in numbers.MATH.items()},
 }
 
@@ -260,6 +262,7 @@ REPLACED: dict[int, Any] = {
     },
     id(bool): _traced_when(bool, lambda x: branches.negation(branches.negation(x))),
     id(complex): _traced_when(complex, _complex),
+    id(collections.deque): stand_in(collections.deque, queues.deque),
     id(type): stand_in(type, _type),
     id(np.ndarray): stand_in(np.ndarray, _ndarray),
     id(np.errstate): stand_in(np.errstate, _errstate),

@@ -28,6 +28,8 @@ _MAX_STEPS = 32
 _FREE_OPS, _OPS_A_LINE = 1000, 100
 _TURNS_AN_OP = 20  # how many branches and trips take as long to trace as one op
 
+_OPS_A_FORK = 10  # how many ops take as long to trace and compile as one branch on data
+
 
 class Retrace(BaseException):
     """The choices have changed, so the trace starts again. User code cannot catch this."""
@@ -197,6 +199,10 @@ class Recording:
         if ops > self.most_ops or self.turns > _TURNS_AN_OP * self.most_ops:
             cause = f"unrolled, the program has more than {self.most_ops} operations"
             raise refusal(cause, None, Obstacle.TOO_LONG, "loop over a range or an array")
+
+    def forks(self) -> None:
+        """Count a branch on data. Unrolling is a last resort, and not worth hundreds of them."""
+        self.turns += _TURNS_AN_OP * _OPS_A_FORK * (self.frugal and self.choices.unroll)
 
     def outlives(self, thing: Any) -> None:
         """Note a place or a slot that the caller can see. Any code may reach it by a global."""

@@ -32,6 +32,8 @@ def footprint(
     if len(known) < len(operands):
         return None
     data = max(*known, min(size, sum(known))) if known else 0
+    if name == "contract" and size <= 2 * data:  # it saves far more work than it takes room
+        data = max(data, size)
     return data if size <= max(data, WORKING) else None
 
 

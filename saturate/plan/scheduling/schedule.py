@@ -216,7 +216,7 @@ class _Scheduler:
     def side_by_side(self, loops: Sequence[Group], copies: int) -> Iterator[Level]:
         """The candidate that unrolls a short outer axis, so that its sums share their loads."""
         for axis, *rest in loops[:-1]:
-            if not rest and isinstance(n := self.extent(axis), int) and n <= 4:
+            if not rest and isinstance(n := self.extent(axis), int) and 0 < n <= 4:
                 others = tuple(group for group in loops if group != (axis,))
                 yield Level(others, (axis,), False, min(copies, 12 // n))
                 return

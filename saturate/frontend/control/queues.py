@@ -1,0 +1,146 @@
+"""Heaps and first-in, first-out queues, on lists of run-time length."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import heapq
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from saturate.calls.trees import leaves
+from saturate.frontend.control import flow
+from saturate.frontend.control.branches import choose, negation
+from saturate.frontend.control.comparing import compared
+from saturate.frontend.control.lists import Growing, is_known
+from saturate.frontend.control.snapshot import Holder, must_grow
+from saturate.frontend.state.recording import recording, refusal
+from saturate.frontend.state.traced import Deferred, Scalar, as_python, in_traced_code, truth
+from saturate.ir.errors import user_source
+from saturate.ir.value import Value
+
+
+def _length(items: Growing) -> Any:
+    return as_python(items.rows.length)
+
+
+def _repeat(test: Callable[[], Any], step: Callable[[], None]) -> None:
+    """A `while` loop that changes the variable `at`."""
+    site = user_source(), step.__code__
+    test, step = (flow.reaching(block, None, site) for block in (test, step))
+    flow.while_loop(test, step, None, (), ["at"])
+
+
+def _rise(heap: Growing, at: Any, item: Any) -> None:
+    """Put an item in the free place `at`, or above it."""
+
+    def beats_parent() -> Any:
+        return flow.both(at > 0, lambda: compared(operator.lt, item, heap[(at - 1) // 2]))
+
+    def step() -> None:
+        nonlocal at
+        heap[at] = heap[(at - 1) // 2]
+        at = (at - 1) // 2
+
+    _repeat(beats_parent, step)
+    heap[at] = item
+
+
+def _replace_first(heap: Growing, item: Any) -> Any:
+    """In `heapq`'s own order: the free place sinks to a leaf, and the item rises from there."""
+    first, at, end = heap[0], 0, _length(heap)
+
+    def step() -> None:
+        nonlocal at
+        left = 2 * at + 1
+        right = choose(left + 1 < end, left + 1, left)
+        later = flow.both(
+            left < right, lambda: negation(compared(operator.lt, heap[left], heap[right]))
+        )
+        child = choose(later, right, left)
+        heap[at] = heap[child]
+        at = child
+
+    _repeat(lambda: 2 * at + 1 < end, step)
+    _rise(heap, at, item)
+    return first
+
+
+def _push(heap: Growing, item: Any) -> None:
+    heap.append(item)
+    _rise(heap, _length(heap) - 1, item)
+
+
+def _pop(heap: Growing) -> Any:
+    last = heap.pop()
+    rest = flow.reaching(lambda: _replace_first(heap, last), None, None)
+    return flow.branch(_length(heap) > 0, rest, lambda: last)
+
+
+def _on_heap(function: Any, ours: Callable[..., Any], /, *args: Any) -> Any:
+    if args and any(type(x) is Scalar and not is_known(x) for x in leaves(args)):
+        must_grow(args[0])
+    return (ours if args and type(args[0]) is Growing else function)(*args)
+
+
+HEAPS = {
+    function: functools.partial(_on_heap, function, ours)
+    for function, ours in (
+        (heapq.heappush, _push),
+        (heapq.heappop, _pop),
+        (heapq.heapreplace, _replace_first),
+    )
+}
+
+
+class Queue(Holder, Deferred):
+    """A `deque` that grows at its right end. The items that were taken at the left stay stored."""
+
+    def __init__(self, items: Any) -> None:
+        self.held = {"items": Growing.of([]), "taken": 0}
+        self.extend(items)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__class__":
+            return collections.deque
+        if in_traced_code(1) and name not in ("append", "extend", "popleft"):
+            Queue.operand(self)
+        return object.__getattribute__(self, name)
+
+    def append(self, item: Any, /) -> None:
+        self.held["items"].append(item)
+
+    def extend(self, items: Any, /) -> None:
+        self.held["items"].extend(items)
+
+    def popleft(self) -> Any:
+        item = self.held["items"][self.held["taken"]]
+        self.held["taken"] += 1
+        return item
+
+    def __saturate_len__(self) -> Any:
+        return _length(self.held["items"]) - self.held["taken"]
+
+    def truth(self) -> bool | Value:
+        return truth(self.__saturate_len__() > 0)
+
+    def operand(self, *_: Any) -> NoReturn:
+        raise refusal(
+            "where its length depends on data, a deque has only append, extend and popleft"
+        )
+
+    __len__ = __iter__ = __contains__ = __getitem__ = __eq__ = __ne__ = __repr__ = operand
+    __hash__ = None  # type: ignore[assignment]
+
+
+def deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    """Python's own, until a trace has met it where control depends on data."""
+    trace = recording()
+    key = user_source(), collections.deque, trace.choices.unroll, len(trace.choices.failures)
+    if maxlen is None and key in trace.choices.growing:
+        return Queue(iterable)
+    made = collections.deque(iterable, maxlen)
+    if maxlen is None:
+        trace.list_sites[id(made)] = made, key
+    return made
