@@ -20,6 +20,7 @@ from saturate.rewrites.loops.rule import Setting, loop_rule, primitive
 from saturate.rewrites.rule import Declined, require, worthwhile
 
 _FREE = ("constant", "view", "pad", "iota", "empty")
+_ONE_CYCLE = ("cast", "add", "subtract", "less", "less_equal", "equal", "not_equal", "bitwise_and")
 _MOST_KEPT_BYTES = 512  # for each trip, of the values that are computed ahead
 # The rows of a wavefront. Their cache lines stay in the first cache as the front moves along them.
 _STRIP = 16
@@ -75,6 +76,11 @@ def _ahead(op: Op, program: Program, operands: Sequence[Value]) -> list[Value]:
     return control.each(lambda i: run_trip(program, counter, i, operands[1:]), trips_of(op))
 
 
+def _is_trifling(op: Op) -> bool:
+    """Whether it takes no longer than storing its result and loading it again."""
+    return op.name in _ONE_CYCLE and not op.result.type.shape
+
+
 @loop_rule("exact", "loop")
 def split_loop(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
     """for i: s = g(s, f(i)) = t = each(i, f(i)); for i: s = g(s, t[i])"""
@@ -96,6 +102,8 @@ def split_loop(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
     require(all(own.isdisjoint(symbols_in(var.type)) for var in kept))
     worthwhile(sum(expr.hint(var.type.nbytes) for var in kept) <= _MOST_KEPT_BYTES)
     first = body.replace(ops=tuple(x for x in body.ops if x not in waiting), outputs=tuple(kept))
+    work = [x for x in first.pruned().ops if x.name not in _FREE and x in varying]
+    worthwhile(len(work) > 2 * len(kept) or not all(map(_is_trifling, work)))
     made = _ahead(op, first.pruned(), operands)
     return _shorter_loop(op, body, operands, dict(zip(kept, made, strict=True)), waiting)
 

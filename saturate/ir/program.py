@@ -199,11 +199,16 @@ def define(definition: Definition) -> Definition:
 def symbols_in(value: object) -> set[Symbol]:
     """The symbols in a size, a type, an index map or any tuple of them."""
     if isinstance(value, Variable):
-        own = {value} if isinstance(value, Symbol) else set()
-        return own | symbols_in((value.low, value.high))
+        return set(_symbols_of(value))
     if isinstance(value, Expr):
-        value = tuple(value.variables)
+        return set().union(*map(_symbols_of, value.variables))
     return set().union(*map(symbols_in, value)) if isinstance(value, tuple) else set()
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _symbols_of(variable: Variable) -> frozenset[Symbol]:
+    own = {variable} if isinstance(variable, Symbol) else set()
+    return frozenset(own | symbols_in((variable.low, variable.high)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,4 +90,4 @@ def test_empty_ones_raise_and_other_uses_are_left_to_python(use):
 
     fast = saturate.optimize(collect)
     for least in 2.5, 9.0:
-        alike(fast, MAPS[0], least)
+        alike(fast, MAPS[0][0], least)

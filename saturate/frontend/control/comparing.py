@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from saturate.frontend.control.branches import branch, condition, negation
-from saturate.frontend.state.traced import Mixed, Scalar, is_traced
+from saturate.frontend.state.traced import Mixed, Scalar, is_python_number, is_traced
 from saturate.ir import checks
 from saturate.ir.errors import UnsupportedError
 
@@ -26,6 +26,10 @@ def _kind(x: Any) -> type | None:
 
 def _holds_data(x: Any) -> bool:
     return any(map(_holds_data, x)) if _kind(x) else type(x) in (Scalar, Mixed)
+
+
+def is_real(x: Any) -> bool:
+    return x.type.dtype.kind != "c" if type(x) is Scalar else type(x) in (bool, int, float)
 
 
 def compared(op: Comparison, a: Any, b: Any) -> Any:
@@ -49,6 +53,11 @@ def _from(at: int, op: Comparison, a: Any, b: Any) -> Any:
     if type(x) in (Scalar, Mixed, float) and is_traced(known := condition((x == x) | (y == y))):
         checks.check(known.read(), UnsupportedError, "tuples that hold a NaN are compared")
     same = compared(operator.eq, x, y)
+    others = *a[at:], *b[at:]
+    # Among numbers nothing can raise, so nothing need be skipped. NumPy's order gives its own bool.
+    if all(is_real(z) and (op is operator.eq or is_python_number(z)) for z in others):
+        later = condition(same) & condition(rest())
+        return later if op is operator.eq else later | negation(same) & condition(op(x, y))
     return branch(same, rest, lambda: False if op is operator.eq else compared(op, x, y))
 
 

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 from saturate.calls.trees import leaves
 from saturate.frontend.control import flow
-from saturate.frontend.control.branches import choose, negation
-from saturate.frontend.control.comparing import compared
+from saturate.frontend.control.branches import condition
+from saturate.frontend.control.comparing import compared, is_real
 from saturate.frontend.control.lists import Growing, is_known
 from saturate.frontend.control.snapshot import Holder, must_grow
 from saturate.frontend.state.recording import recording, refusal
@@ -32,11 +32,18 @@ def _repeat(test: Callable[[], Any], step: Callable[[], None]) -> None:
     flow.while_loop(test, step, None, (), ["at"])
 
 
+def _less(a: Any, b: Any, wanted: Any) -> Any:
+    """`wanted and a < b`. Only numbers are compared when it is not wanted."""
+    if all(map(is_real, leaves((a, b)))):
+        return wanted & condition(compared(operator.lt, a, b))
+    return flow.both(wanted, lambda: compared(operator.lt, a, b))
+
+
 def _rise(heap: Growing, at: Any, item: Any) -> None:
     """Put an item in the free place `at`, or above it."""
 
     def beats_parent() -> Any:
-        return flow.both(at > 0, lambda: compared(operator.lt, item, heap[(at - 1) // 2]))
+        return _less(item, heap[(at - 1) // 2], at > 0)
 
     def step() -> None:
         nonlocal at
@@ -54,11 +61,8 @@ def _replace_first(heap: Growing, item: Any) -> Any:
     def step() -> None:
         nonlocal at
         left = 2 * at + 1
-        right = choose(left + 1 < end, left + 1, left)
-        later = flow.both(
-            left < right, lambda: negation(compared(operator.lt, heap[left], heap[right]))
-        )
-        child = choose(later, right, left)
+        right = left + (left + 1 < end)
+        child = right - _less(heap[left], heap[right], left < right)
         heap[at] = heap[child]
         at = child
 

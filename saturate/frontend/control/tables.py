@@ -18,7 +18,7 @@ from saturate.frontend.control.nullable import either_way, opened
 from saturate.frontend.control.snapshot import must_grow
 from saturate.frontend.state import bounds
 from saturate.frontend.state.convert import front_end
-from saturate.frontend.state.recording import refusal
+from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import (
     NUMBERS,
     Array,
@@ -59,6 +59,7 @@ class _Table:
                 return Growing.of(items)[index]
             at, found = _look_up(items, index)
             checks.check(found, UnsupportedError, "a key is not in its dict")
+            recording().last_found = items, key
             return Growing.of(list(items.values()))[Scalar(at)]
         try:
             return items[key]
@@ -71,9 +72,10 @@ class _Table:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         index = as_index(key)
-        if type(self._items) is dict and _is_data(index) and 0 < len(self._items) <= _MOST_KEYS:
-            at, found = _look_up(self._items, index)
-            checks.check(found, UnsupportedError, "a dict gains a key that depends on data")
+        items, found = recording().last_found  # as `+=` does. Any other key may well be new.
+        if items is self._items and found is key and len(items) <= _MOST_KEYS:
+            at, present = _look_up(items, index)
+            checks.check(present, UnsupportedError, "a dict gains a key that depends on data")
             for place, (known, old) in enumerate(self._items.items()):
                 self._items[known] = choose(Scalar(at) == place, value, old)
             return

@@ -167,6 +167,7 @@ class Recording:
         self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
         self.list_sites: dict[int, tuple[Any, Hashable]] = {}  # by `id`: a list, and its maker
         self.listed: dict[int, Any] = {}  # by `id`: containers in lists of run-time length
+        self.last_found: tuple[Any, Any] = None, None  # a dict, and a key that is data
         self.aliases = Aliases()
         self.iterated: list[Any] = []  # what the unrolled loops around are running over
         self.room: Room | None = None

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from saturate.ir.program import Var
-from saturate.plan.nests.nest import Access, Nest, Reduce, reachable
-from saturate.plan.scheduling.schedule import Schedule
+from saturate.plan.nests.nest import Nest, Reduce
+from saturate.plan.scheduling.schedule import Schedule, arrays_read
 from saturate.target.machine import Machine
-
-
-def _arrays(node: Reduce) -> set[Var]:
-    return {read.var for read in reachable(node.args) if isinstance(read, Access) and read.free}
 
 
 def companions(
@@ -27,4 +22,4 @@ def companions(
     alike = [x for x in levels if x is not node and loops(x) == loops(node)]
     # Their accumulators may take half of the registers.
     room = machine.vector_registers // (2 * points * levels[node].copies)
-    return [x for x in alike if _arrays(x) & _arrays(node)][: max(room - 1, 0)]
+    return [x for x in alike if arrays_read(x) & arrays_read(node)][: max(room - 1, 0)]

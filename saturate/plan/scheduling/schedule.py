@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturate.ir.expr import Axis, Size, hint
 from saturate.ir.index import axes
+from saturate.ir.program import Var
 from saturate.plan.nests.addresses import by_lane, dense_address, lane_offsets, stride
 from saturate.plan.nests.nest import (
     Access,
@@ -118,7 +120,7 @@ class _Scheduler:
         self.most_copies = most_copies
         self.nest, self.machine, self.extent = nest, machine, extent
         self.targets = [store.target for store in nest.stores]
-        self.streams = len(nest.reads)
+        self.streams, self.sums = len(nest.reads), _sums_in_one_loop(nest)
         self.lanes = lanes_for([*nest.nodes, *self.targets], machine)
         self.record = widest_record(self.lanes, machine)
         self.addresses = {access: address(access) for access in (*nest.reads, *self.targets)}
@@ -205,6 +207,7 @@ class _Scheduler:
                     copies //= 2
             elif top and loops and grown <= 24 and (reduces or self.nest.kind == "scan"):
                 copies = 4 if self.size(loops[-1]) >= 4 else 1
+                copies = min(copies, 2) if 8 * self.sums > self.machine.vector_registers else copies
             yield Level(
                 tuple(loops), tuple(unrolled), vector is not None, min(copies, self.most_copies)
             )
@@ -317,8 +320,7 @@ class _Scheduler:
         chains = math.prod(around.copies) * math.prod(n for _, n in around.unrolled)
         options = list(self.levels(node.axes, reachable(body), (), False, chains))
         # Sums that share their loops must also share the registers, with what they load.
-        sums = max(1, sum(isinstance(store.value, Reduce) for store in self.nest.stores))
-        most = min(8, self.machine.vector_registers // (2 * sums)) // chains
+        most = min(8, self.machine.vector_registers // (2 * self.sums)) // chains
         found = []
         for level in options[-1:] if around.vector else options:
             level = level._replace(copies=max(1, min(level.copies, most)))
@@ -386,6 +388,23 @@ class _Scheduler:
                 far = hint(node.var.type.nbytes) > self.machine.l2 and not (cut and around.vector)
                 cycles += MISS / 2 if far else 0.25
         return cycles
+
+
+def arrays_read(node: Reduce) -> set[Var]:
+    return {read.var for read in reachable(node.args) if isinstance(read, Access) and read.free}
+
+
+def _sums_in_one_loop(nest: Nest) -> int:
+    """The most reductions that walk one array alike. `companions.py` runs them together."""
+    if nest.kind != "map":
+        return max(1, sum(isinstance(store.value, Reduce) for store in nest.stores))
+    sums = [node for node in nest.nodes if isinstance(node, Reduce)]
+    walks = Counter(
+        (x.free, x.axes, nest.reduction_depths[x], var)
+        for x in (sums if len(sums) > 1 else ())
+        for var in arrays_read(x)
+    )
+    return max(walks.values(), default=1)
 
 
 def _code_size(body: Sequence[NestValue]) -> int:
