@@ -77,7 +77,7 @@ def _exponent(op: Op, operands: Sequence[Value]) -> float | None:
 
 
 def tamed(cotangent: Value, is_flat: Value) -> Value:
-    """Without the infinities that are to be multiplied by a slope of zero."""
+    """The cotangent, with zero for each infinity that is to be multiplied by a slope of zero."""
     return scalar.select(np.isinf(cotangent) & is_flat, 0, cotangent)  # type: ignore[arg-type]
 
 

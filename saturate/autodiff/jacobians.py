@@ -59,7 +59,7 @@ def jacobians(call: Stateless) -> list[list[Value]]:
 
 
 def _places(types: Sequence[Type]) -> list[tuple[Type, Size]]:
-    """Each with the number of its first element, if all are numbered in a row."""
+    """Each type with its offset, if the arrays are flattened and joined end to end."""
     starts = itertools.accumulate((type.size for type in types), initial=0)
     return list(zip(types, starts, strict=False))
 

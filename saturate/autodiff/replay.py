@@ -15,7 +15,7 @@ from saturate.ir.index import Shape
 from saturate.ir.program import Op, Program, Var, symbols_in
 from saturate.ir.types import Type
 
-Rooms = dict[Var, Shape]  # what is recorded, each with a shape that holds it on any run
+Rooms = dict[Var, Shape]  # the recorded values, each with a shape large enough for any run
 
 _SHRINKING = ("view", "gather", "reduce", "contract", "branch", "loop")
 

@@ -81,9 +81,8 @@ def report(
     sources = [targets.split(target)[0], *options["rules"], *arguments.files_in(args)]
     html = html and targets.writable(html, sources)
     with working("loading") as step:
-        pieces = not (
-            show or why_not or measure or mesh
-        )  # which need the whole function as one program
+        # These options need the whole function as one program.
+        pieces = not (show or why_not or measure or mesh)
         fast = targets.optimized(target, fallback=pieces, **options)
         given = arguments.resolve(
             fast.__saturate_inline__(), args, dims, whole=measure or bool(mesh)

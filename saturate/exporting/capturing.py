@@ -106,8 +106,8 @@ def _stated(function: Any) -> Sequence[Type]:
 
 
 def _batch_sizes(function: Any, types: Sequence[Type]) -> set[Symbol]:
-    """A model's first axis, where it has other named ones. Planned as large, it would be the only
-    one that threads share, and a batch of one would run on one thread."""
+    """The batch sizes of a model whose inputs have other named sizes too. They are planned as 1:
+    otherwise threads would share only that axis, and a batch of one would run on one thread."""
     shapes = [
         x.shape for x in types if isinstance(function, ReadyModel) and symbols_in(x.shape[1:])
     ]

@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export`: checks its options, compiles for each processor and writes the file."""
 
 from __future__ import annotations
 

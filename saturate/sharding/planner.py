@@ -33,7 +33,8 @@ from saturate.target.machine import Machine
 # The algebra is priced for one nominal processor, so that ranks on unlike hosts choose alike.
 _NOMINAL = Machine("x86_64", "generic", "", 32, 16, True, 1, l1=1 << 15, l2=1 << 20, l3=1 << 24)
 
-# A self-check takes collectives of its own, whose latency the costs leave out.
+# The cost of a form with a self-check is multiplied by this. The check takes collectives of its
+# own, whose latency the costs leave out.
 _CHECKED = 1.5
 
 

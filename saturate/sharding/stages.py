@@ -267,7 +267,7 @@ class _Scheduler:
         return number
 
     def _cone(self, ops: Iterable[Op], follows: set[Op]) -> list[Op]:
-        """These ops and those that they need among some others, in order."""
+        """These ops and those of `follows` that they depend on, in the program's order."""
         found, waiting = set(ops), list(ops)
         while waiting:
             new = {other for other in self.needs[waiting.pop()] if other in follows} - found
