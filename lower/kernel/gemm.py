@@ -26,7 +26,7 @@ from saturate.lower.emit.builder import LlvmFunction, LlvmValue, literal, memory
 from saturate.lower.emit.vectors import multiple_of
 from saturate.lower.kernel.microkernel import UNROLL, Strip, microkernel, steps_of
 from saturate.lower.kernel.nests import Point
-from saturate.lower.kernel.packing import STRIP_LANES, Chunk, Packer, pack_constant
+from saturate.lower.kernel.packing import STRIP_LANES, Chunk, PackedWeights, Packer
 from saturate.lower.loops.looptree import Stage
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Access
@@ -44,7 +44,7 @@ class KernelMemory(Protocol):
     def base(self, var: Var) -> LlvmValue: ...
     def scratch(self, nbytes: Size) -> LlvmValue: ...
     def data(self, var: Var) -> Tensor | None: ...
-    def constant(self, tensor: Tensor) -> LlvmValue: ...
+    def packed(self, weights: PackedWeights) -> LlvmValue: ...
     def changed(self, sizes: Sequence[Size], depth: int) -> LlvmValue | None: ...
 
 
@@ -143,10 +143,9 @@ class ProductEmitter(Packer):
         p, spanned = self.p, (*self.p.outer, self.p.column, *self.p.depth)
         if (data := self.weights()) is not None:
             assert self.read
-            key = data, (index := self.read.index), spanned, p.width
-            packed = self.fn.module.shared(key, lambda: pack_constant(data, index, p))
+            packed = PackedWeights(data, self.read.index, p.outer, p.column, p.depth, p.width)
             depth = tuple(axis.extent for axis in p.depth)
-            return _Panels(self.memory.constant(packed), product(depth) * p.width, True, False)
+            return _Panels(self.memory.packed(packed), product(depth) * p.width, True, False)
         ranges = [self.stage.range(axis) for axis in spanned]
         stale = self.memory.changed([e for r in ranges for e in r[:2]], self.stage.depth)
         depth_size, count = self.chunk_capacity, self.block_width // p.width

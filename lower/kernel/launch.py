@@ -15,6 +15,7 @@ from saturate.lower.emit.builder import LlvmFunction, LlvmValue
 from saturate.lower.emit.module import LlvmModule
 from saturate.lower.kernel.gemm import ProductEmitter
 from saturate.lower.kernel.nests import NestEmitter
+from saturate.lower.kernel.packing import PackedWeights, pack_constant
 from saturate.lower.loops.looptree import LoopTree, Stage, loop_depth, padded
 
 
@@ -23,7 +24,7 @@ class TaskFunction:
     """A function of `task`, `thread`, `scratch`, and then of `arguments`."""
 
     name: str
-    arguments: tuple[Any, ...]  # the memory of values, constant tensors and symbols
+    arguments: tuple[Any, ...]  # the memory of values, packed weights and symbols
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class _RoutineEmitter:
             self.arguments[key] = self.fn.parameter(scalar, 0, "noalias" if scalar == "ptr" else "")
         return self.arguments[key]
 
-    def constant(self, tensor: Tensor) -> LlvmValue:
-        return self.argument(tensor, "ptr")
+    def packed(self, weights: PackedWeights) -> LlvmValue:
+        return self.argument(weights, "ptr")
 
     def base(self, var: Var) -> LlvmValue:
         buffer = self.stage.buffers.get(var)
@@ -169,11 +170,13 @@ def launch(
 ) -> None:
     tree, zero = code.tree, fn.index(0)
 
+    def argument(x: Any) -> LlvmValue:
+        if isinstance(x, PackedWeights):
+            return pointer(fn.module.shared(x, lambda: pack_constant(x)))
+        return fn.index(x.expr) if isinstance(x, Symbol) else pointer(x)
+
     def arguments(routine: TaskFunction) -> list[LlvmValue]:
-        rest = [
-            fn.index(x.expr) if isinstance(x, Symbol) else pointer(x) for x in routine.arguments
-        ]
-        return [scratch, *rest]
+        return [scratch, *map(argument, routine.arguments)]
 
     for thread in fn.loop(tree.threads if code.memos else 0):
         for memo in code.memos:

@@ -30,7 +30,7 @@ from saturate.lower.kernel.nests import Evaluator, Point
 from saturate.lower.loops.looptree import Stage
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import Access, NestValue, reachable
-from saturate.plan.scheduling.gemm_blocking import Product, contiguous_along, product_of
+from saturate.plan.scheduling.gemm_blocking import contiguous_along, product_of
 from saturate.target.machine import LINE
 
 STRIP_LANES = 8  # of a transposed strip of `a`: no register tile has more rows
@@ -180,14 +180,24 @@ class Packer(Evaluator):
                     self.put(packed, (s * row_size + k) * STRIP_LANES, value, STRIP_LANES)
 
 
-def pack_constant(data: Tensor, read_at: tuple[Size, ...], p: Product) -> Tensor:
-    """A constant `b` as `[outer..., panel, depth..., width]`."""
+class PackedWeights(NamedTuple):
+    """A constant `b`, to be laid out as `[outer..., panel, depth..., width]`."""
+
+    source: Tensor
+    read_at: tuple[Size, ...]
+    outer: tuple[Axis, ...]
+    column: Axis
+    depth: tuple[Axis, ...]
+    width: int
+
+
+def pack_constant(p: PackedWeights) -> Tensor:
     spanned = (*p.outer, p.column, *p.depth)
     shape = tuple(axis.extent for axis in spanned)
-    index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in read_at)
+    index = tuple(substitute(e, dict(zip(spanned, axes(shape), strict=True))) for e in p.read_at)
     view = DEFINITIONS["view"].evaluate
     assert view
-    array = view(data.array, map=IndexMap(shape, index))
+    array = view(p.source.array, map=IndexMap(shape, index))
     at, columns = len(p.outer), hint(p.column.extent)
     whole, rest = divmod(columns, p.width)
     packed = _aligned(

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
-from saturate.ir.program import Kind, Var
+from saturate.ir.program import Var
+from saturate.ir.types import Tensor
 from saturate.lower.kernel.launch import KernelCode, TaskFunction
+from saturate.lower.kernel.packing import PackedWeights
 from saturate.plan.plan import Kernel
 
 
 def signature(
     kernel: Kernel, memory_of: Callable[[Var], Hashable]
-) -> tuple[Hashable, list[Hashable]] | None:
-    """All that a kernel's code depends on, and its memories in an order that equal kernels share.
-
-    None for a product, whose code may hold a packed copy of its constants.
-    """
+) -> tuple[Hashable, list[Hashable]]:
+    """All that its code depends on, and its memories in an order that equal kernels share."""
     pattern = kernel.pattern
-    if any(op.kind == Kind.PRODUCT for op in pattern.ops):
-        return None
     numbers = {var: at for at, var in enumerate((*pattern.operands, *pattern.forms))}
     memories = [memory_of(var) for var in (*pattern.operands, *pattern.roots)]
     ops = tuple(
@@ -34,15 +32,21 @@ def signature(
     )
     roots = tuple((numbers[var], aligned) for var, aligned in pattern.roots.items())
     types, shared = tuple(var.type for var in numbers), tuple(map(memories.index, memories))
-    return (ops, roots, types, shared, pattern.space, pattern.blocks), memories
+    constants = tuple(isinstance(memory, Tensor) for memory in memories)  # they may be packed
+    return (ops, roots, types, shared, constants, pattern.space, pattern.blocks), memories
 
 
 def moved(code: KernelCode, old: Sequence[Hashable], new: Sequence[Hashable]) -> KernelCode:
     """The same code, called on other memory."""
-    places = dict(zip(old, new, strict=True))
+    places: dict[Any, Any] = dict(zip(old, new, strict=True))
+
+    def argument(x: Any) -> Any:
+        if isinstance(x, PackedWeights):
+            return x._replace(source=places[x.source])
+        return places.get(x, x)
 
     def called(routine: TaskFunction) -> TaskFunction:
-        return TaskFunction(routine.name, tuple(places.get(x, x) for x in routine.arguments))
+        return TaskFunction(routine.name, tuple(map(argument, routine.arguments)))
 
     return dataclasses.replace(
         code, task=called(code.task), finish=code.finish and called(code.finish)

@@ -150,10 +150,9 @@ class RegionEmitter:
         lean = len(self.plan.program.ops) > LONG_PROGRAM and kernel.seconds < LEAN_SECONDS
         lean |= kernel.seconds < self.negligible_seconds
         streamed = self.streamed(kernel)
-        plain = not (self.frame.written or self.looped or streamed)
-        if plain and (found := equal_kernels.signature(kernel, self.live.storage.__getitem__)):
-            key, memories = (found[0], lean), found[1]
-            if key not in self.codes:
+        if not (self.frame.written or self.looped or streamed):
+            signature, memories = equal_kernels.signature(kernel, self.live.storage.__getitem__)
+            if (key := (signature, lean)) not in self.codes:
                 tree = build_tree(kernel, self.fn.machine, None, lean)
                 self.codes[key] = self.code(tree, not pattern.space and not tree.loops), memories
             self.start(equal_kernels.moved(*self.codes[key], memories))

@@ -26,7 +26,9 @@ from saturate.rewrites.rule import require, rule, worthwhile
 _WEIGHTS = [[1, 0, 0], [0.5, 0.5, 0.5], [-0.5, 0.5, -0.5], [0, 0, 1]]
 _SIGNS = [-1, 1, -1, -1]
 _RESULTS = np.array([[1, 1, 1], [1, -1, -1]])
-_LEAST_CHANNELS = 96  # with fewer, the additions and the self-check cost what the products save
+# With fewer, the additions, the self-check and the larger weights cost what the products save.
+# Measured inside whole networks, where weights come from memory and the check stops fusion.
+_LEAST_CHANNELS, _LEAST_PIXELS = 256, 512
 
 
 def _spread_inputs(image: Value, rows: expr.Size, columns: expr.Size) -> Value:
@@ -64,6 +66,7 @@ def minimal_filtering(x: Value, f: IndexMap, w: Value, spec: Spec) -> Value:
     slid = IndexMap(shape, f.at((*axes(shape)[:3], 0, 0, axes(shape)[3])))
     require(slid.at((n, row + i, column + j, c)) == f.index)
     worthwhile(facts(w).known and min(map(expr.hint, w.shape[2:])) >= _LEAST_CHANNELS)
+    worthwhile(expr.hint(expr.product(f.shape[:3])) >= _LEAST_PIXELS)
 
     rows, columns = expr.ceil_div(height, 2), expr.ceil_div(width, 2)
     inputs = _spread_inputs(primitives.view(x, slid), rows, columns)

@@ -100,3 +100,20 @@ def test_a_load_that_padding_hides_reads_only_zeros():
     assert all(8 * int(count) <= int(zeros) for _, zeros, count in loads)
     assert 8 * max(int(count) for *_, count in loads) > WIDE.vector_bytes
     assert_runs_as_interpreted(program, [a, b], WIDE, staging)
+
+
+def test_equal_layers_share_their_code_and_keep_their_own_weights():
+    rng = np.random.default_rng(0)
+    x, *weights = rng.integers(-1, 2, (7, 40, 40)).astype(np.float32)
+
+    def layers(count):
+        def run(x):
+            for w in weights[:count]:
+                x = np.clip(x @ w, -3, 3)
+            return x
+
+        return program_of(run, x)
+
+    assert_runs_as_interpreted(layers(6), [x])
+    short, long = (len(binary_of(layers(n)).binary.code) for n in (3, 6))
+    assert long < 1.2 * short

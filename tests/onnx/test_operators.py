@@ -249,7 +249,7 @@ def test_suppression_looks_past_the_best_boxes_if_too_few_of_them_are_kept(sprea
 
 @pytest.mark.parametrize("hot", [1, 1e12, np.inf])
 def test_winograds_convolution_keeps_a_large_pixel_out_of_results_that_ignore_it(hot):
-    x, w = abs(normal(1, 384, 19, 20)), normal(384, 384, 3, 3)
+    x, w = abs(normal(1, 384, 23, 24)), normal(384, 384, 3, 3)
     x[0, :, 5, 5], w[:, :, 0, 0] = hot, 0
     model = single("Conv", 17, x, w, pads=[1, 1, 1, 1])
     fast = optimized(model)

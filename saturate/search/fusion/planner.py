@@ -16,7 +16,7 @@ from saturate.rewrites.fusion import MERGE_SIBLINGS
 from saturate.search.fusion.choice import choose_forms
 from saturate.search.fusion.legality import Forms, compiled_regions, forms_alone
 from saturate.search.fusion.siblings import merge_siblings, units_of
-from saturate.search.fusion.state import FusionState
+from saturate.search.fusion.state import FusionState, KnownKernels
 from saturate.target.machine import Machine
 
 # Past this many ops in all, the remaining candidates are left to the algebra's own ranking.
@@ -39,7 +39,8 @@ def best_plan(
             compared.append(program)
     compared = [_needed(program) for program in compared]
     legal = forms_alone(compared, disabled) if legal is None else legal
-    plans = [_plan(program, legal, machine, MERGE_SIBLINGS not in disabled) for program in compared]
+    merge, known = MERGE_SIBLINGS not in disabled, KnownKernels()
+    plans = [_plan(program, legal, machine, merge, known) for program in compared]
     return min(plans, key=lambda plan: plan.seconds)
 
 
@@ -52,20 +53,24 @@ def _needed(program: Program) -> Program:
     return without_idle_binds(program.replace(ops=ops))
 
 
-def _step(op: Op, legal: Forms, machine: Machine, merge: bool) -> Step:
+def _step(op: Op, legal: Forms, machine: Machine, merge: bool, known: KnownKernels) -> Step:
     """The threads take whole trips of an `each`, unless they would gain less than waking them."""
     if op.definition.routine:
         return routine_step(op, machine)
     alone = replace(machine, threads=1) if op.name == "each" else machine
-    step = Step(op, tuple(_plan(region, legal, alone, merge) for region in compiled_regions(op)))
+    step = Step(
+        op, tuple(_plan(region, legal, alone, merge, known) for region in compiled_regions(op))
+    )
     pure = not any(inner.definition.calls_python for r in step.regions for inner in walk(r.program))
     if op.name == "each" and pure and step.seconds * machine.hertz > 6 * DISPATCH:
         return replace(step, threads=min(machine.threads, max(hint(op.attrs["count"]), 2)))
     return step
 
 
-def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan:
-    state = FusionState(program, legal, machine)
+def _plan(
+    program: Program, legal: Forms, machine: Machine, merge: bool, known: KnownKernels
+) -> Plan:
+    state = FusionState(program, legal, machine, known)
     choose_forms(state)
     units = merge_siblings(state, units_of(state)) if merge else units_of(state)
     steps: list[Kernel | Step] = []
@@ -77,7 +82,7 @@ def _plan(program: Program, legal: Forms, machine: Machine, merge: bool) -> Plan
     }
     for unit in units:
         if not unit.roots:
-            steps.append(step := _step(unit.op, legal, machine, merge))
+            steps.append(step := _step(unit.op, legal, machine, merge, known))
             rules = rules.union(*(region.rules for region in step.regions))
             continue
         nests = state.members(unit.roots)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from saturate.ir.expr import hint
 from saturate.ir.index import Shape
@@ -36,11 +37,21 @@ def _cost(summary: Summary, machine: Machine, thorough: bool) -> Cost:
     return kernel_cost(summary, machine, thorough)
 
 
+@dataclass
+class KnownKernels:
+    """What one search has learnt, in all the programs that it compares."""
+
+    outlines: dict[Hashable, int] = field(default_factory=dict)
+    summaries: dict[Hashable, Summary] = field(default_factory=dict)
+
+
 class FusionState:
     """The form chosen so far for each value of a program. Every value starts out stored."""
 
-    def __init__(self, program: Program, legal: Forms, machine: Machine) -> None:
-        self.program, self.legal, self.machine = program, legal, machine
+    def __init__(
+        self, program: Program, legal: Forms, machine: Machine, known: KnownKernels
+    ) -> None:
+        self.program, self.legal, self.machine, self.known = program, legal, machine, known
         self.producer = {var: op for op in program.ops for var in op.results}
         self.position = {var: at for at, op in enumerate(program.ops) for var in op.results}
         self.kind = {var: op.kind for var, op in self.producer.items()}
@@ -105,8 +116,35 @@ class FusionState:
     def cost(
         self, nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Shape, thorough: bool
     ) -> Cost:
-        summary = summarize(nests, roots, space, self.surroundings)
-        return _cost(summary, self.machine, thorough)
+        """Kernels that differ only in their values, as those of repeated layers do, are
+        scheduled and costed once."""
+        numbers: dict[Var, int] = {}
+        outlines = tuple(
+            (outline, *[numbers.setdefault(var, len(numbers)) for var in values])
+            for outline, values in map(self._outline, nests)
+        )
+        around, constants = self.surroundings.bandwidth, self.surroundings.constants
+        places = tuple([(around(var), var in constants, roots.get(var)) for var in numbers])
+        if (key := (outlines, places, space, self.machine)) not in self.known.summaries:
+            self.known.summaries[key] = summarize(nests, roots, space, self.surroundings)
+        return _cost(self.known.summaries[key], self.machine, thorough)
+
+    def _outline(self, nest: Nest) -> tuple[int, list[Var]]:
+        """A number that equal nests share, and the values that it reads and stores."""
+        if "outline" not in nest.memo:
+            numbers: dict[Var, int] = {}
+            ops = tuple(
+                (
+                    op.name,
+                    op.attrs,
+                    *[numbers.setdefault(x, len(numbers)) for x in (op.result, *op.operands)],
+                )
+                for op in (nest.op, *map(self.producer.__getitem__, nest.inlined))
+            )
+            outlines, outline = self.known.outlines, (ops, *[var.type for var in numbers])
+            values = [var for var in numbers if var not in nest.inlined]
+            nest.memo["outline"] = outlines.setdefault(outline, len(outlines)), values
+        return nest.memo["outline"]
 
     def seconds(self, root: Var) -> float:
         """The time of one root's kernel, with the copies that its reads force on updates."""
