@@ -61,7 +61,8 @@ class Search:
 
             start = time.perf_counter()
             fuses, written = self.options.numerics != "strict", self.rewritten.candidates[-1]
-            lowered = lower_plan(self.plan, self.machine, fuses, written, hand_on)
+            undoable = self.options.undoable
+            lowered = lower_plan(self.plan, self.machine, fuses, written, hand_on, undoable)
         _log.debug(
             "%s: lowering: %d lines of LLVM, an arena of %d bytes, in %.3f s",
             self.plan.program.name,

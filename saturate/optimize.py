@@ -194,8 +194,8 @@ class Optimized(Whole):
     def _gives_way(self) -> bool:
         return not isinstance(self._function, Ready)
 
-    def _executable(self, program: Program) -> Any:
-        executable = super()._executable(program)
+    def _executable(self, call: TracedCall) -> Any:
+        executable = super()._executable(call)
         if isinstance(self._function, Ready):
             self._function.release()
         return executable

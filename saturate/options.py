@@ -13,3 +13,4 @@ class Options:
     rules: tuple[Any, ...] = ()  # the user's own, beside ours
     budget: Any = None
     disabled: frozenset[str] = frozenset()  # the names of rules to leave out
+    undoable: bool = False  # the call changes objects too, so Ctrl-C must undo its array writes

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -126,3 +127,16 @@ def test_ctrl_c_stops_a_loop_and_a_compile_and_both_work_afterwards():
     fast, x = saturate.optimize(chain, cache=False), np.zeros((1, 1))
     interrupted(fast, x)
     assert fast.compilations == 0 and np.allclose(fast(x), chain(x))
+
+
+def test_an_interrupted_call_keeps_its_arrays_in_step_with_its_objects():
+    def count(state, u):
+        while u[0] != 0:
+            u[0] -= 1
+            u[1] += 1
+            state.trips += 1
+
+    fast, state = saturate.optimize(count, fallback=False), types.SimpleNamespace(trips=0)
+    fast(state, np.array([9.0, 0]))
+    interrupted(fast, state, u := np.array([0.5, 9]))
+    assert u[1] == state.trips

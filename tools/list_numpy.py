@@ -123,7 +123,8 @@ def supported() -> str:
     return (
         f"{INTRODUCTION}\n## Array functions\n\n| Topic | Native | Library call |\n"
         f"| --- | --- | --- |\n{table}\n## Elementwise functions\n\n"
-        "All are native. [Math functions](math.md) has their accuracy, and SciPy's functions.\n\n"
+        "All are native. [Math functions](math.md) has their accuracy. For `np.random` and SciPy,\n"
+        "see [other libraries](libraries.md).\n\n"
         f"{paragraph(elementwise)}\n{LIMITS}\n"
     )
 
@@ -141,8 +142,8 @@ def page() -> str:
         and function not in _OF_TYPES
         and id(function) not in REPLACED
     ]
-    missing += ["`lib.stride_tricks.as_strided`", "`require`"]
-    others = "So is all of `np.ma`, `np.polynomial`, `np.random`, `np.emath` and `np.strings`.\n"
+    missing += ["`require`"]
+    others = "So is all of `np.ma`, `np.polynomial`, `np.emath` and `np.strings`.\n"
     return f"{supported()}{missing_heading()}\n{paragraph(missing)}\n{others}"
 
 

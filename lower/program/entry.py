@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from saturate.ir.program import Program, symbols_in
+from saturate.ir.program import Program, symbols_in, walk
 from saturate.lower.binary import Binary
 from saturate.lower.compiled import Compiled
 from saturate.lower.emit.module import LlvmModule
@@ -30,13 +30,16 @@ def lower_plan(
     fuse_products: bool = True,
     source: Program | None = None,
     hand_on: Callable[[str], object] | None = None,
+    undoable: bool = False,
 ) -> Lowered:
     """The sizes of the `source` program are checked too, whose arrays a rewrite may have spared.
 
-    The parts that `hand_on` was given are left out of the text.
+    The parts that `hand_on` was given are left out of the text. If it must be `undoable`, a loop
+    that is interrupted leaves the arguments as they were.
     """
+    loops = undoable and any("counter" in op.attrs for op in walk(plan.program))
     # Only the finished code shows whether it asks for memory after a write. That is rare.
-    lowered = _lowered(plan, LlvmModule(machine, fuse_products, hand_on), source, log_all=False)
+    lowered = _lowered(plan, LlvmModule(machine, fuse_products, hand_on), source, log_all=loops)
     lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=True)
     assert lowered
     return lowered

@@ -171,6 +171,7 @@ class TracedCall:
     names: tuple[str, ...] = ()  # of the program's last outputs, which `result` does not use
     outbox: Outbox | None = None  # the messages that the program sends
     unlikely: tuple[UnsupportedError, ...] = ()  # why some arms were left out
+    changes_objects: bool = False  # `result` stores in the caller's objects
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
         """The object of each read, or None if this is not the program for the call."""

@@ -123,5 +123,7 @@ def _compiled_afresh(file: Unpacked, cause: str, allowed: bool) -> Executable:
     from saturate import compiler
 
     manifest = file.manifest
-    options = Options(manifest["numerics"], disabled=frozenset(manifest["disabled"]))
+    options = Options(
+        manifest["numerics"], manifest.get("threads"), disabled=frozenset(manifest["disabled"])
+    )
     return compiler.executable(units.unpacked_program(manifest["program"], file), options, True)

@@ -111,6 +111,7 @@ def _write_satx(
         "states": [packer.tensor(Tensor(state.array)) for state in captured.states],
         "program": units.packed_program(program, packer),
         "numerics": options.numerics,
+        "threads": options.threads,
         "disabled": sorted(options.disabled),
         "build": units.build(),
         "code": list(map(code, processors)),

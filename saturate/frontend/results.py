@@ -90,6 +90,7 @@ class Results:
         for x in returned, *(write.value for write in writes):
             self._count(x)
         self.recipe = self._recipe(returned)
+        self.changes_objects = bool(writes)
         if writes:
             parts = [(Given(w.read), self._key(w.key), self._recipe(w.value)) for w in writes]
             stores = functools.partial(commit, tuple(write.store for write in writes))

@@ -202,7 +202,8 @@ def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCal
     conditions = recording.inputs.sizing.conditions(program)
     inputs = tuple(binding.input for binding in bindings)
     reads, unlikely = tuple(recording.reads), tuple(recording.unlikely)
-    return TracedCall(program, reads, conditions, inputs, results.recipe, (), outbox, unlikely)
+    rest = results.recipe, (), outbox, unlikely, results.changes_objects
+    return TracedCall(program, reads, conditions, inputs, *rest)
 
 
 def _finished(recording: Trace, outputs: list[Value], fn: Any) -> Program:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import threading
 import time
@@ -22,7 +23,7 @@ from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable
 from saturate.ir.errors import GaveWay, Obstacle, UnsupportedError
-from saturate.ir.program import USER_OPS, Program, walk
+from saturate.ir.program import USER_OPS, walk
 from saturate.options import Options
 from saturate.process.forking import COMPILING
 from saturate.process.startup import uncollected
@@ -216,7 +217,7 @@ class Versions:
             arguments = [seen[input.read] for input in call.inputs]
             if any_sharded(arguments):
                 return self._sharded(call, arguments), seen
-            executable = self._executable(call.program)
+            executable = self._executable(call)
         except UnsupportedError as error:
             raise Untraceable(error) from None
         except RecursionError:
@@ -238,14 +239,19 @@ class Versions:
         self._remember(entry := CompiledCall(call, executable, None))
         return entry
 
-    def _executable(self, program: Program) -> Any:
+    def _executable(self, call: TracedCall) -> Any:
         """Calls that differ only in how they are spelt share one, and all share their constants."""
-        key = program, *(op.body for op in walk(program) if op.name in USER_OPS)
+        program, undoable = (
+            call.program,
+            call.changes_objects and any(x.written for x in call.inputs),
+        )
+        key = program, undoable, *(op.body for op in walk(program) if op.name in USER_OPS)
         executable, shared = self._executables.get(key), self._shared
         if executable is None:
             held = [t for other in self._executables.values() for t in other.binary.constants]
             stopped = functools.partial(_note, self._stopped, key) if self._gives_way() else None
-            executable = compiler.executable(program, shared.options, shared.cache, held, stopped)
+            options = dataclasses.replace(shared.options, undoable=undoable)
+            executable = compiler.executable(program, options, shared.cache, held, stopped)
             self._executables[key] = executable
             shared.compilations += 1
         return executable

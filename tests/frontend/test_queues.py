@@ -91,3 +91,17 @@ def test_empty_ones_raise_and_other_uses_are_left_to_python(use):
     fast = saturate.optimize(collect)
     for least in 2.5, 9.0:
         alike(fast, MAPS[0][0], least)
+
+
+def test_a_queue_that_is_used_for_long_drops_what_was_taken():
+    def delayed(x):
+        waiting, total = collections.deque(), 0.0
+        for v in x:
+            waiting.append(v)
+            if v > 0.9:
+                waiting.append(-v)
+            while len(waiting) > 1500 * v + 700:
+                total = 0.999 * total + waiting.popleft()
+        return total, len(waiting)
+
+    compiled(delayed, np.random.default_rng(0).random(9000))

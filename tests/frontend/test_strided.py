@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import saturate
 from saturate import compiler
+from tests.frontend.contract import alike, compiled
 
 VIEWS = {
     "rows": lambda a: a[::2],
@@ -98,3 +99,27 @@ def test_a_write_shows_in_a_read_only_view_that_comes_first():
         view = x[1:]
         view.flags.writeable = writeable
         np.testing.assert_array_equal(fast(view, x), [8, 6, 4, 2, 0])
+
+
+def test_windows_by_as_strided():
+    def windows(image, x):
+        rows, columns = image.shape
+        patches = as_strided(image, (rows - 2, columns - 2, 3, 3), image.strides * 2)
+        frames = as_strided(x[2:], ((len(x) - 6) // 3, 4), (3 * x.itemsize, x.itemsize))
+        x[3] = -1.0
+        return patches.sum((2, 3)), frames.max(1), frames
+
+    calls = [(np.arange(n * 7.0).reshape(n, 7), np.arange(4.0 * n)) for n in (5, 6, 9)]
+    compiled(windows, *calls)
+
+
+@pytest.mark.filterwarnings("ignore:.*runs as plain NumPy")
+def test_as_strided_past_its_array_or_written_is_left_to_numpy():
+    def beyond(x):
+        return as_strided(x[:4], (6,), x.strides) * 2
+
+    def written(x):
+        as_strided(x, (3, 3), x.strides * 2)[1, 1] = 9
+
+    for fn in beyond, written:
+        alike(saturate.optimize(fn), np.arange(8.0))

@@ -20,12 +20,13 @@ from saturate.ir import expr, scalar
 from saturate.ir.builder import current, decomposition
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
-from saturate.ir.index import IndexMap
+from saturate.ir.index import IndexMap, axes, unflatten
 from saturate.ir.numbering import history
 from saturate.ir.program import Op, Var, symbols_in
 from saturate.ir.types import as_dtype
 from saturate.ir.value import Value, call_numpy
 from saturate.ops.numpy.indexing import fitted
+from saturate.ops.numpy.sizes import as_integer
 from saturate.ops.numpy.slicing import basic_index
 
 _strides = np.lib.stride_tricks
@@ -344,6 +345,34 @@ def reinterpret(a: Any, dtype: Any = None, *kind: Any, **named: Any) -> Any:
     return twin if a is source else getitem(twin, ())
 
 
+def as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Array:
+    """Only within the elements of a contiguous array, where NumPy checks nothing."""
+    x = asarray(x)
+    size, place = x.type.dtype.itemsize, x.layout
+    if subok or place is None or not x.is_dense():
+        raise refusal("as_strided is supported only on a contiguous array")
+    shape, strides = map_leaves(
+        sized,
+        (x.type.shape if shape is None else shape, place.strides if strides is None else strides),
+    )
+    if not all(isinstance(n, int | np.integer | expr.Expr) for n in (*shape, *strides)):
+        raise refusal("the shape and the strides of as_strided must not depend on data")
+    shape, strides = (tuple(map(as_integer, each)) for each in (shape, strides))
+    steps = [n // size for n in strides]
+    last = sum((n - 1) * step for n, step in zip(shape, steps, strict=False))
+    whole = len(shape) == len(steps) and all(
+        n * size == m for n, m in zip(steps, strides, strict=True)
+    )
+    if not (whole and all(n >= 0 for n in (*steps, *shape)) and last < x.type.size):
+        raise refusal("as_strided reaches outside its array, or between its elements")
+    at = sum(i * step for i, step in zip(axes(shape), steps, strict=True))
+    view = x.through(IndexMap(shape, unflatten(at, x.type.shape)), None if writeable else False)
+    view.layout = place._replace(strides=strides)
+    return view
+
+
 def _part(function: Any) -> Callable[[Any], Any]:
     def part(val: Any) -> Any:
         if type(val) is Scalar:
@@ -365,6 +394,7 @@ def _part(function: Any) -> Callable[[Any], Any]:
 SHARING: dict[Any, Callable[..., Any]] = {
     np.reshape: reshape_any,
     np.ravel: ravel,
+    _strides.as_strided: as_strided,
     np.array: array,
     np.asarray: asarray,
     np.asanyarray: lambda a, dtype=None, order=None, *, copy=None, **rest: array(

@@ -189,7 +189,9 @@ class Growing(Listing, Deferred, Indexable):
     def pop(self, at: Any = -1, /) -> Any:
         rows = self.rows
         if type(at) is int and at == 0 and not rows.is_plain:
-            return self._pop_first()
+            first = self[0]
+            self.drop_first(1)
+            return first
         if type(at) is not int or at != -1 or (rows.is_plain and not rows.tail):
             return self.as_python("pop", at)
         if rows.tail:
@@ -202,16 +204,17 @@ class Growing(Listing, Deferred, Indexable):
         self._become(replace(rows, stored=last, head=()))
         return stored_item(rows, last)
 
-    def _pop_first(self) -> Any:
-        first, last = self[0], self.rows.length - 1
+    def drop_first(self, count: Size) -> None:
+        """Of a list that has at least so many items."""
         rows = self.settled()
-        left = bind_once(last, 0, rows.capacity - 1, max(expr.hint(last), 0))
+        left = bind_once(
+            rows.length - count, 0, rows.capacity - count, max(expr.hint(rows.length) // 2, 0)
+        )
         columns = tuple(
-            primitives.update(x, narrow(x, 0, 1, left), stretch(x.shape, 0, 0, left))
+            primitives.update(x, narrow(x, 0, count, left), stretch(x.shape, 0, 0, left))
             for x in rows.columns
         )
         self._become(replace(rows, columns=columns, stored=left, head=()))
-        return first
 
     def clear(self) -> None:
         self._become(replace(self.rows, tail=(), stored=0, head=()))

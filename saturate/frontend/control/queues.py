@@ -15,10 +15,15 @@ from saturate.frontend.control.branches import condition
 from saturate.frontend.control.comparing import compared, is_real
 from saturate.frontend.control.lists import Growing, is_known
 from saturate.frontend.control.snapshot import Holder, must_grow
+from saturate.frontend.state import convert
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Deferred, Scalar, as_python, in_traced_code, truth
 from saturate.ir.errors import user_source
-from saturate.ir.value import Value
+from saturate.ir.numbering import bind_once
+from saturate.ir.types import I64
+from saturate.ir.value import Value, as_value
+
+_SPARE = 1024  # items that a queue may keep after they were taken
 
 
 def _length(items: Growing) -> Any:
@@ -99,7 +104,8 @@ HEAPS = {
 
 
 class Queue(Holder, Deferred):
-    """A `deque` that grows at its right end. The items that were taken at the left stay stored."""
+    """A `deque` that grows at its right end. Items that were taken at the left are dropped once
+    they outnumber the rest, so that each is moved about once."""
 
     def __init__(self, items: Any) -> None:
         self.held = {"items": Growing.of([]), "taken": 0}
@@ -121,7 +127,17 @@ class Queue(Holder, Deferred):
     def popleft(self) -> Any:
         item = self.held["items"][self.held["taken"]]
         self.held["taken"] += 1
+        if not self.held["items"].rows.is_plain:
+            wasteful = self.held["taken"] > self.__saturate_len__() + _SPARE
+            flow.branch(
+                wasteful, flow.reaching(lambda: self._drop_taken(), None, None), flow.nothing
+            )
         return item
+
+    def _drop_taken(self) -> None:
+        items, taken = self.held["items"], as_value(convert.sized(self.held["taken"]), I64)
+        items.drop_first(bind_once(taken, 0, items.settled().capacity, _SPARE))
+        self.held["taken"] = 0
 
     def __saturate_len__(self) -> Any:
         return _length(self.held["items"]) - self.held["taken"]

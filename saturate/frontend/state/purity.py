@@ -56,7 +56,7 @@ _PURE = {
         full hamming hanning identity iinfo indices isdtype isscalar issubdtype iterable kaiser
         mask_indices ndindex ones promote_types require tri tril_indices triu_indices zeros""",
     "numpy.fft": "*",
-    "numpy.lib.stride_tricks": "sliding_window_view",
+    "numpy.lib.stride_tricks": "as_strided sliding_window_view",
     "numpy.polynomial.chebyshev": "chebgauss chebpts1 chebpts2 chebval chebvander",
     "numpy.polynomial.hermite": "hermgauss",
     "numpy.polynomial.hermite_e": "hermegauss",
