@@ -17,7 +17,7 @@ from saturate.frontend.arrays.views import order_for
 from saturate.frontend.control.branches import Raises
 from saturate.frontend.control.cases import by_cases, widest
 from saturate.frontend.control.exceptions import Interrupted
-from saturate.frontend.control.sharing import check_results
+from saturate.frontend.control.identity import check_results
 from saturate.frontend.control.snapshot import is_genuine, traced_source
 from saturate.frontend.effects.text import Text
 from saturate.frontend.python import methods  # noqa: F401 (gives traced arrays their methods)
@@ -65,6 +65,7 @@ class TracedPiece(NamedTuple):
 
     function: Callable[..., Any]
     positions: tuple[int, ...]
+    writes_later: bool
 
 
 def _start(
@@ -108,7 +109,9 @@ def _call(recording: Trace, fn: Any, args: tuple[Any, ...], kwargs: dict[str, An
     recording.guard(0, Sized(tuple, len(args)))
     recording.guard(1, Keyed(dict, tuple(kwargs)))
     recording.is_piece = type(fn) is TracedPiece
-    fn, positions = fn if recording.is_piece else (fn, range(len(args)))
+    fn, positions, recording.writes_later = (
+        fn if recording.is_piece else (fn, range(len(args)), False)
+    )
     positional = [recording.read("item", 0, at)[0] for at in positions]
     environment.names.update(zip(positional, parameter_names(fn), strict=False))
     try:

@@ -15,6 +15,7 @@ from saturate.calls.guards import MISSING
 from saturate.frontend.control.branches import branch, condition, negation
 from saturate.frontend.control.cases import by_cases
 from saturate.frontend.control.exceptions import attempt, caught, flagging, managed, raised
+from saturate.frontend.control.identity import may_run_on
 from saturate.frontend.control.joins import PerhapsBound, PerhapsNone, Unstable
 from saturate.frontend.control.loops import Loop, emit_loop
 from saturate.frontend.control.sequences import (
@@ -25,7 +26,6 @@ from saturate.frontend.control.sequences import (
     least,
     sequence,
 )
-from saturate.frontend.control.sharing import place_of
 from saturate.frontend.control.snapshot import Snapshot, traced_source, variables
 from saturate.frontend.state.recording import Retrace, recording, refusal
 from saturate.frontend.state.traced import (
@@ -96,8 +96,6 @@ def same(a: Any, b: Any) -> Any:
             return trace.assume(operator.is_, *given)
         if a.storage is not b.storage and a.storage in b.storage.aliases():
             raise refusal("whether these are the same array is known only at run time")
-    if a is not b and trace.aliases.may_be_one(place_of(a), place_of(b)):
-        raise refusal("whether these are the same object is known only at run time")
     if a.__class__ is b.__class__ and a.__class__ in (bool, np.bool):  # each value is one object
         return condition(a == b)
     return trace.environment.identical(a, b)
@@ -143,12 +141,15 @@ class _Site:
                 state, rest = Snapshot(self.functions, self.dead), loop()
                 if rest.go is False or rest.count == 0:
                     return
+                self.trace.loop_states.append(state)
                 try:
                     return emit_loop(rest, state, self.assigned)
                 except Unstable:
                     state.restore()
                     if peeled == _PEELS or not rest.runs():
                         raise
+                finally:
+                    self.trace.loop_states.pop()
                 peel()
         except Exception as error:
             if from_signal(error):
@@ -227,8 +228,10 @@ def for_loop(
             if is_traced(left) and not total and done > _UNCOUNTED:
                 raise site.refuse("the loop ends on data, and its iterator cannot be indexed")
             branch(left, nothing, functools.partial(body, item))
-            if stopped and condition(stopped()) is True:
+            if (ended := condition(stopped()) if stopped else False) is True:
                 return
+            if is_traced(ended) and not is_traced(left) and not counted and not may_run_on(items):
+                raise site.refuse("the loop ends on data, and its iterator must stop with it")
     finally:
         trace.unrolling.pop()
         trace.iterated.pop()

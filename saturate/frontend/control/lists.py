@@ -120,7 +120,7 @@ class Growing(Listing, Deferred, Indexable):
             return rows.tail[late]
         if isinstance(at, int) and at < len(rows.head):
             return rows.head[at]
-        return stored_item(rows if expr.nonnegative(-late - 1) else self.settled(), at)
+        return stored_item(rows if expr.nonnegative(-late - 1) else self.settled(), at, True)
 
     def _position(self, key: Any) -> Size:
         key, length = as_index(key), self.rows.length
@@ -175,6 +175,7 @@ class Growing(Listing, Deferred, Indexable):
         self._take(self.permuted(lambda x: primitives.gather(x, [order]), self.rows.length))
 
     def append(self, item: Any, /) -> None:
+        self.rows.originals.note_repeats(item)
         self._become(self.rows.extended([item]))
 
     def extend(self, items: Any, /) -> None:
@@ -183,7 +184,9 @@ class Growing(Listing, Deferred, Indexable):
 
         source = items.copy() if items is self else items
         if as_counted(source) is None:
-            return self._become(self.rows.extended(list(source)))
+            source = list(source)
+            self.rows.originals.note_repeats(tuple(source))
+            return self._become(self.rows.extended(source))
         flow.for_each(source, add, self)
 
     def pop(self, at: Any = -1, /) -> Any:
@@ -242,6 +245,7 @@ class Growing(Listing, Deferred, Indexable):
     def __setitem__(self, key: Any, item: Any) -> None:
         if type(key) is slice or (self.rows.is_plain and type(key) is int):
             return self.as_python("__setitem__", key, item)
+        self.rows.originals.note_repeats(item)
         self._become(self.rows.replaced(self._position(key), item))
 
     def __iadd__(self, items: Any) -> Growing:  # type: ignore[misc]
@@ -299,7 +303,7 @@ def _unchangeable() -> None:
     raise refusal("an item of a list of run-time length is changed; change a copy")
 
 
-def stored_item(rows: Rows, at: Size) -> Any:
+def stored_item(rows: Rows, at: Size, by_position: bool = False) -> Any:
     """An item from the columns. It is a copy, so a change to a container in it would be lost."""
 
     def inner(x: Any) -> Any:
@@ -313,7 +317,13 @@ def stored_item(rows: Rows, at: Size) -> Any:
     if joins.parts_of(item):
         copies = Originals()
         copies.add(item)
-        recording().final_checks += [copies.check_containers, rows.originals.check_containers]
+        trace = recording()
+        trace.final_checks += [copies.check_containers, rows.originals.check_containers]
+        trace.aliases.copies |= dict.fromkeys(copies.containers, rows.originals)
+        for originals in rows.originals, *rows.originals.inner:
+            trace.aliases.originals.update(originals.containers)
+        if by_position:
+            trace.picked.update(copies.containers)
     return item
 
 

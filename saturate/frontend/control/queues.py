@@ -151,6 +151,7 @@ class Queue(Holder, Deferred):
         )
 
     __len__ = __iter__ = __contains__ = __getitem__ = __eq__ = __ne__ = __repr__ = operand
+    __copy__ = __reduce_ex__ = operand
     __hash__ = None  # type: ignore[assignment]
 
 

@@ -6,6 +6,7 @@ is stored in the columns, which have spare capacity.
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -39,6 +40,16 @@ _COUNT = Varying("scalar", Type(I64, ()))
 _SPARE_BYTES = 1 << 26
 
 
+def _is_changeable(item: Any, parts: Any) -> bool:
+    return bool(parts) and not issubclass(type(item), tuple | slice)
+
+
+def _place(item: Any) -> Any:
+    if type(item) in (list, Array) or issubclass(type(item), dict):
+        return item
+    return fields(item) if isinstance(item, Proxy) else vars(item)
+
+
 class Originals:
     """The arrays and containers that a list's items are copies of, which must then not change."""
 
@@ -49,6 +60,18 @@ class Originals:
         REGION.reset(token)
         self.containers: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.inner: dict[Originals, None] = {}
+        self.repeated: set[type] = set()  # the types of those that may be in the list twice
+
+    def note_repeats(self, item: Any) -> None:
+        """Before the list is given an item."""
+        trace, found = recording(), joins.parts_of(item)
+        if type(item) is Array or issubclass(type(item), Listing) or _is_changeable(item, found):
+            key = id(item.held if issubclass(type(item), Listing) else _place(item))
+            is_older = any(state.has_seen(id(item)) for state in trace.loop_states)
+            if is_older or key in self.containers or key in trace.picked:
+                self.repeated.add(type(item))
+        for part in found.items if found else ():
+            self.note_repeats(part)
 
     def add(self, item: Any) -> None:
         if type(item) is Array:
@@ -60,12 +83,9 @@ class Originals:
             self.add(item.rows.tail)
             self.take_in(item.rows.originals)
         elif found := joins.parts_of(item):
-            if not issubclass(type(item), tuple | slice):
+            if _is_changeable(item, found):
                 recording().listed[id(item)] = item
-                plain = type(item) is list or issubclass(type(item), dict)
-                self._keep(
-                    item if plain else fields(item) if isinstance(item, Proxy) else vars(item)
-                )
+                self._keep(_place(item))
             for part in found.items:
                 self.add(part)
 
@@ -144,7 +164,10 @@ class Rows(Joinable):
         """The join of all the items, and of what is `known`."""
         if self.element is not None and known is not self.element:
             known = self.element if known is None else _with(known, _specimen(self.element))
+        counts = collections.Counter(map(id, self.tail))
         for item in {id(x): x for x in self.tail}.values():
+            if counts[id(item)] > 1 and _is_changeable(item, joins.parts_of(item)):
+                self.originals.repeated.add(type(item))
             self.originals.add(item)
             known = _with(known, frozen(item))
         return known

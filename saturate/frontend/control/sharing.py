@@ -10,7 +10,7 @@ import collections
 import gc
 import sys
 import types
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join, PerhapsBound, PerhapsNone
 from saturate.frontend.control.rows import Listing
 from saturate.frontend.control.snapshot import Globals, Holder, Slot, Snapshot, must_grow
-from saturate.frontend.state.aliases import differs, items_of
+from saturate.frontend.state.aliases import CHANGED, differs, items_of
 from saturate.frontend.state.proxies import Proxy, fields
 from saturate.frontend.state.recording import recording, refusal
 from saturate.ir.errors import UnsupportedError
@@ -53,23 +53,23 @@ def _referents(x: Any) -> Iterable[Any]:
     return () if opaque else gc.get_referents(x)
 
 
-def _reached(roots: list[Any]) -> dict[int, Any]:
+def reached(roots: list[Any], ends: Callable[[Any], bool] = lambda x: False) -> dict[int, Any]:
+    """By `id`, all that some objects lead to, but not through those at which the search `ends`."""
     found: dict[int, Any] = {}
     while roots:
         if id(x := roots.pop()) not in found:
             found[id(x)] = x
-            roots += _referents(x)
+            roots += () if ends(x) else _referents(x)
     return found
 
 
-def _in_use() -> list[Any]:
-    """All that the traced code has a name for, or is running over."""
-    trace, frame = recording(), sys._getframe()
-    roots = [*trace.outliving, *trace.iterated]
+def named(hidden: tuple[str, ...] = ("_saturate", ".")) -> list[Any]:
+    """All that the traced code has a name for, but for names that start with a `hidden` one."""
+    roots, frame = list(recording().outliving), sys._getframe()
     while frame.f_back:
         frame = frame.f_back
         if type(frame.f_globals) is Globals:
-            roots += frame.f_locals.values()
+            roots += (x for name, x in frame.f_locals.items() if not name.startswith(hidden))
     return roots
 
 
@@ -81,7 +81,7 @@ def _otherwise_reached(state: Snapshot, path: Path, slots: Collection[Any]) -> d
     for slot, x in held.items():
         slot.set(x)
     try:
-        return _reached(roots + _in_use())
+        return reached([*roots, *named(()), *recording().iterated])
     finally:
         for slot, x in now.items():
             slot.set(x)
@@ -143,7 +143,7 @@ class Copies:
 
 
 def _changed() -> UnsupportedError:
-    return refusal("a container is changed that has a second name on some paths; use a copy")
+    return refusal(CHANGED)
 
 
 def check_unchanged(slots: Iterable[Slot] = ()) -> None:
@@ -153,12 +153,11 @@ def check_unchanged(slots: Iterable[Slot] = ()) -> None:
         raise _changed()
 
 
-def check_results(returned: Any) -> None:
-    """The caller could tell two objects from one."""
-    check_unchanged()
-    trace = recording()
-    if trace.aliases and trace.aliases.any_two_among(_reached([returned, *trace.outliving])):
-        raise refusal("a result may be the same container as another, depending on data")
+def changing(x: Any) -> Any:
+    """What rewritten code is about to change. The change may be undone before the next check."""
+    if recording().aliases.is_fixed(x):
+        raise _changed()
+    return x
 
 
 def keep_lists(state: Snapshot, returned: Any = None) -> None:

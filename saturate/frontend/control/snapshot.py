@@ -6,6 +6,7 @@ import array
 import collections
 import dis
 import functools
+import gc
 import types
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, NamedTuple
@@ -22,6 +23,12 @@ from saturate.ir.errors import Source, UnsupportedError, from_signal
 
 _LEAVES = {Array, Scalar, str, type(None), *NUMBERS}
 _OPAQUE = (collections.deque, bytearray, array.array)
+_VIEWS: tuple[type, ...] = (
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+    types.MappingProxyType,
+)
 
 
 class Globals(dict[str, Any]):
@@ -153,7 +160,7 @@ class Snapshot:
 
     def has_seen(self, key: int) -> bool:
         """Whether the object with this `id` could be reached at the start."""
-        return key in self._seen
+        return key in self._seen or any(id(x) == key for x in self._arrays)
 
     @property
     def memory(self) -> set[Memory]:
@@ -169,7 +176,8 @@ class Snapshot:
                 else ()
             )
             self.before.update({slot: slot.get() for slot in slots if slot not in self.before})
-            return [*(slot.get() for slot in slots if slot not in self.dead), x.__defaults__]
+            own = (vars(x), x.__kwdefaults__) if type(x.__globals__) is Globals else ()
+            return [*(s.get() for s in slots if s not in self.dead), x.__defaults__, *own]
         if kind is Slot:
             return [self.before.setdefault(x, x.get())]
         if kind is PerhapsBound or kind is PerhapsNone:
@@ -186,13 +194,15 @@ class Snapshot:
             self._shapes.append((x, _shape(x)))
             held = contents(x) if issubclass(kind, list | dict) else {}
             self.before.update({Slot(x, key, f"item {key!r}"): item for key, item in held.items()})
-            return held.values()
-        if issubclass(kind, tuple):
+            return x if issubclass(kind, set) else held.values()
+        if issubclass(kind, tuple | frozenset):
             return x
+        if issubclass(kind, _VIEWS):
+            return gc.get_referents(x)
         if kind in (types.MethodType, types.BuiltinMethodType):
             return [x.__self__, getattr(x, "__func__", None)]
         if kind is functools.partial:
-            return [x.func, x.args, x.keywords]
+            return [x.func, x.args, x.keywords, vars(x)]
         if issubclass(kind, type | types.ModuleType) or kind.__module__.startswith("saturate."):
             return ()
         slotted = any(

@@ -25,6 +25,7 @@ import numpy as np
 from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control import flow, lists
+from saturate.frontend.control.sharing import place_of
 from saturate.frontend.control.snapshot import Globals, Slot
 from saturate.frontend.draws import objects as generators
 from saturate.frontend.effects.journal import Journal
@@ -155,6 +156,8 @@ class Environment:
     def identical(self, a: Any, b: Any) -> bool:
         """`a is b` of the objects that these stand for, with a guard that it stays so."""
         trace, reads = self.recording, [self.read_of(x) for x in (a, b)]
+        if a is not b and trace.aliases.may_be_one(place_of(a), place_of(b)):
+            raise refusal("whether these are the same object is known only at run time")
         first, second = self.original(a), self.original(b)
         if a is b or first.__class__ is not second.__class__:
             return a is b or first is second

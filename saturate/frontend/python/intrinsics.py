@@ -12,6 +12,7 @@ from saturate.frontend.control.comprehensions import comprehension, gathered, li
 from saturate.frontend.control.lists import growable
 from saturate.frontend.control.nullable import is_none, is_not_none, opened
 from saturate.frontend.control.sequences import positions
+from saturate.frontend.control.sharing import changing
 from saturate.frontend.control.snapshot import variables
 from saturate.frontend.control.tables import contains, indexable
 from saturate.frontend.effects.progress import watched
@@ -20,7 +21,7 @@ from saturate.frontend.state.recording import recording
 
 __all__ = ["formatted", "joined", "modulo", "text_later", "text_now"]
 __all__ += ["comprehension", "contains", "gathered", "growable", "indexable", "is_none"]
-__all__ += ["is_not_none", "comparable", "listed", "opened", "positions"]
+__all__ += ["changing", "is_not_none", "comparable", "listed", "opened", "positions"]
 
 
 def __getattr__(name: str) -> Any:

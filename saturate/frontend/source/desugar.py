@@ -23,6 +23,7 @@ _ITEM, _SINK = "_saturate_item", "_saturate_sink"
 _CONSUMERS = {"sum", "any", "all", "min", "max", "sorted", "list", "tuple"}
 _SEQUENCES = {"range", "prange", "enumerate", "zip", "reversed", "product", "count"}
 _SEQUENCES |= {"ndindex", "ndenumerate", "nditer"}
+_CHANGES = {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "clear", "update"}
 
 
 def _flow(name: str) -> ast.expr:
@@ -178,6 +179,8 @@ class _Expressions(ast.NodeTransformer):
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
+        if type(node.ctx) is not ast.Load:
+            node.value = _call("changing", node.value)
         if isinstance(node.slice, ast.Tuple):
             node.slice.elts = list(map(_index, node.slice.elts))
         elif not isinstance(node.slice, ast.Constant | ast.Slice) and type(node.ctx) is not ast.Del:
@@ -222,6 +225,8 @@ class _Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.func, ast.Attribute) and name == "get":
             node.func.value = _call("indexable", node.func.value)
+        if isinstance(node.func, ast.Attribute) and name in _CHANGES:
+            node.func.value = _call("changing", node.func.value)
         return node
 
     def iterable(self, node: ast.expr) -> ast.expr:

@@ -20,6 +20,7 @@ from saturate.frontend.source.texts import Texts, called_name
 
 HOST = "_saturate_host"  # the free variable through which the function reaches its pieces
 _FLAGS = RETURNED, RESULT, BROKE, CONTINUED
+_READERS = "print", "append", "plot", "show", "info", "debug", "save", "savetxt"
 _IDLE = (ast.Pass, ast.Global, ast.Nonlocal, ast.Break, ast.Continue, ast.Import, ast.ImportFrom)
 
 
@@ -51,6 +52,13 @@ def _outliving(body: Sequence[ast.stmt]) -> list[ast.AST]:
     }
     closures = (n for n in own_nodes(body) if isinstance(n, (*SCOPES, ast.GeneratorExp)))
     return [node for node in closures if node not in used_at_once]
+
+
+def _may_write(node: ast.AST) -> bool:
+    if isinstance(node, ast.Expr):  # called for its effect
+        return isinstance(node.value, ast.Call) and called_name(node.value) not in _READERS
+    stored = isinstance(node, ast.Subscript) and type(node.ctx) is ast.Store
+    return stored or isinstance(node, ast.AugAssign) or getattr(node, "arg", "") == "out"
 
 
 def _parsed(text: str, like: ast.AST) -> list[Any]:
@@ -134,10 +142,11 @@ class Splitting:
         docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
         return bool(rest) and not docstring and not isinstance(node, _IDLE)
 
-    def piece(self, start: int, count: int) -> tuple[types.FunctionType, tuple[int, ...]]:
-        """A function for the tracer alone, and which of the statement's inputs it takes.
+    def piece(self, start: int, count: int) -> tuple[types.FunctionType, tuple[int, ...], bool]:
+        """A function for the tracer alone, which of the statement's inputs it takes, and whether
+        an array may be written to after it.
 
-        It returns the number of the next statement, the flags of the jumps, and the outputs.
+        The function returns the next statement's number, the flags of the jumps, and the outputs.
         """
         first = self.statements[start]
         run = [self.statements[number].node for number in first.rest[:count]]
@@ -159,7 +168,11 @@ class Splitting:
         values = f"__saturate__.values_of(lambda: ({', '.join(given)},), {names!r})"
         body += _parsed(f"return {following}, *{values}", run[-1])
         made = ast.copy_location(desugar.define("_saturate_piece", body, *taken), run[0])
-        return self._function(made), tuple(map(first.inputs.index, taken))
+        around = [x for x in self.statements[:start] if x.end > start]
+        later: list[ast.stmt] = [x.node for x in around if isinstance(x.node, ast.For | ast.While)]
+        later += [x.node for x in self.statements[following:]]
+        writes = any(map(_may_write, (n for node in later for n in ast.walk(node))))
+        return self._function(made), tuple(map(first.inputs.index, taken)), writes
 
     def python(
         self,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
+CHANGED = "a container is changed that may have a second name; use a copy"
+
 
 def items_of(place: Any) -> dict[Any, Any]:
     return dict(enumerate(place)) if isinstance(place, list) else dict(place)
@@ -13,13 +15,16 @@ def items_of(place: Any) -> dict[Any, Any]:
 class Aliases:
     """Groups of lists and dicts, which include those that hold an object's attributes.
 
-    A change to one would have to show in the others, so none of them may change.
+    A change to one would have to show in the others, so none of them may change. Nor may the
+    `copies` that were read from lists of run-time length, or the containers that they stand for.
     """
 
     def __init__(self) -> None:
         self._groups: dict[int, set[int]] = {}
         self._places: dict[int, Any] = {}
         self._items: dict[int, dict[Any, Any]] = {}
+        self.copies: dict[int, Any] = {}  # by `id`: the `Originals`, of which it is one
+        self.originals: set[int] = set()
 
     def __contains__(self, place: Any) -> bool:
         return id(place) in self._groups
@@ -34,7 +39,17 @@ class Aliases:
             self._places[id(place)], self._items[id(place)] = place, items_of(place)
 
     def may_be_one(self, a: Any, b: Any) -> bool:
+        for x, other in (id(a), id(b)), (id(b), id(a)):
+            if x in self.copies and (other in self.copies or other in self.originals):
+                return True
         return id(b) in self._groups.get(id(a), ())
+
+    def is_copy(self, place: Any) -> bool:
+        """Whether it may stand for another container."""
+        return place in self or id(place) in self.copies
+
+    def is_fixed(self, place: Any) -> bool:
+        return self.is_copy(place) or id(place) in self.originals
 
     def any_two_among(self, ids: Collection[int]) -> bool:
         return any(sum(key in ids for key in group) > 1 for group in self._groups.values())

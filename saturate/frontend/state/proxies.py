@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from saturate.calls.guards import MISSING, Is, OfType, Read, class_member
 from saturate.frontend.state import purity
+from saturate.frontend.state.aliases import CHANGED
 from saturate.frontend.state.recording import recording, refusal
 from saturate.ir.errors import Obstacle, UnsupportedError
 
@@ -123,6 +124,8 @@ def _native(method: Any, instance: Any) -> Any:
     if owner is object and name == "__hash__":
         if read is not None:  # so that a key or a member is found on every call, or on none
             trace.guard(read, Is(target))
+        elif trace.aliases.is_copy(fields(instance)):
+            raise refusal("which object this key or member is, is known only at run time")
         return lambda: method(instance if read is None else target)
     if owner is object and name == "__init__":
         return method.__get__(object())
@@ -153,6 +156,8 @@ def _store(proxy: Proxy, name: str, value: Any) -> None:
         _controls_instance(raw) or not kind.__dictoffset__
     ):
         raise refusal(f"the attribute {name!r} of a {kind.__name__} cannot be set")
+    elif recording().aliases.is_fixed(fields(proxy)):
+        raise refusal(CHANGED)
     elif read is None:
         fields(proxy)[name] = value
     elif purity.origin(kind) is not purity.CodeOrigin.USER and kind is not types.SimpleNamespace:

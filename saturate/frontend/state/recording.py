@@ -158,6 +158,7 @@ class Recording:
         self.frugal = bool(history and history.frugal)
         self.most_ops = _FREE_OPS if self.frugal else MAX_OPS
         self.is_piece = False
+        self.writes_later = False  # whether Python may write to an array after this piece
         self.statement = 0  # of a piece, the one that is being traced
         self.turns = 0  # the branches and trips that have been traced
         self.arms: list[Hashable] = []  # the code of the arms that are being traced
@@ -167,6 +168,8 @@ class Recording:
         self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
         self.list_sites: dict[int, tuple[Any, Hashable]] = {}  # by `id`: a list, and its maker
         self.listed: dict[int, Any] = {}  # by `id`: containers in lists of run-time length
+        self.picked: set[int] = set()  # the `id`s of the copies that were read by position
+        self.loop_states: list[Any] = []  # the snapshots from before the loops around
         self.last_found: tuple[Any, Any] = None, None  # a dict, and a key that is data
         self.aliases = Aliases()
         self.iterated: list[Any] = []  # what the unrolled loops around are running over
