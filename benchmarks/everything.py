@@ -2,7 +2,7 @@
 
     python benchmarks/everything.py FOLDER [NAME ...]
 
-It takes about three quarters of an hour on two cores, which should have nothing else to do.
+It takes about half an hour on two cores, which should have nothing else to do.
 """
 
 import argparse
@@ -26,6 +26,7 @@ RUNS = {
     "formulas": "compare_formulas.py",
     "zoo": "compare_zoo.py",
     **{name: f"{name}.py" for name in ("onnx_models", "matmul", "attention", "derivatives")},
+    "one_pass": "one_pass.py",
     "guarded_stores": "derivatives.py --loops",
     **{name: f"{name}.py" for name in ("startup", "dynamic", "scaling", "sharding", "pipeline")},
     "exported": "exported.py {}/exported",

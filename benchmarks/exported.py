@@ -37,6 +37,7 @@ def process_seconds(*command):
 
 
 def main(folder):
+    Path(folder).mkdir(exist_ok=True)
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     rows = [f"[np.ones(({n}, 512), 'f4')]" for n in (1, 4096)]
     tokens = [f"[np.ones((1, {n}), 'i8')] * 3" for n in (8, 128, 512)]
