@@ -464,3 +464,81 @@ def test_fresh_items_still_compile():
         return sorted(rows, key=lambda row: row["w"])
 
     assert saturate.optimize(fn, fallback=False)(A) == fn(A)
+
+
+def test_array_in_two_lists_written_by_a_helper():
+    def fn(a, k):
+        def zero(v):
+            v.fill(0)
+
+        every = []
+        big = []
+        for x in a:
+            v = np.full(2, x)
+            every.append(v)
+            if x > 3:
+                big.append(v)
+        _ = [zero(v) for v in big]
+        return np.array(every)
+
+    check(fn)
+
+
+def test_one_array_appended_many_times():
+    def fn(a, k):
+        u = np.zeros(2)
+        out = []
+        for x in a:
+            if x > 2:
+                out.append(u)
+        if out:
+            out[0] += 1
+        return np.array(out)
+
+    check(fn)
+
+
+def test_array_that_is_new_on_only_some_trips():
+    def fn(a, k):
+        x = np.zeros(2)
+        h = []
+        for v in a:
+            if v > 3:
+                x = x + v
+            h.append(x)
+        for y in h:
+            y += 1
+        return np.array(h)
+
+    check(fn)
+
+
+def test_last_appended_array_written_later():
+    def fn(a, k):
+        x = np.zeros(2)
+        h = []
+        for v in a:
+            x = x + v
+            h.append(x)
+        x += 1
+        return np.array(h)
+
+    check(fn)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_generator_that_is_left_cleans_up():
+    def fn(a, k):
+        def g():
+            try:
+                for i in range(4):
+                    yield a[i]
+            finally:
+                a[0] = 7
+
+        for x in g():
+            if x > 3:
+                break
+        return a.sum()
+
+    check(fn)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
@@ -232,6 +234,11 @@ def for_loop(
                 return
             if is_traced(ended) and not is_traced(left) and not counted and not may_run_on(items):
                 raise site.refuse("the loop ends on data, and its iterator must stop with it")
+    except (UnsupportedError, Retrace):
+        if type(items) is types.GeneratorType:  # or its `finally` would run after the trace
+            with contextlib.suppress(Exception):
+                items.close()
+        raise
     finally:
         trace.unrolling.pop()
         trace.iterated.pop()

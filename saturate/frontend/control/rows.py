@@ -45,7 +45,7 @@ def _is_changeable(item: Any, parts: Any) -> bool:
 
 
 def _place(item: Any) -> Any:
-    if type(item) in (list, Array) or issubclass(type(item), dict):
+    if type(item) is list or issubclass(type(item), dict):
         return item
     return fields(item) if isinstance(item, Proxy) else vars(item)
 
@@ -65,7 +65,11 @@ class Originals:
     def note_repeats(self, item: Any) -> None:
         """Before the list is given an item."""
         trace, found = recording(), joins.parts_of(item)
-        if type(item) is Array or issubclass(type(item), Listing) or _is_changeable(item, found):
+        if type(item) is Array:
+            memory, states = item.storage.aliases(), trace.loop_states
+            if len(memory) > 1 or any(memory & state.memory for state in states):
+                self.repeated.add(Array)
+        elif issubclass(type(item), Listing) or _is_changeable(item, found):
             key = id(item.held if issubclass(type(item), Listing) else _place(item))
             is_older = any(state.has_seen(id(item)) for state in trace.loop_states)
             if is_older or key in self.containers or key in trace.picked:
@@ -166,7 +170,8 @@ class Rows(Joinable):
             known = self.element if known is None else _with(known, _specimen(self.element))
         counts = collections.Counter(map(id, self.tail))
         for item in {id(x): x for x in self.tail}.values():
-            if counts[id(item)] > 1 and _is_changeable(item, joins.parts_of(item)):
+            changeable = type(item) is Array or _is_changeable(item, joins.parts_of(item))
+            if counts[id(item)] > 1 and changeable:
                 self.originals.repeated.add(type(item))
             self.originals.add(item)
             known = _with(known, frozen(item))

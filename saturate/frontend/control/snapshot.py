@@ -160,7 +160,7 @@ class Snapshot:
 
     def has_seen(self, key: int) -> bool:
         """Whether the object with this `id` could be reached at the start."""
-        return key in self._seen or any(id(x) == key for x in self._arrays)
+        return key in self._seen
 
     @property
     def memory(self) -> set[Memory]:

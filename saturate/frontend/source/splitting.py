@@ -8,6 +8,7 @@ was written. So jumps, exceptions, closures and tracebacks stay Python's own.
 from __future__ import annotations
 
 import ast
+import builtins
 import copy
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -21,6 +22,7 @@ from saturate.frontend.source.texts import Texts, called_name
 HOST = "_saturate_host"  # the free variable through which the function reaches its pieces
 _FLAGS = RETURNED, RESULT, BROKE, CONTINUED
 _READERS = "print", "append", "plot", "show", "info", "debug", "save", "savetxt"
+_WRITERS = "fill", "sort", "put", "copyto", "at", "shuffle"
 _IDLE = (ast.Pass, ast.Global, ast.Nonlocal, ast.Break, ast.Continue, ast.Import, ast.ImportFrom)
 
 
@@ -57,6 +59,10 @@ def _outliving(body: Sequence[ast.stmt]) -> list[ast.AST]:
 def _may_write(node: ast.AST) -> bool:
     if isinstance(node, ast.Expr):  # called for its effect
         return isinstance(node.value, ast.Call) and called_name(node.value) not in _READERS
+    if isinstance(node, ast.Call):
+        owner = getattr(node.func, "value", node.func)
+        unknown = getattr(owner, "id", "") == "self" or owner is node.func
+        return called_name(node) in _WRITERS or (unknown and called_name(node) not in dir(builtins))
     stored = isinstance(node, ast.Subscript) and type(node.ctx) is ast.Store
     return stored or isinstance(node, ast.AugAssign) or getattr(node, "arg", "") == "out"
 
