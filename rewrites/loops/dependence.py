@@ -21,6 +21,8 @@ from saturate.ir.program import Attrs, Op, Program, Var, symbols_in, walk
 from saturate.ir.types import Type
 from saturate.rewrites.loops.rule import Dependence
 
+_MOST_PROOFS = 1 << 14  # pairs of a read and a write, times the facts that each proof looks through
+
 
 class ArrayVersions(NamedTuple):
     variables: set[Var]
@@ -129,10 +131,11 @@ def slab_of(
     writes = {op.attrs["map"] for op in found.accesses if op.name == "update"}
     names = _other_trip(counter, inner, counter.expr)
     written = [_anywhere(map, names) for map in writes]
+    reads = {op.attrs["map"] for op in found.accesses} - writes
     untouched = {
         map: all(_apart(map.index, index, facts) for index in written)
-        for map in {op.attrs["map"] for op in found.accesses} - writes
-        if writes
+        for map in reads
+        if 0 < len(writes) * len(reads) * (len(facts.given) + 1) <= _MOST_PROOFS
     }
     outside = frozenset(op for op in found.accesses if untouched.get(op.attrs["map"]))
     maps = list(dict.fromkeys(op.attrs["map"] for op in found.accesses if op not in outside))

@@ -203,6 +203,9 @@ class Results:
             if self.recording.inputs.is_given(array):
                 return Given(array.origin)
             return self._view(Given(array.origin), array, array.layout)
+        history = self.recording.history
+        if history and history.shows_order and array.layout is None and len(array.type.shape) > 1:
+            raise refusal("NumPy's order of this array in memory is not known, and may matter")
         storage = array.storage
         for twin in storage.twins or ():
             if (

@@ -71,6 +71,7 @@ class CompiledPiece(Versions):
         count = next(
             (at for at, k in enumerate(rest[: self._count]) if k in split.obstacles), self._count
         )
+        history.shows_order = split.shared.shows_order
         while True:
             piece = TracedPiece(*split.splitting.piece(self._number, count))
             try:
@@ -118,6 +119,7 @@ class Split:
     ) -> None:
         self.changing = changing  # if a value keeps changing, its pieces need not learn that again
         self.shared, self.profile, self.splitting = shared, shared.profile, splitting
+        shared.shows_order |= splitting.shows_order
         self.obstacles: set[int] = set()  # the statements that cannot be traced
         self.replay: Replay | None = None
         self._changed = changed
@@ -297,6 +299,7 @@ class Whole(Versions):
         return self(*args, **kwargs)
 
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
+        history.shows_order = self._must_pay and self._shared.shows_order
         call = trace_call(self._function, args, kwargs, history, self._dynamic)
         # A message costs more from compiled code, so a loop of little else stays in Python.
         least = (

@@ -61,6 +61,7 @@ class Shared:
     profile: Profile = field(default_factory=Profile)
     members: weakref.WeakSet[Versions] = field(default_factory=weakref.WeakSet)
     callees: dict[Any, Any] = field(default_factory=dict)
+    shows_order: bool = False  # whether some of their Python looks at the order of axes in memory
 
 
 @dataclass(eq=False)

@@ -38,6 +38,7 @@ from saturate.ops.numpy.slicing import narrow, stretch
 _COUNT = Varying("scalar", Type(I64, ()))
 # A buffer for all that a loop might append is wasteful beyond this, and one that grows is used.
 _SPARE_BYTES = 1 << 26
+_LONGEST_BOUND = 2000  # characters
 
 
 def _is_changeable(item: Any, parts: Any) -> bool:
@@ -184,14 +185,13 @@ class Rows(Joinable):
     def join(self, other: Any) -> SelfJoining:
         """With the rows that the other arm of a branch leaves."""
         element = other.described(self.described())
-        added = None if None in (self.added, other.added) else _larger(self.added, other.added)
+        added = _bound_of(self.added, other.added)
         head = self.head if self.head is other.head else _shared(self.first, other.first)
         alike = self.length == other.length and joins.in_scope(self.length)
         known = Listed(self.originals, element, self.capacity, self.length if alike else None)
         known = replace(known, added=added, head=head)
         if not self.reserved:
-            ends = [ceiling(rows.length) for rows in (self, other)]
-            most = None if None in ends else _larger(*ends)  # type: ignore[arg-type]
+            most = _bound_of(ceiling(self.length), ceiling(other.length))
             capacity, checked = _capacity(most, element, alike, 0)
             return replace(known, capacity=capacity, checked=checked)
         known = replace(known, reserved=True, checked=self.checked)
@@ -468,6 +468,12 @@ def _extreme(atom: Any, sign: int) -> Size | None:
 
 def _larger(a: Any, b: Any) -> Size:
     return a + expr.maximum(b - a, 0)
+
+
+def _bound_of(a: Size | None, b: Size | None) -> Size | None:
+    """The larger, if both are known. A chain of branches could double its formula with each."""
+    larger = None if a is None or b is None else _larger(a, b)
+    return None if len(getattr(larger, "key", "")) > _LONGEST_BOUND else larger
 
 
 def _shared(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -74,7 +74,8 @@ def _range(*args: Any) -> Counted:
     args = tuple(settled(as_index(x.operand() if type(x) is PerhapsNone else x)) for x in args)
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     range(*(1 if is_traced(x) else x for x in args))  # for Python's own errors
-    forward = bool(step > 0)
+    if not (forward := bool(step > 0)) and not step < 0:
+        range(0, 0, 0)
     plain = type(start) is int is type(step) and abs(start) < ENDLESS and 0 < step <= 1 << 12
     if plain and (term := term_of(stop)) and term.example >= 1 << 61 and stop >= 1 << 61:
         return _endless(start, step, lambda: range(*args))
@@ -82,8 +83,6 @@ def _range(*args: Any) -> Counted:
     @functools.cache
     def sizes() -> tuple[Size, Size, Size]:
         stride = as_size(step)
-        if stride == 0:
-            range(0, 0, 0)
         return as_size(start, True), as_size(stop, True), stride
 
     def size() -> Size:

@@ -8,7 +8,6 @@ was written. So jumps, exceptions, closures and tracebacks stay Python's own.
 from __future__ import annotations
 
 import ast
-import builtins
 import copy
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -16,13 +15,12 @@ from typing import Any, NamedTuple
 
 from saturate.frontend.source import desugar, jumps, liveness, lookup
 from saturate.frontend.source.jumps import BROKE, CONTINUED, RESULT, RETURNED, load
+from saturate.frontend.source.later import may_write, shows_order
 from saturate.frontend.source.liveness import SCOPES, LiveNames, own_nodes
 from saturate.frontend.source.texts import Texts, called_name
 
 HOST = "_saturate_host"  # the free variable through which the function reaches its pieces
 _FLAGS = RETURNED, RESULT, BROKE, CONTINUED
-_READERS = "print", "append", "plot", "show", "info", "debug", "save", "savetxt"
-_WRITERS = "fill", "sort", "put", "copyto", "at", "shuffle"
 _IDLE = (ast.Pass, ast.Global, ast.Nonlocal, ast.Break, ast.Continue, ast.Import, ast.ImportFrom)
 
 
@@ -56,17 +54,6 @@ def _outliving(body: Sequence[ast.stmt]) -> list[ast.AST]:
     return [node for node in closures if node not in used_at_once]
 
 
-def _may_write(node: ast.AST) -> bool:
-    if isinstance(node, ast.Expr):  # called for its effect
-        return isinstance(node.value, ast.Call) and called_name(node.value) not in _READERS
-    if isinstance(node, ast.Call):
-        owner = getattr(node.func, "value", node.func)
-        unknown = getattr(owner, "id", "") == "self" or owner is node.func
-        return called_name(node) in _WRITERS or (unknown and called_name(node) not in dir(builtins))
-    stored = isinstance(node, ast.Subscript) and type(node.ctx) is ast.Store
-    return stored or isinstance(node, ast.AugAssign) or getattr(node, "arg", "") == "out"
-
-
 def _parsed(text: str, like: ast.AST) -> list[Any]:
     """Statements of ours, on the line of one of the user's."""
     module = ast.parse(text)
@@ -93,7 +80,7 @@ class Splitting:
         self._locals = (liveness.assigned(body) | given).difference(*self._scopes.values())
         self._live = LiveNames(body)
         self._doubtful = self._live.perhaps_unbound(given)
-        self._closures = _outliving(body)
+        self._closures, self.shows_order = _outliving(body), shows_order(body)
         self.statements: list[Statement] = []
         self._number(body)
 
@@ -177,8 +164,7 @@ class Splitting:
         around = [x for x in self.statements[:start] if x.end > start]
         later: list[ast.stmt] = [x.node for x in around if isinstance(x.node, ast.For | ast.While)]
         later += [x.node for x in self.statements[following:]]
-        writes = any(map(_may_write, (n for node in later for n in ast.walk(node))))
-        return self._function(made), tuple(map(first.inputs.index, taken)), writes
+        return self._function(made), tuple(map(first.inputs.index, taken)), may_write(later)
 
     def python(
         self,

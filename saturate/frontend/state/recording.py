@@ -63,6 +63,7 @@ class ObservedSizes:
     varying: set[Path] = field(default_factory=set)
     frugal: bool = False
     most_values: int = 6
+    shows_order: bool = False  # Python may look at the order of a result's axes in memory
     serving: bool = False  # more calls will follow, so a model's open sizes are taken to change
     values: dict[Path, set[Hashable]] = field(default_factory=dict)  # that programs were made for
 

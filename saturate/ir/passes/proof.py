@@ -58,6 +58,7 @@ class KnownBounds:
     """
 
     def __init__(self, facts: Iterable[Size]) -> None:
+        self._proved: dict[Size, bool] = {}
         self.given = tuple(dict.fromkeys(map(_lowest_terms, facts)))
         self._steps: list[dict[Symbol, Size]] = []
         self._rest = [fact for fact in self.given if not expr.nonnegative(fact)]
@@ -98,6 +99,11 @@ class KnownBounds:
 
     def prove(self, e: Size) -> bool:
         """Whether `e >= 0` follows."""
+        if e not in self._proved:
+            self._proved[e] = self._prove(e)
+        return self._proved[e]
+
+    def _prove(self, e: Size) -> bool:
         if expr.nonnegative(e) or _lowest_terms(e) in self.given:
             return True
         e = functools.reduce(_rewritten, self._steps, e)

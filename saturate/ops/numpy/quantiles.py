@@ -90,13 +90,13 @@ def _median(skip_nan: bool) -> Callable[..., Value]:
         if isinstance(n, int) and n and a.dtype.kind in "iuf" and a.dtype != np.float16:
             # A slice is all that it reads of the sorted rows, so a rule can select that instead.
             middle = inexact(ranked.rows[..., (n - 1) // 2 : n // 2 + 1])
-            found = middle.sum(-1) / 2 if n % 2 == 0 else middle[..., 0]
+            found = middle.sum(-1) / 2 if n % 2 == 0 else middle[..., 0] + 0  # a mean has no -0
             found = scalar.select((a != a).any(ranked.over), array(np.nan, found.dtype), found)
             return expand_dims(found, ranked.over if keepdims else ())
         low, high = (inexact(ranked.at((ranked.count - i) // 2)) for i in (1, 0))
         wide = np.promote_types(low.dtype, F32)
         middle = ((low.astype(wide) + high.astype(wide)) / 2).astype(low.dtype)
-        return ranked.finish(scalar.select(array(ranked.count % 2) == 1, low, middle), keepdims)
+        return ranked.finish(scalar.select(array(n % 2) == 1, low, middle) + 0, keepdims)
 
     return median
 
@@ -108,7 +108,7 @@ def _rank(method: str, n: Any, q: Value) -> Any:
     if method == "midpoint":
         return (_DISCRETE["lower"](n, q) + _DISCRETE["higher"](n, q)) / 2
     if method == "averaged_inverted_cdf":
-        return (np.floor(n * q) + np.ceil(n * q) - 1) / 2
+        return n * q - 1
     if method not in _ALPHA_BETA:
         raise ValueError(f"{method!r} is not a valid method")
     alpha, beta = _ALPHA_BETA[method]
@@ -151,6 +151,8 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Value]:
         rank = _rank(method, n, inexact(q))
         below = scalar.floor(rank)
         low, high, part = ranked.at(below), ranked.at(below + 1), rank - below
+        if method == "averaged_inverted_cdf":
+            part = scalar.select(part == 0, array(0.5, part.dtype), array(1, part.dtype))
         near, far = (t.astype(inexact(a).dtype) if weak else t for t in (part, 1 - part))
         gap = high - low
         return ranked.finish(

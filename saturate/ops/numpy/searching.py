@@ -128,7 +128,9 @@ def interp(
         order = np.argsort(xp)
         xp, fp = xp[order], fp[order]
         xp, fp = join([xp[-1:] - period, xp, xp[:1] + period]), join([fp[-1:], fp, fp[:1]])
-    count = bisect(xp, x, True)
+    # NumPy looks at the ends first, which shows if the knots fall.
+    count = scalar.select(x < xp[0], 0, bisect(xp, x, True))
+    count = scalar.select(x > xp[-1], array(xp.size, I64), count)
     if fp.dtype.kind == "c":
         parts = (_interpolated(x, xp, part(fp), count) for part in (scalar.real, scalar.imag))
         result = scalar.make_complex(*parts)

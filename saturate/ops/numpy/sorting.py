@@ -213,7 +213,9 @@ def isin(
         found = (element[..., None] == candidates).any(-1)
     else:
         ordered = sort(candidates)
-        at = searchsorted(ordered, element)
+        # Their common type may be a float. An integer that wraps fails the comparison below.
+        integers = element.dtype.kind in "iu" and ordered.dtype.kind in "iu"
+        at = searchsorted(ordered, element.astype(ordered.dtype) if integers else element)
         found = primitives.gather(ordered, [at]) == element
         if not expr.nonnegative(ordered.size - 1):
             found = found & (array(ordered.size) > 0)

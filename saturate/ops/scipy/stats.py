@@ -253,6 +253,7 @@ def _continuous(family: _Family, method: str, /, *args: Value, **kwargs: Value) 
     x, shapes, loc, scale = _arguments(family, args, kwargs)
     formula, invalid = family.formulas[method], ~(family.valid(*shapes) & (scale > 0))
     if method in ("ppf", "isf"):
+        only_if(x.dtype.itemsize == 8)  # SciPy rounds to a narrower type
         q = x.astype(F64)
         ends = (family.low, family.high) if method == "ppf" else (family.high, family.low)
         found = np.where(q == 0, ends[0], np.where(q == 1, ends[1], formula(q, *shapes)))
@@ -260,6 +261,7 @@ def _continuous(family: _Family, method: str, /, *args: Value, **kwargs: Value) 
     z = ((x - loc) / scale).astype(F64)
     found, density = formula(z, *shapes), method in ("pdf", "logpdf")
     if density:
+        only_if(method == "pdf" or scale.dtype.itemsize == 8)  # as above, for its logarithm
         found = found / scale if method == "pdf" else found - np.log(scale.astype(F64))
     below, above = _OUTSIDE[method]
     if not (density and family.closed):

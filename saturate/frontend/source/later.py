@@ -1,0 +1,39 @@
+"""What the Python around a piece may do with its arrays, as far as the text tells."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Sequence
+
+from saturate.frontend.source.texts import called_name
+
+_READERS = "print", "append", "plot", "show", "info", "debug", "save", "savetxt"
+_WRITERS = "fill", "sort", "put", "copyto", "at", "shuffle"
+_VIEW_OR_COPY = {"ravel", "reshape", "ascontiguousarray", "asfortranarray", "require"}
+_SHOWING_ORDER = {"strides", "flags", "nditer", "as_strided", "K", "A"}
+
+
+def _may_write(node: ast.AST) -> bool:
+    if isinstance(node, ast.Expr):  # called for its effect
+        return isinstance(node.value, ast.Call) and called_name(node.value) not in _READERS
+    if isinstance(node, ast.Call):
+        owner = getattr(node.func, "value", node.func)
+        unknown = getattr(owner, "id", "") == "self" or owner is node.func
+        return called_name(node) in _WRITERS or (unknown and called_name(node) not in dir(builtins))
+    stored = isinstance(node, ast.Subscript) and type(node.ctx) is ast.Store
+    return stored or isinstance(node, ast.AugAssign) or getattr(node, "arg", "") == "out"
+
+
+def _word(node: ast.AST) -> object:
+    return node.value if isinstance(node, ast.Constant) else getattr(node, "attr", None)
+
+
+def may_write(statements: Sequence[ast.stmt]) -> bool:
+    return any(_may_write(node) for statement in statements for node in ast.walk(statement))
+
+
+def shows_order(statements: Sequence[ast.stmt]) -> bool:
+    """Whether it may matter in which order an array's axes lie in memory."""
+    words = {_word(node) for statement in statements for node in ast.walk(statement)}
+    return bool(words & _SHOWING_ORDER or (words & _VIEW_OR_COPY and may_write(statements)))
