@@ -29,8 +29,10 @@ from saturate.frontend.state.traced import (
 )
 from saturate.ir import expr
 from saturate.ir.builder import at_run_time
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, unflatten
+from saturate.ops.numpy.sizes import require
 
 # The length of `itertools.count()`: more trips than any program lives to make.
 ENDLESS = 1 << 48
@@ -83,6 +85,7 @@ def _range(*args: Any) -> Counted:
     @functools.cache
     def sizes() -> tuple[Size, Size, Size]:
         stride = as_size(step)
+        require((stride if forward else -stride) - 1, "the step changes sign", UnsupportedError)
         return as_size(start, True), as_size(stop, True), stride
 
     def size() -> Size:

@@ -251,6 +251,9 @@ class _Flat(Indexable):
         return elements(self.array, self.array.__getitem__)
 
     def __getitem__(self, key: Any) -> Any:
+        size = self.array.type.size
+        if type(key) is int and type(size) is int and not -size <= key < size:
+            raise refusal("an index of .flat is out of bounds")  # NumPy has its own words for it
         return self.array.flatten()[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
