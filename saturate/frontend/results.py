@@ -79,6 +79,11 @@ def _if_present(items: list[Any]) -> Any:
     return items[1] if items[0] else None
 
 
+def _is_packed(array: Array) -> bool:
+    """Whether NumPy's array is known to have no gaps, and its axes in a known order."""
+    return array.layout is not None and array.is_dense(layout.by_stride(array.layout.strides))
+
+
 class Results:
     def __init__(self, recording: Trace, returned: Any) -> None:
         self.recording = recording
@@ -203,9 +208,6 @@ class Results:
             if self.recording.inputs.is_given(array):
                 return Given(array.origin)
             return self._view(Given(array.origin), array, array.layout)
-        history = self.recording.history
-        if history and history.shows_order and array.layout is None and len(array.type.shape) > 1:
-            raise refusal("NumPy's order of this array in memory is not known, and may matter")
         storage = array.storage
         for twin in storage.twins or ():
             if (
@@ -217,6 +219,9 @@ class Results:
                     "this result may or may not share its memory with another array;"
                     " return a .copy()"
                 )
+        history = self.recording.history
+        if history and history.shows_order and not _is_packed(array):
+            raise refusal("how this array lies in memory may matter to the Python that follows")
         if len(self._sharing[storage]) == 1:
             if array.layout and 0 not in array.layout.strides and not array.is_dense():
                 made = self._ordered(array.read(), layout.by_stride(array.layout.strides))

@@ -134,3 +134,15 @@ def swapping_lists(x):
 
 def test_a_long_chain_of_branches_on_lists_keeps_their_bounds_short():
     check(swapping_lists, (np.arange(48.0) % 3,))
+
+
+def written_after_copying(x):
+    rows = np.nonzero(x)[0]
+    packed = np.ascontiguousarray(rows)
+    id(packed)
+    rows[:] = 2
+    return packed
+
+
+def test_the_rows_that_nonzero_gives_have_gaps():
+    check(written_after_copying, (np.ones((33, 8)),))

@@ -29,10 +29,9 @@ from saturate.frontend.state.traced import (
 )
 from saturate.ir import expr
 from saturate.ir.builder import at_run_time
-from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, unflatten
-from saturate.ops.numpy.sizes import require
+from saturate.ir.numbering import bind_once
 
 # The length of `itertools.count()`: more trips than any program lives to make.
 ENDLESS = 1 << 48
@@ -84,8 +83,9 @@ def _range(*args: Any) -> Counted:
 
     @functools.cache
     def sizes() -> tuple[Size, Size, Size]:
-        stride = as_size(step)
-        require((stride if forward else -stride) - 1, "the step changes sign", UnsupportedError)
+        stride, sign = as_size(step), 1 if forward else -1
+        if not expr.nonnegative(sign * stride - 1):  # a divisor must be known to be positive
+            stride = sign * bind_once(sign * stride, 1, None, max(abs(expr.hint(stride)), 1))
         return as_size(start, True), as_size(stop, True), stride
 
     def size() -> Size:

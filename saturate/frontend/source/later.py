@@ -11,7 +11,7 @@ from saturate.frontend.source.texts import called_name
 _READERS = "print", "append", "plot", "show", "info", "debug", "save", "savetxt"
 _WRITERS = "fill", "sort", "put", "copyto", "at", "shuffle"
 _VIEW_OR_COPY = {"ravel", "reshape", "ascontiguousarray", "asfortranarray", "require"}
-_SHOWING_ORDER = {"strides", "flags", "nditer", "as_strided", "K", "A"}
+_SHOWING_ORDER = {"strides", "flags", "nditer", "as_strided"}
 
 
 def _may_write(node: ast.AST) -> bool:
@@ -26,7 +26,10 @@ def _may_write(node: ast.AST) -> bool:
 
 
 def _word(node: ast.AST) -> object:
-    return node.value if isinstance(node, ast.Constant) else getattr(node, "attr", None)
+    if isinstance(node, ast.Call) and called_name(node) in ("ravel", "flatten", "reshape"):
+        given = (*node.args, *(keyword.value for keyword in node.keywords))
+        return "strides" if any(getattr(x, "value", None) in ("K", "A") for x in given) else None
+    return getattr(node, "attr", None)
 
 
 def may_write(statements: Sequence[ast.stmt]) -> bool:
