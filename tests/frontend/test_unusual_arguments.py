@@ -146,3 +146,11 @@ def written_after_copying(x):
 
 def test_the_rows_that_nonzero_gives_have_gaps():
     check(written_after_copying, (np.ones((33, 8)),))
+
+
+def either(x, flag):
+    return np.logical_or(x, flag)
+
+
+def test_a_logical_function_of_a_huge_integer():
+    check(either, *[(np.ones(3, np.int16), flag) for flag in (-1, 10**30, -(2**63) - 1)])

@@ -66,6 +66,7 @@ _FLOATING_POINT = re.compile("(divide by zero|overflow|underflow|invalid value) 
 _PYTHON_BOOLS = {np.allclose, np.array_equal, np.array_equiv}
 _WRITING = {np.put, np.putmask, np.place, np.fill_diagonal, np.put_along_axis}
 _COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
 # These take a list as the array of its items.
 OF_LISTS = {np.stack, np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.diff}
 # These look only at dtypes and ranks.
@@ -153,6 +154,8 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
     if where is not True and len(args) <= ufunc.nin and "out" not in given:
         with convert.heeding_warnings():
             warns("'where' used without 'out'")
+    if ufunc in _LOGICAL and any(type(x) is int and x.bit_length() > 63 for x in inputs):
+        raise refusal(f"{ufunc.__name__} of an integer beyond 64 bits is not supported")
     scalars = any(type(x) is Scalar for x in inputs)
     exact = _exact_operands(ufunc, inputs) if scalars and len(inputs) == 2 else inputs
     try:
