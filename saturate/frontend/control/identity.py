@@ -12,7 +12,7 @@ from typing import Any
 
 from saturate.frontend.control import sharing
 from saturate.frontend.control.rows import Originals, Rows
-from saturate.frontend.control.snapshot import Globals
+from saturate.frontend.control.snapshot import Globals, place_of
 from saturate.frontend.state.proxies import Proxy
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array
@@ -42,10 +42,10 @@ def check_results(returned: Any) -> None:
     roots, copies = [returned, *trace.outliving], trace.aliases.copies
     if not (trace.aliases or trace.listed or trace.writes_later):
         return
-    if trace.aliases.any_two_among(sharing.reached(list(roots))):
+    if trace.aliases and trace.aliases.any_two_among(sharing.reached(list(roots))):
         raise refusal("a result may be the same container as another, depending on data")
-    found = sharing.reached(roots, lambda x: _is_stored(x) or id(sharing.place_of(x)) in copies)
-    places = {id(sharing.place_of(x)) for x in found.values()}
+    found = sharing.reached(roots, lambda x: _is_stored(x) or id(place_of(x)) in copies)
+    places = {id(place_of(x)) for x in found.values()}
     groups: list[tuple[Originals, tuple[Any, ...], bool]]
     groups = [(copies[key], (), False) for key in places if key in copies]
     for rows in filter(_is_stored, found.values()):
@@ -60,7 +60,7 @@ def check_results(returned: Any) -> None:
         if trace.writes_later:
             held |= originals.memory.aliases()
         # The first items are given back as the objects that they were.
-        held -= {x.storage if type(x) is Array else id(sharing.place_of(x)) for x in head}
+        held -= {x.storage if type(x) is Array else id(place_of(x)) for x in head}
         if held & seen or repeated - (set() if trace.writes_later else {Array}):
             raise refusal("an item of a list of run-time length may also be another result")
         seen |= held

@@ -53,8 +53,7 @@ def growable(items: Any, site: Hashable = None) -> Any:
     if type(items) is not list:
         return items
     trace, frame = recording(), sys._getframe(1)
-    # Loops that were regions may since have been unrolled, and can then use Python's own list.
-    key = site or (frame.f_code, frame.f_lasti), trace.choices.unroll, len(trace.choices.failures)
+    key = trace.choices.maker(site or (frame.f_code, frame.f_lasti))
     if key in trace.choices.growing:
         return Growing.of(items)
     trace.list_sites[id(items)] = items, key

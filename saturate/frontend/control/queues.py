@@ -158,7 +158,7 @@ class Queue(Holder, Deferred):
 def deque(iterable: Any = (), maxlen: Any = None) -> Any:
     """Python's own, until a trace has met it where control depends on data."""
     trace = recording()
-    key = user_source(), collections.deque, trace.choices.unroll, len(trace.choices.failures)
+    key = trace.choices.maker((user_source(), collections.deque))
     if maxlen is None and key in trace.choices.growing:
         return Queue(iterable)
     made = collections.deque(iterable, maxlen)

@@ -18,11 +18,11 @@ from saturate.calls.guards import MISSING
 from saturate.calls.room import FULL, Room
 from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join, Joinable, SelfJoining, Unstable, Varying, layout
-from saturate.frontend.control.snapshot import Holder, contents
+from saturate.frontend.control.snapshot import Holder, place_of
 from saturate.frontend.state import bounds
+from saturate.frontend.state.aliases import contents
 from saturate.frontend.state.convert import front_end
 from saturate.frontend.state.memory import REGION, Memory
-from saturate.frontend.state.proxies import Proxy, fields
 from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, Scalar
 from saturate.ir import control, expr, primitives
@@ -45,12 +45,6 @@ def _is_changeable(item: Any, parts: Any) -> bool:
     return bool(parts) and not issubclass(type(item), tuple | slice)
 
 
-def _place(item: Any) -> Any:
-    if type(item) is list or issubclass(type(item), dict):
-        return item
-    return fields(item) if isinstance(item, Proxy) else vars(item)
-
-
 class Originals:
     """The arrays and containers that a list's items are copies of, which must then not change."""
 
@@ -71,7 +65,7 @@ class Originals:
             if len(memory) > 1 or any(memory & state.memory for state in states):
                 self.repeated.add(Array)
         elif issubclass(type(item), Listing) or _is_changeable(item, found):
-            key = id(item.held if issubclass(type(item), Listing) else _place(item))
+            key = id(item.held if issubclass(type(item), Listing) else place_of(item))
             is_older = any(state.has_seen(id(item)) for state in trace.loop_states)
             if is_older or key in self.containers or key in trace.picked:
                 self.repeated.add(type(item))
@@ -90,7 +84,7 @@ class Originals:
         elif found := joins.parts_of(item):
             if _is_changeable(item, found):
                 recording().listed[id(item)] = item
-                self._keep(_place(item))
+                self._keep(place_of(item))
             for part in found.items:
                 self.add(part)
 

@@ -18,20 +18,13 @@ from saturate.calls.guards import MISSING
 from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join, PerhapsBound, PerhapsNone
 from saturate.frontend.control.rows import Listing
-from saturate.frontend.control.snapshot import Globals, Holder, Slot, Snapshot, must_grow
-from saturate.frontend.state.aliases import CHANGED, differs, items_of
+from saturate.frontend.control.snapshot import Globals, Holder, Slot, Snapshot, must_grow, place_of
+from saturate.frontend.state.aliases import CHANGED, contents, differs
 from saturate.frontend.state.proxies import Proxy, fields
 from saturate.frontend.state.recording import recording, refusal
-from saturate.ir.errors import UnsupportedError
 
 # The objects that some slots hold on one path. The key None is for the value of an expression.
 Path = Mapping[Any, Any]
-
-
-def place_of(x: Any) -> Any:
-    """The list or dict that changes when a container does."""
-    kind = type(x)
-    return fields(x) if issubclass(kind, Proxy) else vars(x) if kind is types.SimpleNamespace else x
 
 
 def _referents(x: Any) -> Iterable[Any]:
@@ -116,7 +109,7 @@ class Copies:
     def started(self) -> None:
         """The slots now hold the copies that a trip of a loop starts with."""
         places = self._add({slot: slot.get() for slot in self._joined})
-        self._unchanged = [(place, items_of(place)) for place in places]
+        self._unchanged = [(place, contents(place)) for place in places]
 
     def arrived(self, state: Snapshot, path: Path) -> None:
         """A path ends here. It has since been undone."""
@@ -124,7 +117,7 @@ class Copies:
             return
         counts = collections.Counter(map(id, places))
         if any(slot is not None and id(slot.place) in counts for slot in path):
-            raise _changed()
+            raise refusal(CHANGED)
         others = _otherwise_reached(state, path, self._joined)
         self._shared |= {key for key, count in counts.items() if count > 1 or key in others}
 
@@ -139,24 +132,20 @@ class Copies:
             for group in found:
                 aliases.link(group)
         if any(place in aliases and differs(place, items) for place, items in self._unchanged):
-            raise _changed()
-
-
-def _changed() -> UnsupportedError:
-    return refusal(CHANGED)
+            raise refusal(CHANGED)
 
 
 def check_unchanged(slots: Iterable[Slot] = ()) -> None:
     """`slots` are those that a loop sets on each trip."""
     aliases = recording().aliases
     if aliases and (aliases.any_changed() or any(slot.place in aliases for slot in slots)):
-        raise _changed()
+        raise refusal(CHANGED)
 
 
 def changing(x: Any) -> Any:
     """What rewritten code is about to change. The change may be undone before the next check."""
     if recording().aliases.is_fixed(x):
-        raise _changed()
+        raise refusal(CHANGED)
     return x
 
 

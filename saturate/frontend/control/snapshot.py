@@ -15,6 +15,7 @@ import numpy as np
 
 from saturate.calls.guards import MISSING
 from saturate.frontend.control.joins import Joinable, PerhapsBound, PerhapsNone, Unstable
+from saturate.frontend.state.aliases import contents
 from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.proxies import Proxy, fields, subject
 from saturate.frontend.state.recording import Retrace, recording
@@ -70,16 +71,10 @@ def is_genuine(error: BaseException) -> bool:
     return type(frame.f_globals) is Globals and (on_purpose or natural)
 
 
-def contents(place: Any) -> dict[Any, Any]:
-    """What a cell, a list, a dict or a set holds now."""
-    if type(place) is types.CellType:
-        try:
-            return {None: place.cell_contents}
-        except ValueError:
-            return {}
-    if isinstance(place, dict):
-        return dict(place)
-    return dict(enumerate(place)) if isinstance(place, list) else dict.fromkeys(place)
+def place_of(x: Any) -> Any:
+    """The list or dict that changes when a container does."""
+    kind = type(x)
+    return fields(x) if issubclass(kind, Proxy) else vars(x) if kind is types.SimpleNamespace else x
 
 
 class Slot(NamedTuple):

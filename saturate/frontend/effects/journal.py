@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from saturate.calls.guards import MISSING
-from saturate.frontend.control.snapshot import Holder, Slot, contents
+from saturate.frontend.control.snapshot import Holder, Slot
 from saturate.frontend.state import purity
+from saturate.frontend.state.aliases import contents
 from saturate.frontend.state.recording import Recording, Retrace, recording, refusal
 from saturate.frontend.state.traced import in_traced_code
 from saturate.ir.errors import Obstacle, UnsupportedError

@@ -25,8 +25,7 @@ import numpy as np
 from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Same, Sized
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control import flow, lists
-from saturate.frontend.control.sharing import place_of
-from saturate.frontend.control.snapshot import Globals, Slot
+from saturate.frontend.control.snapshot import Globals, Slot, place_of
 from saturate.frontend.draws import objects as generators
 from saturate.frontend.effects.journal import Journal
 from saturate.frontend.effects.messages import Messages

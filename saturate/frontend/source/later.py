@@ -25,11 +25,11 @@ def _may_write(node: ast.AST) -> bool:
     return stored or isinstance(node, ast.AugAssign) or getattr(node, "arg", "") == "out"
 
 
-def _word(node: ast.AST) -> object:
-    if isinstance(node, ast.Call) and called_name(node) in ("ravel", "flatten", "reshape"):
-        given = (*node.args, *(keyword.value for keyword in node.keywords))
-        return "strides" if any(getattr(x, "value", None) in ("K", "A") for x in given) else None
-    return getattr(node, "attr", None)
+def _flattens_as_stored(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or called_name(node) not in ("ravel", "flatten", "reshape"):
+        return False
+    given = (*node.args, *(keyword.value for keyword in node.keywords))
+    return any(getattr(x, "value", None) in ("K", "A") for x in given)
 
 
 def may_write(statements: Sequence[ast.stmt]) -> bool:
@@ -38,5 +38,8 @@ def may_write(statements: Sequence[ast.stmt]) -> bool:
 
 def shows_order(statements: Sequence[ast.stmt]) -> bool:
     """Whether it may matter in which order an array's axes lie in memory."""
-    words = {_word(node) for statement in statements for node in ast.walk(statement)}
-    return bool(words & _SHOWING_ORDER or (words & _VIEW_OR_COPY and may_write(statements)))
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    names = {getattr(node, "attr", None) for node in nodes}
+    if names & _SHOWING_ORDER or any(map(_flattens_as_stored, nodes)):
+        return True
+    return bool(names & _VIEW_OR_COPY) and may_write(statements)

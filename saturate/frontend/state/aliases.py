@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Collection, Sequence
 from typing import Any
 
 CHANGED = "a container is changed that may have a second name; use a copy"
 
 
-def items_of(place: Any) -> dict[Any, Any]:
-    return dict(enumerate(place)) if isinstance(place, list) else dict(place)
+def contents(place: Any) -> dict[Any, Any]:
+    """What a cell, a list, a dict or a set holds now."""
+    if type(place) is types.CellType:
+        try:
+            return {None: place.cell_contents}
+        except ValueError:
+            return {}
+    if isinstance(place, dict):
+        return dict(place)
+    return dict(enumerate(place)) if isinstance(place, list) else dict.fromkeys(place)
 
 
 class Aliases:
@@ -36,7 +45,7 @@ class Aliases:
         group = set[int]().union(*(self._groups.get(id(x), {id(x)}) for x in places))
         self._groups.update(dict.fromkeys(group, group))
         for place in places:
-            self._places[id(place)], self._items[id(place)] = place, items_of(place)
+            self._places[id(place)], self._items[id(place)] = place, contents(place)
 
     def may_be_one(self, a: Any, b: Any) -> bool:
         for x, other in (id(a), id(b)), (id(b), id(a)):
@@ -59,9 +68,9 @@ class Aliases:
 
     def refresh(self) -> None:
         """After the tracer itself has set items, to undo a path or to join paths."""
-        self._items = {key: items_of(place) for key, place in self._places.items()}
+        self._items = {key: contents(place) for key, place in self._places.items()}
 
 
 def differs(place: Any, before: dict[Any, Any]) -> bool:
-    now = items_of(place)
+    now = contents(place)
     return list(now) != list(before) or any(now[key] is not x for key, x in before.items())

@@ -51,6 +51,13 @@ class TraceChoices:
     unroll: bool = False  # whether loops that can be unrolled are
     shared: dict[Path, tuple[int, int, int]] = field(default_factory=dict)  # see `Inputs`
 
+    def maker(self, site: Hashable) -> Hashable:
+        """The name in `growing` of what makes a list at a site.
+
+        Loops that were regions may since have been unrolled, and can then use Python's own list.
+        """
+        return site, self.unroll, len(self.failures)
+
 
 @dataclass
 class ObservedSizes:
