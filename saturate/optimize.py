@@ -14,7 +14,8 @@ import numpy as np
 
 from saturate.calls.guards import run_reads
 from saturate.calls.traced_call import TracedCall
-from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram, with_state
+from saturate.frontend.models import ReadyModel
+from saturate.frontend.prebuilt import Ready, ReadyProgram, with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable, call_in_trace
 from saturate.ir.builder import building

@@ -15,7 +15,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from saturate.cli.targets import existing
-from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram
+from saturate.frontend.models import ReadyModel
+from saturate.frontend.prebuilt import Ready, ReadyProgram
 from saturate.ir.errors import Error
 from saturate.ir.expr import Expr, Size, Symbol
 from saturate.ir.interpreter import concrete

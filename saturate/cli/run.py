@@ -15,7 +15,7 @@ import numpy as np
 from saturate.calls.trees import parts
 from saturate.cli import arguments, targets
 from saturate.cli.progress import working
-from saturate.frontend.prebuilt import ReadyModel
+from saturate.frontend.models import ReadyModel
 from saturate.ir.errors import Error
 from saturate.ir.types import Type
 from saturate.report.units import printable

@@ -13,7 +13,8 @@ from saturate.calls.trees import parts
 from saturate.decomposition import decompose
 from saturate.exporting.signature import Form, form_of
 from saturate.frontend.control.cases import widest
-from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram
+from saturate.frontend.models import ReadyModel
+from saturate.frontend.prebuilt import Ready, ReadyProgram
 from saturate.frontend.state.inputs import Declared
 from saturate.frontend.state.sizing import Sizing, order_matters
 from saturate.frontend.tracer import declared, parameter_names, trace_declared

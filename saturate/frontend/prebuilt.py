@@ -1,30 +1,25 @@
-"""Calls of what needs no tracing: a Program, or an ONNX model."""
+"""Calls of what needs no tracing: a Program, and what a model's have in common with it."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from saturate.calls.guards import Is, Keyed, OfType, Read, Shaped, Sized
+from saturate.calls.guards import Keyed, Read, Shaped, Sized
 from saturate.calls.traced_call import Build, Input, Output, TracedCall
-from saturate.frontend.state.inputs import Declared
-from saturate.frontend.state.recording import ObservedSizes, Path
-from saturate.frontend.state.sizing import OpenSizing, Sizing
-from saturate.frontend.tracer import declared
+from saturate.frontend.state.recording import ObservedSizes
 from saturate.ir.builder import building, current
 from saturate.ir.composite import dispatch
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.expr import Expr, Symbol, evaluate
+from saturate.ir.expr import Expr
 from saturate.ir.interpreter import bind_sizes, concrete, write_backs
 from saturate.ir.passes.flatten import simplify
 from saturate.ir.passes.renaming import renamed, sizes_of
 from saturate.ir.program import Program
-from saturate.ir.types import Type, as_dtype
+from saturate.ir.types import Type
 from saturate.ir.value import Value, as_value, is_weak
 
 
@@ -32,7 +27,7 @@ def _sole_symbol(size: Any) -> Any:
     return size.atoms()[0] if isinstance(size, Expr) and size == size.atoms()[0].expr else None
 
 
-def _call_of(
+def call_of(
     program: Program, arrays: Sequence[np.ndarray], more: Sequence[Expr] = ()
 ) -> TracedCall:
     """A call with these arrays as the program's inputs, by position."""
@@ -171,124 +166,7 @@ class ReadyProgram(Ready):
     def call_for(
         self, arrays: Sequence[np.ndarray], history: ObservedSizes, dynamic: Any
     ) -> TracedCall:
-        return _call_of(self.program, arrays)
+        return call_of(self.program, arrays)
 
     def _program_for(self, types: Sequence[Type]) -> Program:
         return self.program
-
-
-def _sized(sizing: Sizing, at: int, x: np.ndarray) -> Type:
-    shape = (n.expr if isinstance(n, Symbol) else n for n in sizing.shape(at, x.shape))
-    return Type(as_dtype(x.dtype), tuple(shape))
-
-
-class ReadyModel(Ready):
-    def __init__(self, source: Any) -> None:
-        from saturate.onnx.model import as_function
-
-        self.model = as_function(source)
-        self.name, self.names = self.model.name, self.model.names
-
-    def arguments(self, /, *args: Any, **kwargs: Any) -> Sequence[np.ndarray]:
-        return self.model.arguments(*args, **kwargs)
-
-    def release(self) -> None:
-        self.model.weights.release()
-
-    def _program_for(self, types: Sequence[Type]) -> Program:
-        if self.model.keys or self.model.labels.decoders or object in self.model.dtypes:
-            raise UnsupportedError(
-                f"{self.name} has strings, maps or random numbers, so it cannot be part of a trace"
-            )
-        return self.model.program(types)[0]
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return (super().__call__ if building() else self.model)(*args, **kwargs)
-
-    def check_stand_ins(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        """Raise if a call would be specialized on the values of an input that is only a type."""
-        found = map(declared, self._ordered(args, kwargs))
-        given = [x.type if isinstance(x, Declared) else np.asarray(x) for x in found]
-        self.model.program([Type(as_dtype(x.dtype), x.shape) for x in given], given)
-
-    def _named(self, dynamic: Mapping[Any, Mapping[int, str]]) -> dict[Path, Mapping[int, str]]:
-        for key in dynamic:
-            if key not in self.names and key not in range(len(self.names)):
-                raise ValueError(f"dynamic= names the input {key!r}, which {self.name} lacks")
-        named = {self.names.index(k) if isinstance(k, str) else k: v for k, v in dynamic.items()}
-        for at, axes in named.items():
-            declared = self.model.dimensions[at] or ()
-            if any(
-                isinstance(d, int) and {i, i - len(declared)} & {*axes}
-                for i, d in enumerate(declared)
-            ):
-                raise ValueError(f"dynamic= names an axis that {self.name} fixes")
-        return dict(named.items())
-
-    def call_for(
-        self, arrays: Sequence[np.ndarray], history: ObservedSizes, dynamic: Any
-    ) -> TracedCall:
-        named = self._named(dynamic) if isinstance(dynamic, Mapping) else None
-        given, arrays = arrays, self.model.numeric(arrays)
-        attempts = [Sizing(named, None, True), Sizing(named)]
-        if dynamic is None and history.serving:
-            attempts = [OpenSizing(history=history, declared=self.model.dimensions)]
-        for sizing in *attempts, Sizing():
-            types = [None if x is None else _sized(sizing, at, x) for at, x in enumerate(arrays)]
-            try:
-                program, fixed = self.model.program(types, arrays)
-            except Exception:
-                if not sizing.sizes:
-                    raise
-                continue
-            holds = all(evaluate(e, sizing.sizes.__getitem__) >= 0 for e in program.assumptions)
-            if holds and sizing.suits(program):
-                break
-        if named and not sizing.sizes:
-            message = f"{self.name} is specialized on sizes that dynamic= names"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-        return self._call(program, given, arrays, fixed, sizing.conditions(program))
-
-    def _call(
-        self,
-        program: Program,
-        given: Sequence[Any],
-        arrays: Sequence[Any],
-        fixed: Mapping[int, np.ndarray],
-        conditions: Sequence[Expr],
-    ) -> TracedCall:
-        """`arrays` are the `given` arguments in numbers, and `fixed` the values relied on."""
-        from saturate.onnx.labels import is_text
-        from saturate.onnx.operators.random import KEY
-
-        model, present = self.model, [x for x in arrays if x is not None]
-        key = [np.zeros(2, KEY.dtype)] if model.keys else []
-        plain = _call_of(program, present + key, conditions)
-        guards = (read.guard for read in plain.reads[2:])
-        reads = [Read("args", 0, None, Sized(tuple, len(given))), plain.reads[1]]
-        places = []
-        for at, x in enumerate(given):
-            if x is None:
-                reads.append(Read("item", 0, at, Is(None)))
-                continue
-            if is_text(x):
-                reads.append(Read("item", 0, at, OfType(np.ndarray)))
-                reads.append(Read("apply", 0, (model.labels.encoded, len(reads) - 1), next(guards)))
-            else:
-                reads.append(Read("item", 0, at, next(guards)))
-            places.append(len(reads) - 1)
-            if at in fixed:
-                same = functools.partial(np.array_equal, fixed[at].copy())
-                reads.append(Read("apply", 0, (same, places[-1]), Is(True)))
-        if model.keys:
-            places.append(len(reads))
-            reads.append(Read("apply", 0, (model.keys,), next(guards)))
-        inputs = (x._replace(read=at) for x, at in zip(plain.inputs, places, strict=True))
-        results = tuple(
-            Build(decode, (Output(at),))
-            if (decode := model.labels.decoders.get(name))
-            else Output(at)
-            for at, name in enumerate(model.output_names)
-        )
-        result = results[0] if len(results) == 1 else Build(tuple, results)
-        return TracedCall(program, tuple(reads), plain.conditions, tuple(inputs), result)

@@ -134,6 +134,7 @@ ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind
     for kind in (
         AssertionError,
+        BufferError,
         np.linalg.LinAlgError,
         IndexError,
         OverflowError,

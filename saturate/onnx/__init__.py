@@ -12,15 +12,18 @@ from saturate.onnx.session import (
     get_device,
 )
 from saturate.onnx.tensors import ModelError
+from saturate.onnx.values import IOBinding, OrtValue
 
 __all__ = [
     "ExecutionMode",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "Model",
     "ModelError",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "as_function",

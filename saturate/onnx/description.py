@@ -38,12 +38,16 @@ def _element(code: int) -> str:
     return onnx.TensorProto.DataType.Name(code if known else 0).lower()
 
 
+def tensor_type(code: int) -> str:
+    return f"tensor({_element(code)})"
+
+
 def _spelt(type: onnx.TypeProto) -> str:
     if type.HasField("sequence_type"):
         return f"seq({_spelt(type.sequence_type.elem_type)})"
     if type.HasField("map_type"):
         return f"map({_element(type.map_type.key_type)},{_spelt(type.map_type.value_type)})"
-    return f"tensor({_element(type.tensor_type.elem_type)})"
+    return tensor_type(type.tensor_type.elem_type)
 
 
 def _argument(value: onnx.ValueInfoProto) -> NodeArg:

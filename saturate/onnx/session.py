@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from saturate.frontend.prebuilt import ReadyModel
+from saturate.frontend.models import ReadyModel
 from saturate.onnx.description import ModelMetadata, NodeArg
+from saturate.onnx.values import IOBinding, OrtValue
 from saturate.optimize import optimize
 
 CPU = "CPUExecutionProvider"
@@ -85,12 +86,12 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
         self._options = SessionOptions() if sess_options is None else sess_options
         self.set_providers(providers)
-        function = ReadyModel(path_or_bytes)
-        self._model = function.model
+        self._function = ReadyModel(path_or_bytes)
+        self._model = self._function.model
         # Exporters give one name to sizes that differ, and ONNX Runtime lets that pass.
         self._model.ties_named_sizes = False
         options.setdefault("threads", self._options.intra_op_num_threads or None)
-        self.optimized = optimize(function, **options)
+        self.optimized = optimize(self._function, **options)
         self._dtypes = dict(zip(self._model.names, self._model.dtypes, strict=True))
         self._places = {name: at for at, name in enumerate(self._model.output_names)}
 
@@ -101,20 +102,79 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The named outputs, or all of them. A list in the feed takes the dtype of its input."""
-        if unknown := [name for name in output_names or () if name not in self._places]:
+        places = self._asked(output_names)
+        results = self._results({name: self._input(name, x) for name, x in input_feed.items()})
+        return [results[at] for at in places]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        """As `run`. A cache that is fed back is not copied, but grows in place."""
+        places, feed = self._asked(output_names), input_dict_ort_values
+        for name, x in feed.items():
+            if not isinstance(x, OrtValue):
+                raise TypeError(f"input {name!r} must be an OrtValue, not {type(x).__name__}")
+        results = self._appended(feed) or self._results({k: x._seen() for k, x in feed.items()})
+        values = list(map(OrtValue, results))
+        return [values[at] for at in places]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        if not iobinding.targets:
+            raise ValueError("no output is bound: call bind_output first")
+        results = self.run_with_ort_values(list(iobinding.targets), iobinding.inputs)
+        pairs = list(zip(iobinding.targets.items(), results, strict=True))
+        for (name, target), result in pairs:
+            kinds = [(x.data_type(), x.shape()) for x in (result, target)] if target else []
+            if kinds[:1] != kinds[1:]:
+                raise ValueError(f"output {name!r} is {kinds[0]}, but is bound to {kinds[1]}")
+        for (_, target), result in pairs:
+            if target:
+                target.update_inplace(result._seen())
+        iobinding.outputs = [target or result for (_, target), result in pairs]
+
+    def _asked(self, names: Sequence[str] | None) -> list[int]:
+        if unknown := [name for name in names or () if name not in self._places]:
             known = ", ".join(self._places)
             raise ValueError(f"{self._model.name} gives {known}, but not {unknown[0]!r}")
-        feed = {
-            name: np.array(x, self._dtypes.get(name)) if isinstance(x, list) else x
-            for name, x in input_feed.items()
-        }
+        return [self._places[name] for name in names or self._model.output_names]
+
+    def _input(self, name: str, x: Any) -> Any:
+        if isinstance(x, OrtValue):
+            return x._seen()
+        return np.array(x, self._dtypes.get(name)) if isinstance(x, list) else x
+
+    def _appended(self, feed: Mapping[str, OrtValue]) -> list[Any] | None:
+        """Every output, with each cache as a `Stored`. None if the caches must be copied."""
+        names, caches = self._model.names, self._function.caches
+        if not caches or feed.keys() != self._dtypes.keys() or max(caches) >= len(names):
+            return None
+        arguments = {name: x._seen() for name, x in feed.items()}
+        for at, cache in caches.items():
+            past = arguments[names[at]]
+            if np.ndim(past) <= cache.axis or not past.size or past.dtype != self._model.dtypes[at]:
+                return None
+            arguments[names[at]] = feed[names[at]]._with_room(cache.axis)
+        try:
+            results = self._results(arguments)
+        except BufferError:
+            return None
+        for at, cache in caches.items():
+            filled = np.empty(results[cache.output], bool)
+            results[cache.output] = arguments[names[at]]._replace(filled=filled)
+        return results
+
+    def _results(self, feed: Mapping[str, Any]) -> list[Any]:
         if feed.keys() == self._dtypes.keys():  # by position, a known call is checked natively
             results = self.optimized(*map(feed.get, self._dtypes))
         else:
             results = self.optimized(**feed)
-        if len(self._model.output_names) == 1:
-            results = [results]
-        return [results[self._places[x]] for x in output_names] if output_names else list(results)
+        return [results] if len(self._model.output_names) == 1 else list(results)
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._model.description.inputs)

@@ -9,7 +9,8 @@ import numpy as np
 
 from saturate.calls.traced_call import TracedCall
 from saturate.calls.trees import map_leaves
-from saturate.frontend.prebuilt import Ready, ReadyModel, ReadyProgram
+from saturate.frontend.models import ReadyModel
+from saturate.frontend.prebuilt import Ready, ReadyProgram
 from saturate.frontend.state.inputs import Declared
 from saturate.frontend.tracer import declared, trace
 from saturate.ir.builder import Builder

@@ -17,6 +17,7 @@ from saturate.onnx.operators.indexing import gather, positions
 from saturate.onnx.operators.shapes import pieces
 from saturate.onnx.registry import vendor
 from saturate.ops.nn.conventions import narrowed, widened
+from saturate.ops.nn.indexing import append_to_cache
 
 
 def _heads(x: Value, count: int) -> Value:
@@ -170,16 +171,11 @@ def rotary_embedding(
 
 
 def _appended(past: Value | None, new: Value, starts: Value, length: Any) -> Value:
-    """A cache of `length`: each row's past up to its start, what is new, and then zeros."""
-    batch, head, place = positions((*new.shape[:2], length))
-    offset = place - starts[:, None, None]
-    fresh = primitives.gather(new, [batch, head, offset])
-    cache = np.where((offset < new.shape[2])[..., None], fresh, 0)
     if past is None:
-        return cache
+        past = new[:, :, :0]
     if past.ndim != 4 or not all(expr.equal(past.shape[i], new.shape[i]) for i in (0, 1, 3)):
         raise ValueError(f"the cache {past.type} does not fit {new.type}")
-    return np.where((offset < 0)[..., None], primitives.gather(past, [batch, head, place]), cache)
+    return append_to_cache(past, new, starts, length)
 
 
 _PLAIN_GROUPS: dict[str, Any] = {"causal": 1, "qk_output": 0, "sliding_window_cache": 0}

@@ -16,7 +16,7 @@ from saturate.ir.value import Value, as_value
 from saturate.ops.nn.conventions import reduced, reshaped
 from saturate.ops.numpy.indexing import checked
 from saturate.ops.numpy.sizes import conform
-from saturate.ops.numpy.slicing import narrow
+from saturate.ops.numpy.slicing import narrow, ramp
 from saturate.ops.stop import stop_gradient
 
 __all__ = [
@@ -171,3 +171,16 @@ def kthvalue(
     at = normalize_axis_index(-1 if axis is None else axis, x.ndim)
     value, position = _ranked(x, k, at, False, k - 1)
     return (value, position) if keepdim else (value.squeeze(at), position.squeeze(at))
+
+
+@composite
+def append_to_cache(past: Value, new: Value, starts: Value, length: Size) -> Value:
+    """Keys or values, as (batch, heads, length, size): each row's past up to its start, what is
+    new, and then zeros. Only models use it."""
+    batch, head, place = (ramp((*new.shape[:2], length), axis) for axis in range(3))
+    offset = place - starts[:, None, None]
+    fresh = primitives.gather(new, [batch, head, offset])
+    cache = np.where((offset < new.shape[2])[..., None], fresh, 0)
+    if past.shape[2] == 0:
+        return cache
+    return np.where((offset < 0)[..., None], primitives.gather(past, [batch, head, place]), cache)
