@@ -19,7 +19,8 @@ from saturate.ir.expr import hint
 from saturate.ir.types import F32, F64
 from saturate.lower.emit.arithmetic import Element
 from saturate.lower.emit.builder import UNLIKELY, LlvmFunction, LlvmValue, literal
-from saturate.plan.nests.nest import Apply, Constant
+from saturate.plan.nests.nest import Apply, Constant, Nest
+from saturate.plan.nests.op_costs import work
 from saturate.target.machine import Machine
 
 # For a significand of p bits, two roundings of `low` leave a relative error below 4 / 4**p. A
@@ -86,13 +87,24 @@ def _reciprocal(divisor: float, dtype: np.dtype) -> Reciprocal | None:
     return Reciprocal(high, low, float(dtype.type(2 * float(limits.tiny) / min(abs(low), 1))))
 
 
-def reciprocal_for(node: Apply, first: Element, machine: Machine) -> Reciprocal | None:
+def _divider_is_busiest(node: Apply, nest: Nest, machine: Machine) -> bool:
+    """The divider works beside the other units, so among enough other work it costs nothing."""
+    beside = [
+        work(x.name, tuple(arg.dtype for arg in x.args), x.attrs)
+        for x in nest.nodes
+        if isinstance(x, Apply) and x.free >= node.free
+    ]
+    dividing = sum(x.divider_cycles for x in beside) * machine.divider_pace
+    return dividing > sum(x.vector_cycles for x in beside)
+
+
+def reciprocal_for(node: Apply, first: Element, nest: Nest, machine: Machine) -> Reciprocal | None:
     """What to multiply its `first` operand by, if a node divides many vectors by a constant."""
     divisor = node.args[-1]
     if node.name != "divide" or not isinstance(divisor, Constant) or node.dtype not in (F32, F64):
         return None
     many = math.prod(hint(axis.extent) for axis in node.free) >= LEAST_ELEMENTS
-    if not (many and first.lanes and machine.has_fma):
+    if not (many and first.lanes and machine.has_fma and _divider_is_busiest(node, nest, machine)):
         return None
     return _reciprocal(float(divisor.value.array), node.dtype)
 

@@ -59,3 +59,14 @@ def test_many_quotients_are_multiplied_and_few_are_divided():
     for n, multiplied in (10_000, True), (100, False):
         plan = best_plan([program_of(lambda x: x / 3.0, np.ones(n))], HOST)
         assert ("llvm.fma" in lower_plan(plan, HOST).text) == multiplied
+
+
+def test_a_division_among_much_other_work_is_left_to_the_divider():
+    def polynomial(x):
+        y = x / 3.0
+        for k in range(40):
+            y = y * x + k
+        return y
+
+    plan = best_plan([program_of(polynomial, np.ones(10_000))], HOST)
+    assert "llvm.fma" not in lower_plan(plan, HOST).text
