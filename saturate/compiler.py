@@ -15,6 +15,7 @@ from saturate.ir.types import Tensor
 from saturate.lower.compiled import Compiled
 from saturate.options import Options
 from saturate.process.forking import COMPILING
+from saturate.process.startup import seldom_collected
 from saturate.target.host import host_machine
 from saturate.target.machine import Machine
 
@@ -126,7 +127,8 @@ def search(program: Program, options: Options = DEFAULTS, machine: Machine | Non
 
 
 def compile_program(program: Program, options: Options = DEFAULTS) -> Compiled:
-    return search(program, options).compiled()
+    with COMPILING, seldom_collected():
+        return search(program, options).compiled()
 
 
 def without_checked_rules(options: Options) -> Options:

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -74,3 +76,21 @@ def test_a_mask_of_one_element_is_counted():
         return twice[twice == 1], x[x < x]
 
     np.testing.assert_equal(saturate.optimize(fn)(np.ones(1)), fn(np.ones(1)))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("entries", [127, 128, 129, 255, 256])
+def test_bytes_index_a_table_unchecked_only_if_none_can_miss_it(dtype, entries):
+    table, index = np.arange(entries) * 0.5, np.arange(256).astype(dtype)
+    fast = saturate.optimize(lambda table, index: table[index], fallback=False)
+    if entries > np.iinfo(dtype).max:
+        np.testing.assert_array_equal(fast(table, index), table[index])
+    else:
+        with pytest.raises(IndexError):
+            fast(table, index)
+
+
+def test_compiling_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    saturate.optimize(lambda x: x * 3 + 1, cache=False)(np.ones(100))
+    assert gc.get_threshold() == before

@@ -10,7 +10,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from saturate.ir.expr import Axis, Size, ceil_div, hint, minimum, product, substitute, variables
+from saturate.ir.expr import (
+    Axis,
+    Size,
+    ceil_div,
+    hint,
+    minimum,
+    nonnegative,
+    product,
+    substitute,
+    variables,
+)
 from saturate.ir.index import axes
 from saturate.ir.primitives import identity
 from saturate.ir.program import Var
@@ -107,7 +117,7 @@ class Evaluator:
             calls = list(zip(*[self.values(arg, points) for arg in node.args], strict=True))
             dtypes = tuple(arg.dtype for arg in node.args)
             mask = self.lanes.mask if self.lanes else None
-            if by := division.reciprocal_for(node, calls[0][0], fn.machine):
+            if by := division.reciprocal_for(node, calls[0][0], self.stage.nest, fn.machine):
                 return list(division.divide(fn, [x for x, _ in calls], calls[0][1], by))
             if node in self.called:
                 return list(outlining.call(fn, node, calls, mask))
@@ -145,8 +155,9 @@ class Evaluator:
         found: list[dict[object, Size]] = [dict(point.items()) for point in points]
         for symbol, arg in zip(node.indirect, node.args, strict=True):
             assert symbol.high is not None
+            fits = _is_never_beyond(arg, symbol.high)
             for at, value in zip(found, self.values(arg, points), strict=True):
-                inside = clamp(self.fn, value, self.fn.index(symbol.high))
+                inside = value if fits else clamp(self.fn, value, self.fn.index(symbol.high))
                 at[symbol] = self.fn.variable(inside, symbol.high + 1)
         return found
 
@@ -269,6 +280,14 @@ class Evaluator:
             sums = _Sums(self, nodes, level, len(points), lanes)
             sums.run([point | self.origin(first.axes) for point in points], level.loops)
             return sums.results()
+
+
+def _is_never_beyond(index: NestValue, last: Size) -> bool:
+    """Whether it is widened from an unsigned type that has no value above `last`."""
+    if not (isinstance(index, Apply) and index.name == "cast"):
+        return False
+    narrow = index.args[0].dtype
+    return narrow.kind == "u" and narrow.itemsize < 8 and nonnegative(last - np.iinfo(narrow).max)
 
 
 def _moved(points: Sequence[Point], axis: Axis, by: Size) -> list[Point]:

@@ -1,9 +1,11 @@
-"""Keeps the garbage collector out of large imports."""
+"""Keeps the garbage collector out of large imports, and mostly out of compiling."""
 
 import contextlib
 import gc
 import sys
 from collections.abc import Iterator
+
+_YOUNG = 100_000  # new objects between two collections, which is some 20 MB
 
 
 @contextlib.contextmanager
@@ -19,3 +21,15 @@ def uncollected() -> Iterator[None]:
             gc.unfreeze()
         if enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def seldom_collected() -> Iterator[None]:
+    """A search keeps most of what it makes. At Python's usual pace, the collector would spend a
+    sixth of a large model's compile time looking at those objects."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], _YOUNG), *usual[1:])  # 0 means that it is off
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

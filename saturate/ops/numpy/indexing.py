@@ -101,9 +101,13 @@ def checked(index: Value, n: Size, axis: int = 0) -> Value:
         return index
     else:
         signed = index.dtype.kind == "i" or index.dtype.itemsize == 8
+        # No byte can miss a table of 256 entries.
+        fits = index.dtype.itemsize < 4 and expr.nonnegative(n - 1 - np.iinfo(index.dtype).max)
         index, every = index.astype(I64), range(index.ndim)
-        bind_once(primitives.reduce(index, "maximum", every), None, n - 1, 0, IndexError, message)
-        if signed:
+        if not fits:
+            largest = primitives.reduce(index, "maximum", every)
+            bind_once(largest, None, n - 1, 0, IndexError, message)
+        if signed and not fits:
             bind_once(primitives.reduce(index, "minimum", every), -n, None, 0, IndexError, message)
     return scalar.select(index < 0, index + n, index) if signed else index
 
