@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from saturate.frontend.control import sharing
-from saturate.frontend.control.rows import Originals, Rows
+from saturate.frontend.control.originals import Originals
+from saturate.frontend.control.rows import Rows
 from saturate.frontend.control.snapshot import Globals, place_of
 from saturate.frontend.state.proxies import Proxy
 from saturate.frontend.state.recording import recording, refusal

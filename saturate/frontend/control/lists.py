@@ -18,7 +18,8 @@ from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.control import flow, joins
 from saturate.frontend.control.cases import as_element, check_dtype
 from saturate.frontend.control.joins import Join, Kept, Nested, Unstable, Varying, layout
-from saturate.frontend.control.rows import Listed, Listing, Originals, Rows
+from saturate.frontend.control.originals import Listing, Originals
+from saturate.frontend.control.rows import Listed, Rows
 from saturate.frontend.control.sequences import Counted, Indexable, as_counted
 from saturate.frontend.state import convert
 from saturate.frontend.state.constants import CHEAP, data_of

@@ -17,7 +17,7 @@ from typing import Any
 from saturate.calls.guards import MISSING
 from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join, PerhapsBound, PerhapsNone
-from saturate.frontend.control.rows import Listing
+from saturate.frontend.control.originals import Listing
 from saturate.frontend.control.snapshot import Globals, Holder, Slot, Snapshot, must_grow, place_of
 from saturate.frontend.state.aliases import CHANGED, contents, differs
 from saturate.frontend.state.proxies import Proxy, fields
