@@ -1,0 +1,70 @@
+"""What a variable is where two paths meet: after a branch, or at the head of a loop."""
+
+from saturate.frontend.control.joins.descriptions import (
+    Either,
+    Join,
+    Joinable,
+    Kept,
+    Nested,
+    Nullable,
+    Optional,
+    Ragged,
+    SelfJoining,
+    Trips,
+    Unstable,
+    Varying,
+    number,
+    parts_of,
+    varying,
+)
+from saturate.frontend.control.joins.joining import (
+    alone,
+    as_carried,
+    join,
+    join_variable,
+    narrowed,
+    tied,
+)
+from saturate.frontend.control.joins.leaves import (
+    argument_of,
+    as_joined,
+    filled,
+    layout,
+    traced,
+    varying_leaves,
+)
+from saturate.frontend.control.joins.perhaps import PerhapsBound, PerhapsNone
+from saturate.frontend.control.joins.scope import in_scope
+
+__all__ = [
+    "Either",
+    "Join",
+    "Joinable",
+    "Kept",
+    "Nested",
+    "Nullable",
+    "Optional",
+    "PerhapsBound",
+    "PerhapsNone",
+    "Ragged",
+    "SelfJoining",
+    "Trips",
+    "Unstable",
+    "Varying",
+    "alone",
+    "argument_of",
+    "as_carried",
+    "as_joined",
+    "filled",
+    "in_scope",
+    "join",
+    "join_variable",
+    "layout",
+    "narrowed",
+    "number",
+    "parts_of",
+    "tied",
+    "traced",
+    "varying",
+    "varying_leaves",
+]
