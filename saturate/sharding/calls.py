@@ -19,7 +19,8 @@ from saturate.sharding.execution import ShardedExecutable, call_of, digest_of, m
 from saturate.sharding.job import job, mpi
 from saturate.sharding.moving import Move
 from saturate.sharding.planner import at_sizes
-from saturate.sharding.stages import Home, Transfer, stages
+from saturate.sharding.stages import stages
+from saturate.sharding.stages.steps import Home, Transfer
 
 _MOST_SIZES = 64  # versions that are kept of a program whose plan depends on its sizes
 

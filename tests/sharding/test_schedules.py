@@ -5,7 +5,8 @@ import pytest
 
 import saturate
 from saturate import Mesh, Replicate
-from saturate.sharding.stages import Transfer, stages
+from saturate.sharding.stages import stages
+from saturate.sharding.stages.steps import Transfer
 
 FIRST, SECOND, WHOLE = Mesh(1, [0]), Mesh(1, [1]), (Replicate(),)
 HOMES, BATCHES = [(FIRST, WHOLE), (SECOND, WHOLE), None], 40

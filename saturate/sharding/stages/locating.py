@@ -1,76 +1,25 @@
-"""Cuts a program on several meshes into tasks, each on one mesh, and transfers between them.
-
-All ranks go through the steps in one order, and skip those of other meshes. A transfer does not
-block, and a task waits only for what it reads. So a mesh goes on to its next micro-batch while the
-next mesh works on the last, if each task holds no more than its transfer needs.
-"""
+"""Gives each op a mesh, and adds a transfer wherever a value changes its mesh."""
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from saturate.ir import expr
 from saturate.ir.distributed.distribution import Layout, meshes_in
-from saturate.ir.distributed.mesh import Mesh, Placements, Replicate
+from saturate.ir.distributed.mesh import Mesh, Placements
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Symbol
-from saturate.ir.passes.rebuilding import successor
 from saturate.ir.passes.renaming import renamed
 from saturate.ir.passes.trips import MOST_UNROLLED, can_unroll, trip_of
-from saturate.ir.program import Attrs, Op, Program, Var, symbols_in
+from saturate.ir.program import Attrs, Op, Program, Var
+from saturate.sharding.stages.steps import Home, Transfer
 
 # These cost nothing where they fuse, so each task that reads one has its own copy.
-_FREE = ("constant", "view", "pad", "iota", "empty")
+FREE = ("constant", "view", "pad", "iota", "empty")
 
 
-class StageTask(NamedTuple):
-    """Its program's inputs and outputs are variables of the whole schedule."""
-
-    mesh: Mesh
-    program: Program
-
-
-class Transfer(NamedTuple):
-    """Without `placements`, the value keeps its own if they fit the mesh."""
-
-    source: Var
-    result: Var
-    mesh: Mesh
-    placements: Placements | None
-
-
-class Stages(NamedTuple):
-    """`writes` pairs the position of an argument with its new value."""
-
-    steps: list[StageTask | Transfer]
-    outputs: list[Var]
-    writes: list[tuple[int, Var]]
-
-
-Home = tuple[Mesh, Placements]
-
-
-def stages(program: Program, homes: Sequence[Home | None], everyone: Mesh) -> Stages:
-    """`homes` has None for a plain argument, of which `everyone` has a copy."""
-    located = _Located(program, homes)
-    with successor(program).active():
-        outputs = [located.kept(var, located.first) for var in located.run(program, program.inputs)]
-    writes = []
-    for argument, value in located.writes:
-        mesh, placements = homes[at := program.inputs.index(argument)] or (everyone, (Replicate(),))
-        layout = dataclasses.replace(Layout.of(placements, len(value.type.shape)), partial=())
-        writes.append((at, located.kept(located.placed(value, layout, mesh), mesh)))
-    for op in located.loose:
-        if op.has_effect and not any((op, mesh) in located.copied for mesh in located.meshes):
-            located.copy(op, located.first)
-    steps = _Scheduler(located, [*outputs, *(var for _, var in writes)]).steps(program.name)
-    return Stages(steps, outputs, writes)
-
-
-class _Located:
+class Located:
     """The ops of a program, each on a mesh, with a transfer wherever a value changes its mesh.
 
     An op that depends on no sharded value is `loose`, and is copied to each mesh that needs it.
@@ -215,7 +164,7 @@ class _Located:
     def _stored(self, var: Var, mesh: Mesh, anew: bool = False) -> Var:
         """The value as one that a task gives: complete, and in memory of its own."""
         maker = self.makers.get(var)
-        if not anew and maker in self.ops and maker.name not in _FREE:
+        if not anew and maker in self.ops and maker.name not in FREE:
             return var
         same = Op(
             "place_like", (var, var), (Var(var.type),), source=maker.source if maker else None
@@ -227,98 +176,3 @@ class _Located:
         var = self._stored(var, self.mesh_of.get(var, default), var in self._kept)
         self._kept.add(var)
         return var
-
-
-class _Scheduler:
-    def __init__(self, located: _Located, results: Sequence[Var]) -> None:
-        self.located, self.results = located, results
-        self.position = {op: at for at, op in enumerate(located.ops)}
-        self.needs = {op: self._needs(op, mesh) for op, mesh in located.ops.items()}
-
-    def _needs(self, op: Op, mesh: Mesh) -> list[Op]:
-        makers = [self.located.makers.get(var) for var in op.operands]
-        binds = [self.located.binds.get((symbol, mesh)) for symbol in op.symbols]
-        return [other for other in (*makers, *binds) if other]
-
-    def _latest(self, number: dict[Op, int]) -> dict[Op, int]:
-        """For each op, the last of the numbered transfers that it depends on, or -1."""
-        found: dict[Op, int] = {}
-        for op, needs in self.needs.items():
-            found[op] = number.get(op, max((found[other] for other in needs), default=-1))
-        return found
-
-    def _numbered(self) -> dict[Op, int]:
-        """The transfers in waves, each in the order in which what it depends on has arrived.
-
-        So a backward pass takes the micro-batches from the first, though it is written from the
-        last.
-        """
-        depth: dict[Op, int] = {}
-        waves = collections.defaultdict(list)
-        for op, needs in self.needs.items():
-            depth[op] = max((depth[other] for other in needs), default=0)
-            if op in self.located.transfers:
-                waves[depth[op]].append(op)
-                depth[op] += 1
-        number: dict[Op, int] = {}
-        for _, wave in sorted(waves.items()):
-            for op in sorted(wave, key=self._latest(number).__getitem__):
-                number[op] = len(number)
-        return number
-
-    def _cone(self, ops: Iterable[Op], follows: set[Op]) -> list[Op]:
-        """These ops and those of `follows` that they depend on, in the program's order."""
-        found, waiting = set(ops), list(ops)
-        while waiting:
-            new = {other for other in self.needs[waiting.pop()] if other in follows} - found
-            found |= new
-            waiting += new
-        return sorted(found, key=self.position.__getitem__)
-
-    def _runs(self) -> list[list[Op] | Transfer]:
-        """Before each transfer comes what it needs. The rest comes as its operands arrive."""
-        located, number = self.located, self._numbered()
-        latest, left = self._latest(number), set(located.ops) - set(number)
-        runs: list[list[Op] | Transfer] = []
-        awaited: dict[Mesh, int] = collections.defaultdict(lambda: -1)
-        for op in number:
-            run = self._cone([op], left)[:-1]
-            left.difference_update(run)
-            sender = located.mesh_of[op.operands[0]]
-            awaited[sender] = max(awaited[sender], latest[self.needs[op][0]])
-            runs += [run, located.transfers[op]]
-        rest = collections.defaultdict(list)
-        for op, mesh in located.ops.items():
-            if op in left:
-                rest[max(latest[op], awaited[mesh]), mesh].append(op)
-        return [*runs, *(rest[key] for key in sorted(rest, key=lambda key: key[0]))]
-
-    def steps(self, name: str) -> list[StageTask | Transfer]:
-        copied = {op for op in self.located.ops if op.name in _FREE or op.binds is not None}
-        read, steps = set(self.results), list[StageTask | Transfer]()
-        for run in reversed(self._runs()):
-            if isinstance(run, Transfer):
-                self._check_fixed(run.source)
-                read.add(run.source)
-                steps.append(run)
-                continue
-            own = [op for op in run if op.name not in _FREE]
-            outputs = tuple(var for op in own for var in op.results if var in read)
-            ops = Program((), tuple(self._cone(own, copied)), outputs).pruned().ops
-            made = {var for op in ops for var in op.results}
-            inputs = tuple(dict.fromkeys(v for op in ops for v in op.operands if v not in made))
-            for var in inputs:
-                self._check_fixed(var)
-            read.update(inputs)
-            if ops:
-                steps.append(
-                    StageTask(self.located.ops[own[0]], Program(inputs, ops, outputs, name))
-                )
-        return steps[::-1]
-
-    def _check_fixed(self, var: Var) -> None:
-        if symbols_in(var.type):
-            raise UnsupportedError(
-                "an array whose size depends on data cannot pass from one stage to another",
-                self.located.makers[var].source,
-            )
