@@ -136,7 +136,7 @@ def _untraceable(recording: Trace, error: Exception) -> Untraceable:
             cause, source, Obstacle.TOO_LONG
         ).with_traceback(error.__traceback__)
     if isinstance(error, UnsupportedError) and error.kind is Obstacle.TOO_LONG:
-        recording.environment.note_recursion(error)
+        recording.environment.functions.note_recursion(error)
     genuine = is_genuine(error) or error is recording.inputs.sizing.misuse
     if recording.refusal and not (isinstance(error, Error) and type(error) is not Raises):
         error, genuine = recording.refusal, False  # the user's code may have caught it

@@ -15,7 +15,7 @@ import numpy as np
 from saturate.calls.guards import MISSING, Equal, Is, Keyed, OfType, Read, Shaped, Sized, run_reads
 from saturate.calls.sending import Replay
 from saturate.calls.traced_call import TracedCall
-from saturate.frontend.python.environment import RECURSIVE
+from saturate.frontend.python.functions import RECURSIVE
 from saturate.frontend.source.splitting import Splitting
 from saturate.frontend.state import purity
 from saturate.frontend.state.recording import ObservedSizes
