@@ -22,17 +22,11 @@ import scipy.ndimage
 import scipy.sparse
 import scipy.special
 import scipy.stats
+from cases import Cases
 from tqdm import tqdm
 
-CASES = {}
-
-
-def case(least, build):
-    def register(fn):
-        CASES[fn.__name__] = fn, build, least
-        return fn
-
-    return register
+CASES = Cases()
+case = CASES.case
 
 
 # Random numbers: the same stream as NumPy's or Python's, and the same state afterwards

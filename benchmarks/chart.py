@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from compare import speedup
+from table import speedup
 
 
 def main():

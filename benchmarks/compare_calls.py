@@ -9,22 +9,20 @@ is under its case's `least` speedup over Python, or under 0.9x of Numba. saturat
 settings, with `fallback=False` in a suite that sets MUST_COMPILE.
 """
 
-import argparse
 import contextlib
 import inspect
 import io
-import json
 import random
 import statistics
 import sys
 import time
 import warnings
-from pathlib import Path
 
-from compare import ROUND_SECONDS, ROUNDS, SPIN_DOWN_SECONDS, load_suite, speedup  # isort: skip
+from compare import ROUND_SECONDS, ROUNDS, SPIN_DOWN_SECONDS, load_suite  # isort: skip
 
 import numba
 import numpy as np
+from table import Table, arguments, save, speedup, verdict
 
 import saturate
 
@@ -104,14 +102,10 @@ def measure(fn, build, fallback):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suite", type=Path)
-    parser.add_argument("only", nargs="*")
-    parser.add_argument("--json", type=Path)
-    options = parser.parse_intermixed_args()
+    options = arguments(__doc__).parse_intermixed_args()
     warnings.simplefilter("ignore")
-    columns, rows, short = ["python", "numba-1", "numba", "saturate"], {}, []
-    print(f"{'ms':24}" + "".join(f"{c:>10}" for c in columns) + "  vs fastest peer, first call")
+    table = Table(["python", "numba-1", "numba", "saturate"], "vs fastest peer, first call", 24)
+    rows, short = {}, []
     suite = load_suite(options.suite)
     for name, (fn, build, least) in suite.CASES.items():
         if options.only and name not in options.only:
@@ -120,13 +114,8 @@ def main():
         ratio, seconds = speedup(row), row["seconds"]
         if not ratio or ratio < 0.9 or seconds["python"] < least * seconds["saturate"]:
             short.append(name)
-        cells = "".join(
-            f"{seconds[c] * 1e3:10.4g}" if c in seconds else f"{'-':>10}" for c in columns
-        )
-        verdict = f"{ratio:.2f}x, {row['first_call']['saturate']:.1f} s" if ratio else None
-        print(f"{name:24}{cells}  {verdict or row['left_out']['saturate']}", flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1))
+        table.row(name, seconds, verdict(row))
+    save(rows, options.json)
     ratios = [r for r in map(speedup, rows.values()) if r]
     mean = statistics.geometric_mean(ratios) if ratios else 0
     print(

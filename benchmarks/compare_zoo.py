@@ -6,21 +6,19 @@ Install OpenVINO with `pip install --no-deps openvino`, which leaves out its tel
 is left out of a row if it cannot load the model or its results are too far from ONNX Runtime's.
 """
 
-import argparse
 import functools
-import json
 import os
 import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-from compare import ROUNDS, load_suite, median_seconds, speedup  # isort: skip
+from compare import ROUNDS, load_suite, median_seconds  # isort: skip
 
 import numpy as np
 import onnxruntime
 import openvino
+from table import Table, arguments, save, speedup, verdict
 
 import saturate.onnx
 
@@ -96,24 +94,14 @@ def measure(name, path, feeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("only", nargs="*")
-    parser.add_argument("--suite", type=Path, default=Path(__file__).with_name("zoo.py"))
-    parser.add_argument("--json", type=Path)
-    options = parser.parse_args()
+    options = arguments(__doc__, "zoo.py").parse_args()
     suite, rows, cache = load_suite(options.suite), {}, tempfile.TemporaryDirectory()
     os.environ["SATURATE_CACHE_DIR"] = cache.name  # so that first calls are cold
-    print(f"{'ms':18}" + "".join(f"{e:>12}" for e in ENGINES) + "  vs fastest peer, first call")
+    table = Table(list(ENGINES), "vs fastest peer, first call", 18, 12)
     for name in options.only or suite.DEFAULT:
         row = rows[name] = measure(name, *suite.get(name))
-        seconds, ratio = row["seconds"], speedup(row)
-        cells = "".join(
-            f"{seconds[e] * 1e3:12.4g}" if e in seconds else f"{'-':>12}" for e in ENGINES
-        )
-        verdict = f"{ratio:.2f}x, {row['first_call']['saturate']:.1f} s" if ratio else None
-        print(f"{name:18}{cells}  {verdict or row['left_out']['saturate']}", flush=True)
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1))
+        table.row(name, row["seconds"], verdict(row))
+    save(rows, options.json)
     ratios = [r for r in map(speedup, rows.values()) if r]
     mean = statistics.geometric_mean(ratios) if ratios else 0
     worst = min(ratios, default=0)

@@ -16,16 +16,10 @@ import numpy as np
 import scipy.signal
 import scipy.special
 import scipy.stats
+from cases import Cases
 
-CASES = {}
-
-
-def case(least, build):
-    def register(fn):
-        CASES[fn.__name__] = fn, build, least
-        return fn
-
-    return register
+CASES = Cases()
+case = CASES.case
 
 
 # Genomics

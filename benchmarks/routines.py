@@ -6,16 +6,10 @@
 """
 
 import numpy as np
+from cases import Cases
 
-CASES, MUST_COMPILE = {}, True
-
-
-def case(least, build):
-    def register(fn):
-        CASES[fn.__name__] = fn, build, least
-        return fn
-
-    return register
+CASES, MUST_COMPILE = Cases(), True
+case = CASES.case
 
 
 def small_systems(r, count=2000, n=4):
