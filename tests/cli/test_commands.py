@@ -2,6 +2,7 @@ import contextlib
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -138,21 +139,28 @@ def test_help_has_examples(cli, command):
     assert f"  saturate {command}" in cli(f"{command} --help").stdout.partition("Examples:")[2]
 
 
+WITHOUT_DELAY = "from saturate.cli import main, progress; progress.DELAY_SECONDS = 0; main()"
+
+
 def test_slow_work_shows_progress_on_a_terminal_only(tmp_path):
-    (tmp_path / "slow.py").write_text("import time\ntime.sleep(3)\ndef f(x): return x + 1\n")
-    command = [sys.executable, "-m", "saturate", "report", "slow.py:f", "--arg", "f32[8]", "--json"]
+    # The work lasts until its input is closed.
+    (tmp_path / "slow.py").write_text("import sys\nsys.stdin.read()\ndef f(x): return x + 1\n")
+    command = [sys.executable, "-c", WITHOUT_DELAY, "report", "slow.py:f", "--arg=f32[8]", "--json"]
     ours, theirs = pty.openpty()
-    options = {"cwd": tmp_path, "env": os.environ | {"TERM": "xterm"}, "stdout": subprocess.PIPE}
+    options = {"cwd": tmp_path, "env": os.environ | {"TERM": "xterm"}}
+    options |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as piped:
         with subprocess.Popen(command, stderr=theirs, **options) as shown:
             os.close(theirs)
             screen = b""
             with contextlib.suppress(OSError):  # the terminal closes with the process
-                while data := os.read(ours, 4096):
+                while select.select([ours], [], [], 120)[0] and (data := os.read(ours, 4096)):
                     screen += data
+                    if b"loading" in screen:
+                        shown.stdin.close()
             os.close(ours)
+            assert shown.stdin.closed, "no progress was shown"
             assert json.load(shown.stdout)["name"] == "f"
-        assert b"searching" in screen or b"loading" in screen or b"writing" in screen
         assert piped.communicate()[1] == b""
 
 

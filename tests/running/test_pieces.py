@@ -5,7 +5,7 @@ import contextlib
 import copy
 import os
 import sys
-import time
+import types
 import warnings
 import zlib
 
@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import saturate
+from saturate.ir.errors import Source
+from saturate.running import profile
 from tests.frontend.contract import outcome
 from tests.frontend.plain import assert_same
 
@@ -279,31 +281,46 @@ def test_a_function_that_is_edited_is_cut_again():
     assert fast(X) == 2
 
 
-def napping(x, seconds):
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    """A file's descriptor. To the profile, each byte written takes a second, and all else none."""
+    with open(tmp_path / "log", "wb", buffering=0) as file:
+        monkeypatch.setattr(profile, "time", types.SimpleNamespace(perf_counter=file.tell))
+        yield file.fileno()
+
+
+def logged(x, log, text):
     y = smoothed(x)
-    time.sleep(seconds)
+    os.write(log, text)
     return smoothed(y)
 
 
-def test_the_report_and_the_warning_name_what_python_runs():
-    fast = saturate.optimize(napping)
-    assert "time.sleep(seconds)" in str(fast.explain(X, 0.05))
-    with pytest.warns(RuntimeWarning, match=r"napping spends \d+% .*py:\d+: time.sleep") as caught:
-        fast(X, 0.05)
+def test_the_report_and_the_warning_name_what_python_runs(log):
+    fast = saturate.optimize(logged)
+    assert "os.write(log, text)" in str(fast.explain(X, log, b"."))
+    with pytest.warns(RuntimeWarning, match=r"logged spends 100% .*py:\d+: .*write") as caught:
+        fast(X, log, b".")
     assert caught[0].filename == __file__
-    report = fast.explain(X, 0.05)
+    report = fast.explain(X, log, b".")
     line = report.to_dict()["python"][0]
-    assert (line["code"], line["kind"]) == ("time.sleep(seconds)", "side effect")
-    assert line["share"] > 0.5
+    assert (line["code"], line["kind"]) == ("os.write(log, text)", "side effect")
+    assert line["share"] == 1
     assert line["instead"] in str(report)
     assert len(report.pieces) == 2
-    assert "time.sleep" in report.to_html()
+    assert "os.write" in report.to_html()
 
 
-def test_a_small_share_gives_no_warning():
+def test_a_brief_statement_gives_no_warning(log):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        saturate.optimize(before_and_after)(X.copy())
+        saturate.optimize(logged)(X, log, b"")
+
+
+@pytest.mark.parametrize(("compiled", "matters"), [(0.5, True), (2.0, False)])
+def test_only_a_large_share_is_worth_a_warning(compiled, matters):
+    found = profile.Profile()
+    found.seconds.update({Source(__file__, 1): 1.0, None: compiled})
+    assert found.matters() == matters
 
 
 def test_without_fallback_any_statement_for_python_is_an_error():
