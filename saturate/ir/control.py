@@ -18,6 +18,7 @@ from saturate.ir.types import BOOL, Type
 from saturate.ir.value import Value, as_value
 
 FLAG = Type(BOOL, ())
+UNCOUNTED_TRIPS = 64  # what every estimate of time assumes of a loop whose count is not known
 
 Runnable = Callable[..., list[np.ndarray]]  # a region, as the interpreter hands it to an op
 

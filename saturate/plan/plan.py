@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.expr import hint, product
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Family, Op, OpTable, Program, Var
@@ -15,7 +16,6 @@ from saturate.plan.tracker import FusionGroup, Log, log_of
 from saturate.target.machine import Machine
 
 LONG_PROGRAM = 3000  # ops, from which the time to compile counts for more than the last percent
-UNCOUNTED_TRIPS = 64  # assumed of a loop whose count is not known
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
 _SHARED_CYCLES = 30_000  # of a routine, from which it pays to wake the threads
 DRAW_SECONDS = 5e-9  # a uniform number takes about a third of this, and a gamma four times

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from saturate.ir.builder import expansion
+from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.expr import hint
 from saturate.ir.program import Op, Program
 
@@ -15,7 +16,6 @@ from saturate.ir.program import Op, Program
 # of NumPy and each byte that it writes, a call of a piece, and a call back into Python.
 _SCALAR, _ARRAY, _BYTE, PIECE, _CALLBACK = 8e-8, 7e-7, 1e-10, 2.5e-6, 1.5e-5
 _LIBRARY = 4e-6  # the checks and conversions around a routine of `np.linalg`
-_UNCOUNTED_TRIPS = 64
 _GROWTH, _PATIENCE = 8, 1000
 
 
@@ -27,7 +27,7 @@ def saving(program: Program) -> float:
 def _of_op(op: Op) -> float:
     if op.name == "loop":
         count = op.attrs["count"]
-        return (_UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * saving(op.regions[0])
+        return (UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * saving(op.regions[0])
     if op.regions:  # an arm that only calls back, as to report something, is seldom taken
         return sum(max(saving(arm), 0) for arm in op.regions) / len(op.regions)
     if op.definition.host and not expansion(op):

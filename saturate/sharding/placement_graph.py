@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from saturate.ir import expr
+from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.distributed.mesh import Partial, Placement, Placements, Replicate, Shard
 from saturate.ir.interpreter import write_backs
 from saturate.ir.program import Op, Program, Var, walk
 from saturate.ir.types import Type
 from saturate.options import Options
-from saturate.plan.plan import UNCOUNTED_TRIPS
 from saturate.rewrites.placement import PLACEMENT_RULES, Context, partial_of
 from saturate.rewrites.rule import ALLOWED
 from saturate.sharding.saturation import splittable

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from saturate.ir.builder import Builder, expansion
+from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.expr import hint
 from saturate.ir.index import axes, flatten
 from saturate.ir.program import Op, Program, Var, walk
 from saturate.plan.nests.addresses import stride
 from saturate.plan.nests.nest import axis_atoms
-from saturate.plan.plan import UNCOUNTED_TRIPS
 from saturate.plan.scheduling.cost import DISPATCH
 from saturate.rewrites.loops.independent import dependence_of
 from saturate.rewrites.loops.rule import Setting
