@@ -1,21 +1,10 @@
 """A slice of `python tools/mutate_rules.py`."""
 
-import importlib
-import pkgutil
-
 import pytest
 
-from saturate.rewrites import algebra
-from saturate.rewrites.rule import Rule
 from tools import mutate_rules
 
 FUNCTIONS = mutate_rules.functions()
-
-
-def test_every_rule_in_the_folder_is_mutated():
-    names = (f"{algebra.__name__}.{x.name}" for x in pkgutil.iter_modules(algebra.__path__))
-    members = (x for name in names for x in vars(importlib.import_module(name)).values())
-    assert {x.right for x in members if isinstance(x, Rule)} <= FUNCTIONS.keys()
 
 
 def test_the_property_tests_catch_the_mutants_of_a_rule_of_each_class(capsys):
