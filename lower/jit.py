@@ -34,16 +34,17 @@ def object_code(llvm_text: str, machine: Machine, full: bool = False) -> bytes:
 class Background(ThreadPoolExecutor):
     """Generates the code of a large module's parts on another thread, while Python writes on."""
 
-    def __init__(self, machine: Machine, full: bool) -> None:
+    def __init__(self, machine: Machine) -> None:
         super().__init__(1, "saturate-llvm")
-        self._compile = functools.partial(object_code, machine=machine, full=full)
+        self._machine = machine
         self._results: list[Callable[[], bytes]] = []
 
-    def add(self, llvm_text: str) -> None:
+    def add(self, llvm_text: str, full: bool) -> None:
+        generate = functools.partial(object_code, llvm_text, self._machine, full)
         try:
-            self._results.append(self.submit(self._compile, llvm_text).result)
+            self._results.append(self.submit(generate).result)
         except RuntimeError:  # no thread starts while Python exits
-            self._results.append(functools.partial(self._compile, llvm_text))
+            self._results.append(generate)
 
     def code(self) -> list[bytes]:
         return [result() for result in self._results]

@@ -56,14 +56,18 @@ class Search:
     options: Options
     seconds: float
 
-    def lowered(self, hand_on: Callable[[str], object] | None = None) -> Lowered:
+    def lowered(
+        self, hand_on: Callable[[str, bool], object] | None = None, thread_limit: str | None = None
+    ) -> Lowered:
         with COMPILING:
             from saturate.lower.program.entry import lower_plan
 
             start = time.perf_counter()
             fuses, written = self.options.numerics != "strict", self.rewritten.candidates[-1]
             undoable = self.options.undoable
-            lowered = lower_plan(self.plan, self.machine, fuses, written, hand_on, undoable)
+            lowered = lower_plan(
+                self.plan, self.machine, fuses, written, hand_on, undoable, thread_limit
+            )
         _log.debug(
             "%s: lowering: %d lines of LLVM, an arena of %d bytes, in %.3f s",
             self.plan.program.name,
@@ -76,9 +80,8 @@ class Search:
     def compiled(self) -> Compiled:
         with COMPILING:
             from saturate.lower.jit import Background, object_code
-            from saturate.lower.program.entry import has_scalar_code
 
-            with Background(self.machine, has_scalar_code(self.plan)) as parts:
+            with Background(self.machine) as parts:
                 lowered = self.lowered(parts.add)
                 start = time.perf_counter()
                 others = parts.code()

@@ -193,6 +193,16 @@ class LlvmFunction:
         self.module.declarations[f"declare {result} @{name}({types}) {attributes}"] = None
         return f"call {result} @{name}({', '.join(map(str, args))})"
 
+    def in_parallel(
+        self, task: LlvmValue, frame: LlvmValue, tasks: LlvmValue, threads: LlvmValue
+    ) -> None:
+        """Share the tasks among the pool's threads."""
+        if name := self.module.thread_limit:
+            self.module.declarations[f"@{name} = external global i64"] = None
+            limit = self.here(f"load atomic i64, ptr @{name} monotonic, align 8", "i64")
+            threads = self.intrinsic("smin", limit, threads)
+        self.emit(self.declared("void", "saturate_parallel", [task, frame, tasks, threads]))
+
     def intrinsic(
         self, name: str, *operands: LlvmValue, flags: Sequence[LlvmValue] = ()
     ) -> LlvmValue:

@@ -26,12 +26,19 @@ class _Function(NamedTuple):
 
 
 class LlvmModule:
-    """`hand_on` is given parts of a large module as they are written, each a module of its own."""
+    """`hand_on` is given parts of a large module as they are written, each a module of its own.
+
+    `thread_limit` names an i64 outside the module, which caps the threads that were planned.
+    """
 
     def __init__(
-        self, machine: Machine, fuse_products: bool, hand_on: Callable[[str], object] | None = None
+        self,
+        machine: Machine,
+        fuse_products: bool,
+        hand_on: Callable[[str], object] | None = None,
+        thread_limit: str | None = None,
     ) -> None:
-        self.machine, self._hand_on = machine, hand_on
+        self.machine, self._hand_on, self.thread_limit = machine, hand_on, thread_limit
         self.fuse_products = fuse_products  # whether a product that is summed may skip its rounding
         self.declarations: dict[str, None] = {}
         self._names: dict[_Function, str] = {}

@@ -191,8 +191,7 @@ def launch(
         for at, x in enumerate(args):
             fn.put(fn.offset(frame, "i64", at), x)
         entry = LlvmValue(_unpacker(fn.module, code.task.name, [x.scalar for x in args]), "ptr")
-        counts = fn.index(tree.tasks), fn.index(tree.threads)
-        fn.emit(fn.declared("void", "saturate_parallel", [entry, frame, *counts]))
+        fn.in_parallel(entry, frame, fn.index(tree.tasks), fn.index(tree.threads))
     if code.finish:
         fn.call(code.finish.name, [zero, zero, *arguments(code.finish)])
 

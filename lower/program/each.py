@@ -65,8 +65,7 @@ def run_each(
     if threads == 1:
         fn.call(task, [shared, fn.index(0), fn.index(0)])
     else:
-        args = [LlvmValue(task, "ptr"), shared, fn.index(threads), fn.index(threads)]
-        fn.emit(fn.declared("void", "saturate_parallel", args))
+        fn.in_parallel(LlvmValue(task, "ptr"), shared, fn.index(threads), fn.index(threads))
     status = fn.get(fn.offset(shared, "i64", _STATUS), "i64")
     with fn.when(fn.binary("icmp ne", status, fn.index(0)), UNLIKELY):
         fn.put(outer.failed_value.pointer, fn.get(fn.offset(shared, "i64", _VALUE), "i64"))

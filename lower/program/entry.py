@@ -29,29 +29,33 @@ def lower_plan(
     machine: Machine,
     fuse_products: bool = True,
     source: Program | None = None,
-    hand_on: Callable[[str], object] | None = None,
+    hand_on: Callable[[str, bool], object] | None = None,
     undoable: bool = False,
+    thread_limit: str | None = None,
 ) -> Lowered:
     """The sizes of the `source` program are checked too, whose arrays a rewrite may have spared.
 
-    The parts that `hand_on` was given are left out of the text. If it must be `undoable`, a loop
-    that is interrupted leaves the arguments as they were.
+    The parts that `hand_on` was given, each with `has_loops`, are left out of the text. If it must
+    be `undoable`, a loop that is interrupted leaves the arguments as they were.
     """
     loops = undoable and any("counter" in op.attrs for op in walk(plan.program))
+    has_loops = _has_scalar_code(plan)
+    parts = (lambda text: hand_on(text, has_loops)) if hand_on else None
     # Only the finished code shows whether it asks for memory after a write. That is rare.
-    lowered = _lowered(plan, LlvmModule(machine, fuse_products, hand_on), source, log_all=loops)
-    lowered = lowered or _lowered(plan, LlvmModule(machine, fuse_products), source, log_all=True)
-    assert lowered
-    return lowered
+    for taker, log_all in (parts, loops), (None, True):
+        module = LlvmModule(machine, fuse_products, taker, thread_limit)
+        if lowered := _lowered(plan, module, source, has_loops, log_all):
+            return lowered
+    raise AssertionError("memory is asked for after a write that is not logged")
 
 
-def has_scalar_code(plan: Plan) -> bool:
+def _has_scalar_code(plan: Plan) -> bool:
     """Whether it has regions or draws, which are worth LLVM's own optimizer."""
     return any(isinstance(s, Step) and (s.regions or s.op.name == "draw") for s in plan.steps)
 
 
 def _lowered(
-    plan: Plan, module: LlvmModule, source: Program | None, log_all: bool
+    plan: Plan, module: LlvmModule, source: Program | None, has_loops: bool, log_all: bool
 ) -> Lowered | None:
     program = plan.program
     known = symbols_in(tuple(var.type for var in program.inputs))
@@ -99,4 +103,4 @@ def _lowered(
         plan.seconds,
     )
     compiled = Compiled(binary, tuple(frame.host_ops))
-    return Lowered(f"{module.text()}\n{run}\n", has_scalar_code(plan), frame.arena_bytes, compiled)
+    return Lowered(f"{module.text()}\n{run}\n", has_loops, frame.arena_bytes, compiled)

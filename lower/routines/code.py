@@ -105,7 +105,9 @@ class RoutineCode(ScalarCode):
         own = [Word(task, shared.at(at, "i64").place.value) for at in range(len(values))]
         pairs = zip(own, values, strict=True)
         yield task, number, thread, [place.at(0, value.scalar).get() for place, value in pairs]
-        self.call("saturate_parallel", "void", self.named(task.finish()), frame, tasks, threads)
+        self.fn.in_parallel(
+            self.named(task.finish()).value, frame.value, tasks.value, threads.value
+        )
 
 
 @dataclass

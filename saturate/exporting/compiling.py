@@ -15,19 +15,6 @@ from saturate.lower.program.entry import Lowered
 from saturate.options import Options
 from saturate.target.machine import Machine
 
-_PARALLEL = "call void @saturate_parallel("
-# The machine that runs the code may have fewer cores than it was planned for.
-_LIMITED = f"""
-@{THREAD_LIMIT} = external global i64
-define internal void @limited(ptr %task, ptr %args, i64 %tasks, i64 %planned) alwaysinline {{
-  %limit = load atomic i64, ptr @{THREAD_LIMIT} monotonic, align 8
-  %fewer = icmp slt i64 %limit, %planned
-  %threads = select i1 %fewer, i64 %limit, i64 %planned
-  {_PARALLEL}ptr %task, ptr %args, i64 %tasks, i64 %threads)
-  ret void
-}}
-"""
-
 
 class Generated(NamedTuple):
     program: Program  # as the search left it
@@ -42,7 +29,8 @@ class Generated(NamedTuple):
 
 def generate(program: Program, options: Options, machine: Machine) -> Generated:
     found = compiler.search(program, options, machine)
-    lowered = found.lowered()
+    # The machine that runs the code may have fewer cores than it was planned for.
+    lowered = found.lowered(thread_limit=THREAD_LIMIT)
     checked = [op for op in lowered.compiled.host_ops if op.name == "redo"]
     lows = [limits(symbol.expr)[0] for op in checked for symbol in op.symbols]
     signed = any(low is None or low < 0 for low in lows)  # a region is given its symbols as sizes
@@ -50,7 +38,4 @@ def generate(program: Program, options: Options, machine: Machine) -> Generated:
         return generate(program, plain, machine)
     strict = dataclasses.replace(options, numerics="strict")
     regions = {op: generate(closed(op.regions[0], op.symbols), strict, machine) for op in checked}
-    if _PARALLEL in lowered.text:
-        text = lowered.text.replace(_PARALLEL, "call void @limited(") + _LIMITED
-        lowered = dataclasses.replace(lowered, text=text)
     return Generated(found.plan.program, lowered, regions)
