@@ -53,11 +53,21 @@ def as_function(model: onnx.ModelProto | bytes | str | os.PathLike[str]) -> Mode
         proto = onnx.load(path, "protobuf", load_external_data=False)
     except DecodeError as error:
         raise ModelError(f"{path} is truncated, or is not an ONNX model") from error
+    # These are read one at a time later. In the proto, all would be in memory once more.
+    weights = [
+        x
+        for x in proto.graph.initializer
+        if x.data_location == TensorProto.EXTERNAL and x.data_type in ELEMENT_TYPES.values()
+    ]
+    for x in weights:
+        x.data_location = TensorProto.DEFAULT
     try:
         onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
         raise ModelError(f"cannot read the external data of {path}: {error}") from error
-    return Model(proto, os.path.basename(path))
+    for x in weights:
+        x.data_location = TensorProto.EXTERNAL
+    return Model(proto, os.path.basename(path), path)
 
 
 def _dimensions(value: onnx.ValueInfoProto) -> Dimensions | None:
@@ -145,7 +155,7 @@ class Model:
 
     ties_named_sizes = True
 
-    def __init__(self, model: onnx.ModelProto, name: str) -> None:
+    def __init__(self, model: onnx.ModelProto, name: str, path: str | None = None) -> None:
         if not model.graph.output or not model.opset_import:
             raise ModelError(f"{name} is truncated or empty: it has no outputs or no opset")
         self.name = name
@@ -172,7 +182,7 @@ class Model:
                     raise UnsupportedError(f"{value.name!r} is not a tensor")
             self.dtypes = tuple(map(_input_dtype, inputs))
             self._declared = [(v.name, _input_dtype(v), _dimensions(v)) for v in inputs + optional]
-            self.weights = Weights(widen(stored, self._proto.graph))
+            self.weights = Weights(widen(stored, self._proto.graph), path)
             self._bfloat16 = [name for name, x in stored.items() if is_bfloat16(x)]
         except UnsupportedError as error:
             raise UnsupportedError(error.cause, Source(name, 0)) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ def dtype_of(element_type: int) -> np.dtype:
     raise UnsupportedError(f"tensors of type {name} are not supported")
 
 
-def array_of(tensor: TensorProto | onnx.SparseTensorProto) -> np.ndarray:
+def array_of(tensor: TensorProto | onnx.SparseTensorProto, path: str | None = None) -> np.ndarray:
+    """`path` is the model's file, beside which external data lies."""
     if isinstance(tensor, onnx.SparseTensorProto):
         values, indices = array_of(tensor.values), array_of(tensor.indices)
         dense = np.zeros(tuple(tensor.dims), values.dtype)
@@ -40,7 +42,7 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto) -> np.ndarray:
             values,
         )
         return dense
-    if onnx.external_data_helper.uses_external_data(tensor):
+    if onnx.external_data_helper.uses_external_data(tensor) and path is None:
         raise ModelError(
             f"the data of {tensor.name!r} is in a file that was not loaded: pass the model's path"
         )
@@ -48,9 +50,11 @@ def array_of(tensor: TensorProto | onnx.SparseTensorProto) -> np.ndarray:
         dtype_of(tensor.data_type)
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
-        return onnx.numpy_helper.to_array(tensor)
+        return onnx.numpy_helper.to_array(tensor, os.path.dirname(os.path.abspath(path or "")))
     except ValueError as error:
         raise ModelError(f"the tensor {tensor.name!r} is damaged: {error}") from error
+    except (onnx.checker.ValidationError, OSError) as error:
+        raise ModelError(f"cannot read the external data of {path}: {error}") from error
 
 
 def initializers(graph: onnx.GraphProto) -> dict[str, TensorProto | onnx.SparseTensorProto]:

@@ -24,18 +24,18 @@ class Weights:
     own file will not do, as it may change. Where no file can be written, they stay in memory.
     """
 
-    def __init__(self, tensors: Mapping[str, Any]) -> None:
+    def __init__(self, tensors: Mapping[str, Any], path: str | None = None) -> None:
         self._mapping: mmap.mmap | None = None
         try:
-            self.arrays = self._mapped(tensors)
+            self.arrays = self._mapped(tensors, path)
         except OSError:
-            self.arrays = {name: _array(tensor) for name, tensor in tensors.items()}
+            self.arrays = {name: _array(tensor, path) for name, tensor in tensors.items()}
 
-    def _mapped(self, tensors: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def _mapped(self, tensors: Mapping[str, Any], path: str | None) -> dict[str, np.ndarray]:
         arrays, places = dict.fromkeys(tensors, np.empty(0)), {}
         with tempfile.TemporaryFile() as file:
             for name, tensor in tensors.items():
-                array = _array(tensor)
+                array = _array(tensor, path)
                 if array.nbytes < _LARGE_BYTES:
                     arrays[name] = array
                 else:
@@ -58,5 +58,5 @@ class Weights:
         return Weights, (self.arrays,)
 
 
-def _array(tensor: Any) -> np.ndarray:
-    return tensor if isinstance(tensor, np.ndarray) else array_of(tensor)
+def _array(tensor: Any, path: str | None) -> np.ndarray:
+    return tensor if isinstance(tensor, np.ndarray) else array_of(tensor, path)
