@@ -14,8 +14,10 @@ from saturate.lower.binary import NO_MEMORY
 from saturate.lower.emit import vectors
 from saturate.lower.emit.builder import UNLIKELY
 from saturate.lower.emit.scalar_code import Cell, Word
+from saturate.lower.routines import argsort
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
 from saturate.numpy_loops import sort_function
+from saturate.ops.routines.order import is_packed
 
 _LONGEST_NETWORK = 20
 _TESTED_AT_ONCE = 4  # vectors
@@ -73,11 +75,17 @@ def _sorted_rows(items: Items) -> Size:
         _sort_by_network(items, expr.hint(size))
         return 0
     for x, result in items.each():
-        if attrs["indices"]:
-            _sort(items, x, items.size(0, 0), result)
+        n = items.size(0, 0)
+        if not attrs["indices"]:
+            code.copy_row(result, x, n * (1 + (dtype.kind == "c")))
+            _sort(items, result, n)
+        elif argsort.is_packable(dtype) and is_packed(expr.hint(size), **attrs):
+            with code.when(packs := argsort.pays(code, x, n, dtype)):
+                argsort.find_order(code, x, n, result, dtype, items.threads)
+            with code.when(~packs):
+                _sort(items, x, n, result)
         else:
-            code.copy_row(result, x, items.size(0, 0) * (1 + (dtype.kind == "c")))
-            _sort(items, result, items.size(0, 0))
+            _sort(items, x, n, result)
     return 0
 
 

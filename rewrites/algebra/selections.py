@@ -24,9 +24,12 @@ from saturate.rewrites.labels import (
 )
 from saturate.rewrites.patterns import (
     Axes,
+    Bytes,
     Constant,
     DType,
+    Function,
     Integers,
+    Scalar,
     Spec,
     Spread,
     cast,
@@ -38,6 +41,7 @@ from saturate.rewrites.patterns import (
 from saturate.rewrites.rule import require, rule, worthwhile
 
 _MANY_KEYS = 24  # below this, comparing with each key in vectors beats a scatter
+_LOOKUPS = 16  # of each entry on average, from which a table is worth computing
 _STRETCH = 1 << 12  # terms that are added one by one, so that their rounding errors stay small
 
 
@@ -150,3 +154,41 @@ def sum_by_key(
     part = primitives.iota((count,), axes((count,))[0] // stretch)
     totals = primitives.scatter(totals, scalar.cast(terms, wide), [part, places], "add")
     return scalar.cast(reduce(totals[:, :n], "add", (0,)), terms.dtype)
+
+
+def _has_few_entries(table: Value, index: Value) -> None:
+    require(table.ndim == 1 and _has_elements(table) and index.shape)
+    worthwhile(_LOOKUPS * size(table) <= size(index))
+
+
+@rule("exact", lambda x, dtype: cast(x, dtype), tentative=True)
+def tabulate_bytes(x: Bytes, dtype: DType) -> Value:
+    """float(bytes) = arange(256.0)[bytes], where functions of it can then be tabulated"""
+    require(x.dtype == np.uint8 and dtype.kind == "f")
+    worthwhile(not facts(x).known)
+    table = as_value(np.arange(256), dtype)
+    _has_few_entries(table, x)
+    return _gather(table, x.astype(I64))
+
+
+@rule(
+    "exact",
+    lambda op, x, i: op(_gather(x, i)),
+    lambda op, x, i, c: op(_gather(x, i), c),
+    lambda op, x, i, y: op(_gather(x, i), _gather(y, i)),
+    lambda op, x, i, y, z: op(_gather(x, i), _gather(y, i), _gather(z, i)),
+    lambda op, x, i, c, y: op(_gather(x, i), c, _gather(y, i)),
+    tentative=True,
+)
+def map_before_gather(
+    op: Function,
+    x: Value,
+    i: Integers,
+    c: Scalar | None = None,
+    y: Value | None = None,
+    z: Value | None = None,
+) -> Value:
+    """op(x[i], y[i]) = op(x, y)[i]"""
+    _has_few_entries(x, i)
+    require(all(table is None or table.shape == x.shape for table in (y, z)))
+    return _gather(op(*(a for a in (x, c, y, z) if a is not None)), i)

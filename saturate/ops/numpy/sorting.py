@@ -19,12 +19,14 @@ from saturate.ops.numpy.registry import array, as_axis, known, provides
 from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, require
-from saturate.ops.numpy.slicing import narrow, shifted
+from saturate.ops.numpy.slicing import narrow, ramp, shifted
 from saturate.ops.routines import decompositions
+from saturate.ops.routines.order import mask_positions, selected_ranks
 
 # Up to this many candidates, `isin` compares with each: with AVX2 a comparison was measured at
 # 0.15 ns an element, and a step of a binary search, which gathers, at 1 ns.
 FEW_CANDIDATES = 32
+_LONG_ROW = 256  # shorter ones keep the order that NumPy's argpartition happens to give
 
 
 def _alike(shape: Shape, **attrs: Any) -> list[Shape]:
@@ -99,7 +101,38 @@ def partition(
 def argpartition(
     a: Value, kth: Any, axis: Any = -1, kind: str = "introselect", order: None = None
 ) -> Value:
-    return _partitioned(_argpartition, with_rank(a, 1), kth, axis, kind)
+    a, place = with_rank(a, 1), known(kth)
+    single = not isinstance(place, Value | expr.Expr) and np.asarray(place).dtype.kind in "iu"
+    if single and not np.ndim(place) and kind == "introselect":
+        rows = ravel(a) if axis is None else moveaxis(a, axis, -1)
+        if (found := _around_an_end(rows, int(place))) is not None:
+            return found if axis is None else moveaxis(found, -1, axis)
+    return _partitioned(_argpartition, a, kth, axis, kind)
+
+
+def _around_an_end(rows: Value, kth: int) -> Value | None:
+    """An argpartition near one end of long rows: that end in order, and the rest as it comes.
+
+    Most programs keep only that end, and the rest is then never computed.
+    """
+    n = rows.shape[-1]
+    if rows.dtype.kind not in "iuf" or rows.dtype == np.float16 or not isinstance(n, int):
+        return None
+    count = min(kth % n + 1, n - kth % n) if -n <= kth < n else n
+    if n < _LONG_ROW or 16 * count > n:
+        return None
+    lowest = 2 * (kth % n) < n
+    end = selected_ranks(
+        rows, start=0 if lowest else n - count, count=count, stable=True, indices=True
+    )
+    places = [ramp(end.shape, axis) for axis in range(end.ndim - 1)]
+    left = primitives.scatter(
+        primitives.full(rows.shape, True, bool),
+        primitives.full(end.shape, False, bool),
+        [*places, end],
+    )
+    rest = mask_positions(left, size=n - count)
+    return join([end, rest] if lowest else [rest, end], -1)
 
 
 @provides(np.lexsort, library=True)
@@ -147,7 +180,7 @@ def unique(
         columns = reshape(rows, (n, expr.product(rows.shape[1:]))).T
         order = lexsort(columns[::-1]) if columns.shape[0] else primitives.arange(n)
     elif return_index or return_inverse:
-        order = argsort(rows, stable=True)
+        order = argsort(rows, stable=return_index)
     ordered = sort(rows) if order is None else primitives.gather(rows, [order])
     starts = _starts(ordered, equal_nan and rows.ndim == 1)
     firsts = masking.flat_positions(starts)

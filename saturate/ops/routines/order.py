@@ -15,6 +15,15 @@ from saturate.ir.routine import declare, is_few
 from saturate.ir.types import BOOL, I64, Type
 
 Sizes = tuple[int, ...]
+SHORTEST_PACKED = 256
+
+
+def is_packed(length: int, *, stable: bool, indices: bool) -> bool:
+    """Whether the order of such a row is found by sorting keys with their indices.
+
+    Where any order of ties will do, that gains little in a short row, which so keeps NumPy's.
+    """
+    return indices and length >= (SHORTEST_PACKED if stable else 16 * SHORTEST_PACKED)
 
 
 def _comparisons(x: Sizes, **attrs: Any) -> float:
@@ -23,6 +32,8 @@ def _comparisons(x: Sizes, **attrs: Any) -> float:
 
 def _sort_cycles(x: Sizes, *, stable: bool, indices: bool) -> float:
     """Measured on float64 with AVX2, for which NumPy has a quick sort in vectors."""
+    if is_packed(x[0], stable=stable, indices=indices):
+        return 600 + 12 * x[0] + 2 * _comparisons(x)
     return 30 + _comparisons(x) * (12 if stable else 5 if indices else 1.7)
 
 
@@ -32,7 +43,13 @@ def _sorted(x: np.ndarray, *, stable: bool, indices: bool) -> np.ndarray:
 
 sorted_rows = declare(
     "sorted_rows",
-    Routine(lambda **attrs: (1,), _sort_cycles, _comparisons, allocates=True),
+    Routine(
+        lambda **attrs: (1,),
+        _sort_cycles,
+        _comparisons,
+        allocates=True,
+        has_threads=lambda x, stable, indices: indices and x[0] >= 1 << 13,
+    ),
     lambda x, stable, indices: Type(I64, x.shape) if indices else x,
     _sorted,
 )

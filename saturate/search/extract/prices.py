@@ -114,9 +114,15 @@ def _routine(head: Head, machine: Machine) -> float:
     return count * each + sum(traffic(type, machine) for type in (*head.operands, *head.results))
 
 
-@PRICES.register("gather", "empty")
+@PRICES.register("empty")
 def _one_pass(head: Head, machine: Machine) -> float:
-    return STEP + traffic(head.results[0], machine) if head.operands or head.size > 1 else 0.0
+    return STEP + traffic(head.results[0], machine) if head.size > 1 else 0.0
+
+
+@PRICES.register("gather")
+def _lookups(head: Head, machine: Machine) -> float:
+    """Each index is a load of its own, which takes about a cycle."""
+    return STEP + max(traffic(head.results[0], machine), elements(head.operands[1]))
 
 
 def scale_price(head: Head, machine: Machine) -> float:

@@ -1,5 +1,8 @@
 """Each routine's code against its reference, at sizes on both sides of every block and vector."""
 
+import dataclasses
+import itertools
+
 import numpy as np
 import pytest
 
@@ -128,3 +131,28 @@ def test_positions_of_a_mask(machine):
         return [order.mask_positions(m, size=size) for m in masks for size in (1, 5, 70_000)]
 
     agree(positions, masks, machine, 0)
+
+
+def awkward_keys(dtype, n):
+    """Rows that are random, tied, close together with outliers, in order, and reversed."""
+    raw = np.frombuffer(RNG.bytes(8 * n), dtype)[:n]
+    few = RNG.choice(raw[:5], n)
+    close = (np.ones(n, dtype).view(f"u{raw.itemsize}") + RNG.integers(0, 999, n, "u2")).view(dtype)
+    close[:9] = raw[:9]
+    if raw.dtype.kind == "f":
+        ends = RNG.choice(np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1e-42], dtype), n)
+    else:
+        ends = RNG.choice(np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1], dtype), n)
+    return np.stack([raw, few, close, ends, np.sort(raw), np.sort(raw)[::-1]])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8", "u4", "u8"])
+@pytest.mark.parametrize(("n", "threads"), [(256, 1), (4097, 1), (20_011, 3)])
+def test_a_stable_order_is_numpys(dtype, n, threads):
+    rows, machine = awkward_keys(dtype, n), dataclasses.replace(HOST, threads=threads)
+    program = program_of(lambda x: order.sorted_rows(x, stable=True, indices=True), rows[0])
+    compiled = binary_of(program, machine)
+    for row, at_end in itertools.product(rows, (True, False)):
+        with guard_pages(at_end):
+            (found,) = Executable(compiled)(np.array(row))
+            np.testing.assert_array_equal(found, np.argsort(row, stable=True), strict=True)
