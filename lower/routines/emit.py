@@ -13,12 +13,20 @@ from saturate.ir.types import Type
 from saturate.lower.emit.builder import memory_type
 from saturate.lower.emit.module import LlvmModule
 from saturate.lower.emit.scalar_code import Word
-from saturate.lower.routines import factorizations, library, order, products, substitution, trees
+from saturate.lower.routines import (
+    factorizations,
+    library,
+    order,
+    products,
+    searching,
+    substitution,
+    trees,
+)
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, padded_bytes
 from saturate.plan.plan import Step, shares_items
 
 # They fill the table.
-__all__ = ["factorizations", "library", "order", "products", "substitution", "trees"]
+__all__ = ["factorizations", "library", "order", "products", "searching", "substitution", "trees"]
 
 _RUNS_A_THREAD = 4
 _INLINE_SECONDS = 2e-7

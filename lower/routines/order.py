@@ -17,7 +17,7 @@ from saturate.lower.emit.scalar_code import Cell, Word
 from saturate.lower.routines import argsort
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
 from saturate.numpy_loops import sort_function
-from saturate.ops.routines.order import is_packed
+from saturate.ops.routines.order import SHORTEST_UNSTABLE, is_packed, sorting_network
 
 _LONGEST_NETWORK = 20
 _TESTED_AT_ONCE = 4  # vectors
@@ -25,31 +25,25 @@ _ROWS_AHEAD = 8
 _STRETCH = 1 << 15  # elements of a mask that one task packs
 
 
-def _less(a: Word, b: Word, dtype: np.dtype) -> Word:
+def less(a: Word, b: Word, dtype: np.dtype) -> Word:
     return a.below(b) if dtype.kind in "ub" else a < b
-
-
-def _network(n: int) -> Iterator[tuple[int, int]]:
-    """The pairs that Batcher's merge exchange compares (Knuth, algorithm 5.2.2M)."""
-    top = p = 1 << max((n - 1).bit_length() - 1, 0)
-    while p:
-        q, r, d = top, 0, p
-        while d:
-            yield from ((i, i + d) for i in range(n - d) if i & p == r)
-            d, q, r = q - p, q // 2, p
-        p //= 2
 
 
 def _sort_by_network(items: Items, n: int) -> None:
     code, dtype = items.code, items.types[0].dtype
     for x, result in items.side_by_side():
         row = [x[i] for i in range(n)]
-        for i, j in _network(n):
+        for i, j in sorting_network(n):
             a, b = row[i], row[j]
-            wrong = _less(b, a, dtype) | a.differs(a)  # NaNs go last
+            wrong = less(b, a, dtype) | a.differs(a)  # NaNs go last
             row[i], row[j] = code.select(wrong, b, a), code.select(wrong, a, b)
         for i, value in enumerate(row):
             result[i] = value
+
+
+def _is_radix_quicker(dtype: np.dtype, length: int) -> bool:
+    """NumPy's stable sort of narrow integers takes a pass for each byte."""
+    return dtype.kind in "iub" and dtype.itemsize <= 2 and length >= SHORTEST_UNSTABLE
 
 
 def _sort(items: Items, data: Word, n: Word, order: Word | None = None) -> None:
@@ -58,7 +52,12 @@ def _sort(items: Items, data: Word, n: Word, order: Word | None = None) -> None:
     for i in code.count(0, n) if order else ():
         assert order
         order.at(i, "i64").set(i)
-    name = sort_function(items.types[0].dtype, items.attrs["stable"], order is not None)
+    dtype, stable = items.types[0].dtype, items.attrs["stable"]
+    if dtype.kind in "iub" and order is None:  # equal integers are alike, so any method will do
+        stable = False
+    if _is_radix_quicker(dtype, expr.hint(items.types[0].shape[0])):
+        stable = True
+    name = sort_function(dtype, stable, order is not None)
     with code.when(n > 1):
         status = code.call(name, "i32", data, *[order] if order else [], n, code.named("null"))
         code.give_if(status < 0, code.number(NO_MEMORY), UNLIKELY)
@@ -121,7 +120,7 @@ def _collect(items: Items, x: Word, bounds: tuple[Word, ...], to: Word, at: Word
     below, kept = code.variable(0), code.variable(0)
     for i, lanes in code.along(0, items.size(0, 0), _TESTED_AT_ONCE):
         values, (low, high) = code.load(x, i, lanes), (code.splat(b, lanes) for b in bounds)
-        under, over = _less(values, low, dtype), _less(high, values, dtype)
+        under, over = less(values, low, dtype), less(high, values, dtype)
         under, inside = (m.bits_as(f"i{lanes or 1}") for m in (under, ~(under | over)))
         below.set(below + _widened(code.intrinsic("ctpop", under)))
         for place in _set_bits(code, inside, i):
@@ -153,7 +152,7 @@ def _few_from_an_end(items: Items, count: int, highest: bool) -> Size:
 
     def beats(new: Word, old: Word) -> Word:
         """NaNs rank last, and of equal elements the later one ranks higher."""
-        lower = _less(new, old, dtype) | (old.differs(old) & new.equals(new))
+        lower = less(new, old, dtype) | (old.differs(old) & new.equals(new))
         return ~lower if highest else lower
 
     def insert(new: Word, place: Word, free: Word) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from saturate.ir import expr, primitives, scalar
@@ -9,9 +11,11 @@ from saturate.ir.builder import emit
 from saturate.ir.expr import Axis, Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import LABELS
-from saturate.ir.value import Value
+from saturate.ir.types import I64
+from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.reductions import argmax, argmin
 from saturate.ops.numpy.searching import bisect
+from saturate.ops.numpy.slicing import ramp
 from saturate.ops.routines.order import mask_positions, selected_ranks, sorted_rows
 from saturate.rewrites.labels import Labelled, arranged, moving, size, unbroadcast, without
 from saturate.rewrites.patterns import (
@@ -29,6 +33,7 @@ from saturate.rewrites.patterns import (
 from saturate.rewrites.rule import THRIFTY, require, rule, worthwhile
 
 _MANY = 256  # samples and keys, from which a sort and a search beat comparing all pairs
+_BLOCK_BYTES = 2048  # long enough to hide the combining of a vector's lanes
 _RUN = 8  # neighbours that are combined once, for all the windows that hold them
 
 
@@ -100,6 +105,35 @@ def stop_at_first_false(mask: Mask, axis: int | None = None) -> Value:
     """mask.argmin() stops at the first False"""
     require(mask.dtype == bool)
     return _first_true(~mask, axis)
+
+
+def _by_blocks(x: Value, axis: int | None, combine: str, locate: Any) -> Value:
+    require(x.dtype.kind in "iuf" and x.dtype != np.float16 and x.ndim)
+    rows = x.ravel() if axis is None else np.moveaxis(x, axis, -1)
+    n, width = rows.shape[-1], _BLOCK_BYTES // x.dtype.itemsize if THRIFTY.get() else 2
+    worthwhile(axis in (None, x.ndim - 1) and expr.hint(n) >= 16 * width)
+    require(expr.nonnegative(n - width))
+    # The last block starts early, and so overlaps the one before it.
+    shape = (*rows.shape[:-1], expr.ceil_div(n, width), width)
+    *row, block, within = axes(shape)
+    blocks = view(rows, IndexMap(shape, (*row, expr.minimum(block * width, n - width) + within)))
+    first = locate(reduce(blocks, combine, (rows.ndim,)), rows.ndim - 1)
+    start, around = np.minimum(first * width, as_value(n - width, I64)), (*first.shape, width)
+    *places, offsets = (ramp(around, at) for at in range(rows.ndim))
+    found = primitives.gather(rows, [*places, start[..., None] + offsets])
+    return start + locate(found, rows.ndim - 1)
+
+
+@rule("exact", lambda x, axis: argmax(x, axis), lambda x: argmax(x, None))
+def argmax_by_blocks(x: Value, axis: int | None = None) -> Value:
+    """x.argmax() reads x once: it looks again only in the first block that holds the maximum"""
+    return _by_blocks(x, axis, "maximum", argmax)
+
+
+@rule("exact", lambda x, axis: argmin(x, axis), lambda x: argmin(x, None))
+def argmin_by_blocks(x: Value, axis: int | None = None) -> Value:
+    """x.argmin() reads x once: it looks again only in the first block that holds the minimum"""
+    return _by_blocks(x, axis, "minimum", argmin)
 
 
 def _sliding(f: IndexMap, over: Axes) -> tuple[int, int, int]:

@@ -16,8 +16,11 @@ from saturate.ir.value import Value
 from saturate.ops.numpy import masking
 from saturate.ops.numpy.joining import join, stack
 from saturate.ops.numpy.registry import array, known, provides
-from saturate.ops.numpy.shapes import ravel
+from saturate.ops.numpy.shapes import ravel, reshape
 from saturate.ops.numpy.sizes import conform, ensure, require
+from saturate.ops.routines.order import places_in_order
+
+_LONG_VECTOR, _MANY_KEYS = 32, 2048
 
 
 @provides(np.flatnonzero)
@@ -63,6 +66,14 @@ def bisect(ordered: Value, keys: Value, right: bool) -> Value:
     return control.loop(halve, [count, array(n, I64)], go=array(n) > 0)[0]
 
 
+def _places(ordered: Value, keys: Value, right: bool) -> Value:
+    """`bisect`, by a routine where that takes too many steps to be worth fusing."""
+    many = expr.hint(ordered.size) >= _LONG_VECTOR and expr.hint(keys.size) >= _MANY_KEYS
+    if not many or ordered.dtype.kind == "b":
+        return bisect(ordered, keys, right)
+    return reshape(places_in_order(ordered, ravel(keys), right=right), keys.shape)
+
+
 @provides(np.searchsorted)
 def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value | None = None) -> Value:
     if side not in ("left", "right"):
@@ -74,7 +85,7 @@ def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value | None = 
     if sorter is not None:
         a = a[conform(sorter, a.shape, "sorter.size must equal a.size")]
     dtype = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
-    return bisect(a.astype(dtype), v.astype(dtype), side == "right")
+    return _places(a.astype(dtype), v.astype(dtype), side == "right")
 
 
 @provides(np.digitize)
@@ -129,7 +140,7 @@ def interp(
         xp, fp = xp[order], fp[order]
         xp, fp = join([xp[-1:] - period, xp, xp[:1] + period]), join([fp[-1:], fp, fp[:1]])
     # NumPy looks at the ends first, which shows if the knots fall.
-    count = scalar.select(x < xp[0], 0, bisect(xp, x, True))
+    count = scalar.select(x < xp[0], 0, _places(xp, x, True))
     count = scalar.select(x > xp[-1], array(xp.size, I64), count)
     if fp.dtype.kind == "c":
         parts = (_interpolated(x, xp, part(fp), count) for part in (scalar.real, scalar.imag))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import expr, primitives
+from saturate.ir import checks, control, expr, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import Shape
 from saturate.ir.numbering import bind_once
@@ -18,7 +18,7 @@ from saturate.ops.numpy.library import LibraryCall
 from saturate.ops.numpy.registry import array, as_axis, known, provides
 from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
-from saturate.ops.numpy.sizes import as_items, as_offset, require
+from saturate.ops.numpy.sizes import as_items, as_offset, conform, require
 from saturate.ops.numpy.slicing import narrow, ramp, shifted
 from saturate.ops.routines import decompositions
 from saturate.ops.routines.order import mask_positions, selected_ranks
@@ -26,6 +26,8 @@ from saturate.ops.routines.order import mask_positions, selected_ranks
 # Up to this many candidates, `isin` compares with each: with AVX2 a comparison was measured at
 # 0.15 ns an element, and a step of a binary search, which gathers, at 1 ns.
 FEW_CANDIDATES = 32
+_FEW_KEYS = 8  # of a lexsort, for each of which the program then has a sort
+_SPARSEST = 8  # bytes of a table for each element that is stored in it or looked up
 _LONG_ROW = 256  # shorter ones keep the order that NumPy's argpartition happens to give
 
 
@@ -138,11 +140,20 @@ def _around_an_end(rows: Value, kth: int) -> Value | None:
 @provides(np.lexsort, library=True)
 def lexsort(keys: Any, axis: int = -1) -> Value:
     if not isinstance(keys, list | tuple):
-        return _lexsort(array(keys), axis=axis)
+        keys = array(keys)
+        if (
+            keys.ndim < 2
+            or not isinstance(keys.shape[0], int)
+            or not 0 < keys.shape[0] <= _FEW_KEYS
+        ):
+            return _lexsort(keys, axis=axis)
+        keys = [keys[i] for i in range(keys.shape[0])]
     keys = [array(key) for key in keys]
-    if len({key.dtype for key in keys}) < 2:
+    long = 0 < len(keys) <= _FEW_KEYS and expr.hint(keys[0].size) >= _LONG_ROW
+    if len({key.dtype for key in keys}) < 2 and not long:
         return _lexsort(stack(keys), axis=axis)
-    # A common dtype could merge distinct keys, so they are sorted by in turn.
+    # Our stable sort is quicker than NumPy's, and a common dtype could merge distinct keys.
+    keys = [conform(key, keys[0].shape, "all keys need to be the same shape") for key in keys]
     order = argsort(keys[0], axis, stable=True)
     for key in keys[1:]:
         step = argsort(np.take_along_axis(key, order, axis), axis, stable=True)
@@ -214,11 +225,15 @@ def unique_values(x: Value) -> Value:
     return unique(x, equal_nan=False, sorted=False)
 
 
+def _are_integers(*arrays: Any) -> bool:
+    return all(np.can_cast(x.dtype, I64) for x in arrays)
+
+
 def _looked_up(element: Value, candidates: Any) -> Value | None:
     """Membership by a table, among many constant integers that lie close together."""
     if isinstance(candidates, Value) or candidates.size <= FEW_CANDIDATES:
         return None
-    if not all(np.can_cast(x.dtype, I64) for x in (element, candidates)):
+    if not _are_integers(element, candidates):
         return None
     # The table starts and ends with a non-member, to which all that lies outside is clamped.
     low, high = int(candidates.min()) - 1, int(candidates.max()) + 1
@@ -244,15 +259,37 @@ def isin(
         element.dtype.kind + candidates.dtype.kind
     ):
         found = (element[..., None] == candidates).any(-1)
+    elif expr.hint(element.size) >= _LONG_ROW and _are_integers(element, candidates):
+        found = _by_table_or_search(element.astype(I64), candidates.astype(I64))
     else:
-        ordered = sort(candidates)
-        # Their common type may be a float. An integer that wraps fails the comparison below.
-        integers = element.dtype.kind in "iu" and ordered.dtype.kind in "iu"
-        at = searchsorted(ordered, element.astype(ordered.dtype) if integers else element)
-        found = primitives.gather(ordered, [at]) == element
-        if not expr.nonnegative(ordered.size - 1):
-            found = found & (array(ordered.size) > 0)
+        found = _by_search(element, candidates)
     return ~found if invert else found
+
+
+def _by_search(element: Value, candidates: Value) -> Value:
+    ordered = sort(candidates)
+    # Their common type may be a float. An integer that wraps fails the comparison below.
+    integers = element.dtype.kind in "iu" and ordered.dtype.kind in "iu"
+    at = searchsorted(ordered, element.astype(ordered.dtype) if integers else element)
+    found = primitives.gather(ordered, [at]) == element
+    return found if expr.nonnegative(ordered.size - 1) else found & (array(ordered.size) > 0)
+
+
+def _by_table_or_search(element: Value, candidates: Value) -> Value:
+    """A table, if the candidates turn out to lie close together."""
+    low, high = (primitives.reduce(candidates, end, [0]) for end in ("minimum", "maximum"))
+    most = _SPARSEST * (element.size + candidates.size)
+    close = (low <= high) & (high - low >= 0) & (high - low < array(most))  # it may wrap
+
+    def by_table() -> Value:
+        length = checks.bind(high - low + 1, 1, most, expr.hint(candidates.size), None)
+        marks = primitives.full(candidates.shape, True, bool)
+        table = primitives.scatter(
+            primitives.full((length,), False, bool), marks, [candidates - low]
+        )
+        return primitives.gather(table, [element - low]) & (element >= low) & (element <= high)
+
+    return control.branch(close, by_table, lambda: _by_search(element, candidates))[0]
 
 
 def _members(a: Value, assume_unique: bool) -> Value:

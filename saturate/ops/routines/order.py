@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,24 @@ from saturate.ir.types import BOOL, I64, Type
 
 Sizes = tuple[int, ...]
 SHORTEST_PACKED = 256
+# Where any order of ties will do, a shorter row has little to gain, and keeps NumPy's order.
+SHORTEST_UNSTABLE = 4096
 
 
 def is_packed(length: int, *, stable: bool, indices: bool) -> bool:
-    """Whether the order of such a row is found by sorting keys with their indices.
+    """Whether the order of such a row is found by sorting keys with their indices."""
+    return indices and length >= (SHORTEST_PACKED if stable else SHORTEST_UNSTABLE)
 
-    Where any order of ties will do, that gains little in a short row, which so keeps NumPy's.
-    """
-    return indices and length >= (SHORTEST_PACKED if stable else 16 * SHORTEST_PACKED)
+
+def sorting_network(n: int) -> Iterator[tuple[int, int]]:
+    """The pairs that Batcher's merge exchange compares (Knuth, algorithm 5.2.2M)."""
+    top = p = 1 << max((n - 1).bit_length() - 1, 0)
+    while p:
+        q, r, d = top, 0, p
+        while d:
+            yield from ((i, i + d) for i in range(n - d) if i & p == r)
+            d, q, r = q - p, q // 2, p
+        p //= 2
 
 
 def _comparisons(x: Sizes, **attrs: Any) -> float:
@@ -76,6 +87,33 @@ selected_ranks = declare(
     Routine(lambda **attrs: (1,), _selection_cycles, lambda x, **attrs: 2 * x[0], allocates=True),
     _selection_type,
     lambda x, start, count, **attrs: _sorted(x, **attrs)[..., start : start + count],
+)
+
+
+def _places_type(ordered: Type, keys: Type, *, right: bool) -> Type:
+    real = ordered.dtype.kind in "iuf" and ordered.dtype != np.float16
+    expect(real and ordered.dtype == keys.dtype, f"cannot search {ordered} for {keys}")
+    return Type(I64, keys.shape)
+
+
+def _places(ordered: np.ndarray, keys: np.ndarray, *, right: bool) -> np.ndarray:
+    result = np.zeros(keys.shape, I64)
+    for at in np.ndindex(keys.shape[:-1]):
+        result[at] = np.searchsorted(ordered[at], keys[at], "right" if right else "left")
+    return result
+
+
+# How many elements of a sorted row come before each key, or with `right` not after it.
+places_in_order = declare(
+    "places_in_order",
+    Routine(
+        lambda right: (1, 1),
+        lambda ordered, keys, right: 50 + keys[0] * (3 + 2.5 * math.log2(max(ordered[0], 2))),
+        lambda ordered, keys, right: 0,
+        has_threads=lambda ordered, keys, right: keys[0] > 1 << 13,
+    ),
+    _places_type,
+    _places,
 )
 
 

@@ -1,4 +1,4 @@
-"""The linear and the extreme filters of `scipy.ndimage`.
+"""The linear, extreme and median filters of `scipy.ndimage`.
 
 SciPy sums in float64 and truncates each pass to the output's dtype. An integer result shows the
 slightest change of rounding, so its terms are added in SciPy's order.
@@ -20,6 +20,7 @@ from saturate.ir.value import Value
 from saturate.ops.numpy.registry import array, as_axes, as_axis, known
 from saturate.ops.numpy.sizes import resized
 from saturate.ops.numpy.warning import give_way_if
+from saturate.ops.routines.order import sorting_network
 from saturate.ops.scipy import stencils
 from saturate.ops.scipy.catalog import NATIVE, native, only_if, routine_at
 from saturate.ops.scipy.stencils import UNROLLED, plain, real_array, tap, times
@@ -332,6 +333,34 @@ def _extreme_filter(
     for window, origins, edge in passes:
         x = _combined(_around(x, window, origins, edge, cval), window, combine)
     return x
+
+
+@native("ndimage.median_filter")
+def _median_filter(
+    input: Any,
+    size: Any = None,
+    footprint: None = None,
+    output: None = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Value:
+    x, cval = real_array(input), plain(cval)
+    only_if(size is not None and footprint is None and output is None and isinstance(mode, str))
+    window = [operator.index(n) for n in _each(size, x.ndim)]
+    count = math.prod(window)
+    # For one axis SciPy has a running median, which does less work.
+    only_if(x.ndim > 1 and x.dtype != bool and min(window) > 0 and 2 < count <= UNROLLED)
+    only_if(np.array(cval, F64).astype(x.dtype) == cval)
+    if x.dtype.kind == "f":
+        give_way_if(np.isnan(x), "what a NaN does to a median depends on SciPy's algorithm")
+    elif x.dtype.itemsize == 8:
+        give_way_if(abs(x.astype(F64)) >= 2**53, "SciPy rounds such integers to float64")
+    x = _around(x, window, _each(origin, x.ndim), mode, cval)
+    taps = [tap(x, window, at) for at in np.ndindex(*window)]
+    for i, j in sorting_network(count):  # those that do not lead to the middle are dropped later
+        taps[i], taps[j] = np.minimum(taps[i], taps[j]), np.maximum(taps[i], taps[j])
+    return taps[count // 2]
 
 
 def _along_one_axis(separable: Callable[..., Value]) -> Callable[..., Value]:

@@ -156,3 +156,18 @@ def test_a_stable_order_is_numpys(dtype, n, threads):
         with guard_pages(at_end):
             (found,) = Executable(compiled)(np.array(row))
             np.testing.assert_array_equal(found, np.argsort(row, stable=True), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i1", "u2", "i8", "u8"])
+@pytest.mark.parametrize(("n", "count"), [(0, 5), (1, 129), (1000, 9001)])
+def test_places_in_a_sorted_row(dtype, n, count):
+    wide = np.dtype(dtype).itemsize > 2
+    rows = awkward_keys(dtype, 9001) if wide else RNG.integers(-99, 99, (2, 9001)).astype(dtype)
+    ordered = np.sort(RNG.choice(rows.ravel(), n))
+
+    def places(ordered, *rows):
+        return [
+            order.places_in_order(ordered, x, right=flag) for x in rows for flag in (False, True)
+        ]
+
+    agree(places, [ordered, *rows[:, :count]], HOST, 0)

@@ -25,6 +25,7 @@ FILTERS = {
     "sobel": lambda x, **edge: (ndimage.sobel(x, 0, **edge), ndimage.prewitt(x, **edge)),
     "minimum": lambda x, **edge: ndimage.minimum_filter(x, (2, 3), origin=(0, -1), **edge),
     "maximum": lambda x, **edge: ndimage.maximum_filter(x, footprint=KERNEL > 0, **edge),
+    "median": lambda x, **edge: ndimage.median_filter(x, (3, 4), origin=(0, 1), **edge),
     "maximum1d": lambda x, **edge: ndimage.maximum_filter1d(x, 4, origin=1, **edge),
 }
 

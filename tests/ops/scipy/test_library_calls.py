@@ -31,7 +31,7 @@ CALLS = {
     "fft": lambda a, x: fft.irfft(fft.rfft(a, axis=0), n=len(a), axis=0) + fft.dct(x),
     "trapezoid": lambda a, x: (integrate.trapezoid(x, dx=x[0]), integrate.simpson(a)),
     "pchip": lambda a, x: interpolate.pchip_interpolate(np.arange(6), x, abs(x)),
-    "median": lambda a, x: ndimage.median_filter(a, 3),
+    "median": lambda a, x: ndimage.median_filter(a, 6),
     "label": lambda a, x: ndimage.label(a > 0),
     "sos": lambda a, x: signal.sosfilt(signal.butter(2, 0.3, output="sos"), x),
     "zscore": lambda a, x: stats.zscore(a, axis=1),
