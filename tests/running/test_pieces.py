@@ -362,3 +362,12 @@ def test_a_piece_gives_back_what_a_failing_statement_would_have_replaced():
         return found
 
     assert saturate.optimize(attempt)(X) == attempt(X)
+
+
+def test_a_long_list_of_numbers_is_not_compiled_item_by_item():
+    def middle(items):
+        return np.median(items)
+
+    fast, items = saturate.optimize(middle), list(np.sin(np.arange(3000.0)))
+    assert fast(items) == middle(items)
+    assert fast.compilations == 0

@@ -20,7 +20,8 @@ from saturate.ir.types import Type
 from saturate.lower.binary import DRAWN_MEANWHILE, NO_MEMORY
 from saturate.lower.compiled import Compiled
 from saturate.lower.runtime.python.failures import Failures
-from saturate.lower.runtime.python.loader import runtime
+from saturate.lower.runtime.python.opcodes import Opcode
+from saturate.lower.runtime.python.table import Table, dispatcher
 
 if TYPE_CHECKING:
     from saturate.lower.runtime.python.executable import Executable
@@ -60,8 +61,18 @@ class Callbacks:
                 raise
             self._raise(error)
 
-    def output(self, k: int, sizes: int) -> np.ndarray:
-        return runtime().empty(*concrete(self._binary.outputs[k], self._sizes(sizes)))
+    @functools.cached_property
+    def output(self) -> Callable[[int, int], np.ndarray]:
+        """`output(k, sizes)` makes a late output. In Python that takes longer than `x[mask]`."""
+        entries, binary = [], self._binary
+        for k in sorted(binary.late_outputs):
+            table = Table(2)
+            asked, sizes = (table.call("PyLong_AsVoidPtr", x) for x in table.arguments)
+            table.step(Opcode.SAME, asked, k)
+            for at, symbol in enumerate(binary.symbols):
+                table.bind(symbol.expr, table.step(Opcode.LOAD, sizes, 8 * at))
+            entries.append(table.finish(table.new_array(binary.outputs[k])))
+        return dispatcher(entries, _too_large)
 
     def fail(self, status: int, sizes: int) -> NoReturn:
         if status == NO_MEMORY:
@@ -105,6 +116,10 @@ class Callbacks:
                 results = run_op(op, sizes, [np.array(True), *views[1:count]])
         for view, result in zip(views[count:], results, strict=True):
             view[...] = result
+
+
+def _too_large(k: int, sizes: int) -> NoReturn:
+    raise MemoryError("the size of an array does not fit in 64 bits")
 
 
 def _words(address: int, count: int) -> list[int]:

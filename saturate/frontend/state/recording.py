@@ -28,6 +28,7 @@ _MAX_STEPS = 32
 _FREE_OPS, _OPS_A_LINE = 1000, 100
 _TURNS_AN_OP = 20  # how many branches and trips take as long to trace as one op
 
+_OPS_AN_INPUT = 3  # how many ops take as long to compile as one input
 _OPS_A_FORK = 10  # how many ops take as long to trace and compile as one branch on data
 
 
@@ -211,6 +212,12 @@ class Recording:
         if ops > self.most_ops or self.turns > _TURNS_AN_OP * self.most_ops:
             cause = f"unrolled, the program has more than {self.most_ops} operations"
             raise refusal(cause, None, Obstacle.TOO_LONG, "loop over a range or an array")
+
+    def takes(self, inputs: int) -> None:
+        """Refuse a trace that gets a long list item by item. Few ops may hide all that work."""
+        if inputs > (most := self.most_ops // _OPS_AN_INPUT):
+            cause = f"the program would take more than {most} separate numbers and arrays"
+            raise refusal(cause, None, Obstacle.TOO_LONG, "keep them in one array")
 
     def forks(self) -> None:
         """Count a branch on data. Unrolling is a last resort, and not worth hundreds of them."""
