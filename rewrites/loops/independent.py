@@ -151,6 +151,9 @@ class Analysis:
         if not users and start not in body.outputs:
             self.shares[at] = Share(Role.REPLACE, part)
         elif combine := accumulators.combiner_of(body, at):
+            if combine == "add" and start.type.dtype.kind in "fc" and self._is_steady(at):
+                cause = "it adds the same on every trip, and each step is rounded"
+                raise Dependence(cause, users[0].source)
             self.shares[at] = Share(Role.COMBINE, part, combine)
         elif contest := next(filter(None, map(self._contest, range(len(self.op.results)))), None):
             self.contests.append(contest)
@@ -160,6 +163,14 @@ class Analysis:
         else:
             source = users[0].source if users else self.op.source
             raise problem or Dependence("it uses a value of the trip before", source)
+
+    def _is_steady(self, at: int) -> bool:
+        """Whether all trips change a value alike, as `t += dt` does. That is no sum of data."""
+        body = self.body
+        pairs = enumerate(zip(body.inputs, body.outputs[1:], strict=False))
+        changing = [start for k, (start, end) in pairs if k != at and start is not end]
+        varying = dependence.reached_from(body, [self.counter, *changing])
+        return not any(body.outputs[1 + at] in op.results for op in varying)
 
     def _contest(self, at: int) -> accumulators.Contest | None:
         found = (

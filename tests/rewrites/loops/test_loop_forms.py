@@ -137,3 +137,19 @@ def test_a_stencil_that_outgrows_the_cache_is_stepped_by_bands(monkeypatch):
     fast(ours), diffuse(theirs)
     np.testing.assert_array_equal(ours, theirs)
     assert [loop["form"] for loop in fast.explain(ours).to_dict()["loops"]] == ["bands"]
+
+
+def test_a_steady_step_keeps_its_written_rounding():
+    def clock(t, dt, x):
+        y = x.copy()
+        for _ in range(1000):
+            t -= dt
+        for _ in range(100):
+            for _ in range(50):
+                t += dt / 3
+        for _ in range(1000):
+            y += dt * x
+        return t, y
+
+    args = 0.7, 0.1, *normal(5)
+    np.testing.assert_equal(saturate.optimize(clock, fallback=False)(*args), clock(*args))
