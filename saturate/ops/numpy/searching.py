@@ -18,6 +18,7 @@ from saturate.ops.numpy.joining import join, stack
 from saturate.ops.numpy.registry import array, known, provides
 from saturate.ops.numpy.shapes import ravel
 from saturate.ops.numpy.sizes import conform, ensure, require
+from saturate.ops.numpy.warning import give_way_if
 
 
 @provides(np.flatnonzero)
@@ -128,6 +129,7 @@ def interp(
         order = np.argsort(xp)
         xp, fp = xp[order], fp[order]
         xp, fp = join([xp[-1:] - period, xp, xp[:1] + period]), join([fp[-1:], fp, fp[:1]])
+    give_way_if(~(xp[1:] >= xp[:-1]), "NumPy's own search decides among knots that do not rise")
     # NumPy looks at the ends first, which shows if the knots fall.
     count = scalar.select(x < xp[0], 0, bisect(xp, x, True))
     count = scalar.select(x > xp[-1], array(xp.size, I64), count)

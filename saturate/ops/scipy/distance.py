@@ -115,6 +115,10 @@ def _between_vectors(name: str, /, u: Any, v: Any, p: Any = None) -> Value:
     only_if(settled(u.size - v.size) and settled(v.size - u.size))
     only_if(p is None or name == "minkowski")  # for the others, this is the weights
     found = _metric(name, 2 if p is None else p)(u, conform(v, u.shape, "the lengths differ"))
+    if name in ("cosine", "correlation"):
+        # Between two vectors, SciPy multiplies the sums of squares before it takes the root.
+        a, b = (_squares(x if name == "cosine" else _centered(x)) for x in (u, v))
+        give_way_if((a * b > 1e300) | (a * b < 1e-300), "a product leaves the range of float64")
     if name in ("euclidean", "minkowski"):
         # SciPy raises for a NaN or an infinity, and scales the terms against overflow.
         checks.check(np.isfinite(u - v).all(), ValueError, "array must not contain infs or NaNs")

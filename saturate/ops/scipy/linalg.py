@@ -115,14 +115,24 @@ def solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> 
     return _finite(band_solve(bands, _columns(b, shape[0]), below=below), ab).reshape(np.shape(b))
 
 
-def _along_one_axis(name: str, /, x: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+def _samples(name: str, x: Any) -> Value:
+    """Of real samples SciPy mirrors half a transform, so infinities and zeros get other signs."""
     only_if((x := array(x)).dtype in (F64, np.complex128))
-    return getattr(fourier, name)(x, n, axis, norm)
+    only_if(x.dtype != F64 or "rfft" in name or not HEEDED.get())
+    return x
+
+
+def _along_one_axis(name: str, /, x: Any, n: Any = None, axis: Any = -1, norm: Any = None) -> Value:
+    return getattr(fourier, name)(_samples(name, x), n, axis, norm)
 
 
 def _along_all_axes(name: str, /, x: Any, *, norm: Any = None) -> Value:
-    only_if((x := array(x)).dtype in (F64, np.complex128))
-    return getattr(np.fft, name)(x, norm=norm)
+    """SciPy takes the complex transforms from the first axis on, which shows around infinities."""
+    x = _samples(name, x)
+    over = list(range(-2 if name.endswith("2") else -x.ndim, 0))
+    if not name.startswith("irfft"):  # NumPy takes those from the last
+        over = [*over[-2::-1], -1] if name.startswith("rfft") else over[::-1]
+    return getattr(np.fft, name)(x, axes=over, norm=norm)
 
 
 for _name in "fft", "ifft", "rfft", "irfft":

@@ -13,7 +13,8 @@ from saturate.ir.types import F32, F64, Type, as_dtype
 from saturate.ir.value import NUMPY, Value
 from saturate.ops.math.error_function import erf, erfc, erfcinv, erfinv, ndtr, ndtri
 from saturate.ops.math.exponential import expit
-from saturate.ops.math.gamma import digamma, gamma, gammaln
+from saturate.ops.math.gamma import digamma, gamma
+from saturate.ops.math.gamma import gammaln as log_gamma
 from saturate.ops.numpy.registry import array
 from saturate.ops.numpy.sizes import settled
 from saturate.ops.scipy.catalog import native, only_if, routine_at
@@ -21,7 +22,7 @@ from saturate.ops.scipy.library import described, emit_call
 from saturate.ops.stop import stop_gradient
 
 UFUNCS: dict[str, Callable[..., Any]] = {
-    **{op.name: op for op in (erf, erfc, erfcinv, erfinv, ndtr, ndtri, expit, gamma, gammaln)},
+    **{op.name: op for op in (erf, erfc, erfcinv, erfinv, ndtr, ndtri, expit, gamma)},
     **{ufunc.__name__: ufunc for ufunc in (np.cbrt, np.exp2, np.expm1, np.log1p)},
     "psi": digamma,
     "exp10": lambda x: 10**x,
@@ -41,6 +42,15 @@ def _ufunc(fn: Callable[..., Any]) -> Callable[..., Any]:
 def _zero_wins(x: Value, y: Value, logarithm: Value) -> Value:
     """x times the logarithm, but 0 where `x` is 0 and `y` is a number."""
     return x * np.where((x == 0) & (y == y) & ~np.isfinite(logarithm), 0, logarithm)
+
+
+@_ufunc
+def gammaln(x: Value) -> Value:
+    """SciPy's overflows a little early at both ends: it takes 1 / x, and has a limit for x."""
+    found, size = log_gamma(x), abs(x)
+    if x.dtype != F64:
+        return found
+    return np.where((size <= 2.0**-1024) | (x > 2.556348e305), np.inf, found)
 
 
 @_ufunc

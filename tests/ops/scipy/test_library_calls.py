@@ -1,5 +1,6 @@
 """SciPy's routines as library calls inside compiled code."""
 
+import itertools
 import subprocess
 import sys
 import threading
@@ -7,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import fft, integrate, interpolate, linalg, ndimage, signal, special, stats
+from scipy import fft, integrate, interpolate, linalg, ndimage, signal, spatial, special, stats
 
 import saturate
 from saturate.ops.scipy.catalog import ROUTINES, routine_at
@@ -125,3 +126,29 @@ def test_a_saved_program_loads_without_scipy(tmp_path):
     assert_matches(saturate.load(path).run(SQUARE, x), CALLS["cholesky"](SQUARE, x))
     code = "import saturate, sys; saturate.load(sys.argv[1]); assert 'scipy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, path], check=True)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e100, 1e-100])
+def test_the_angle_between_vectors_overflows_where_scipys_does(scale):
+    def angles(u, v):
+        return spatial.distance.cosine(u, v), spatial.distance.correlation(u, v)
+
+    compiled(angles, (scale * numbers(9), scale * numbers(9, seed=1)))
+
+
+def test_gammaln_overflows_where_scipys_does():
+    edge = 2.0**-1024
+    x = np.array([1e-310, -1e-310, edge, np.nextafter(edge, 1), 2.556e305, 2.557e305, -np.inf])
+    compiled(lambda x: special.gammaln(x), x)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "fft2", "fftn", "ifftn", "rfftn", "irfftn"])
+def test_a_transform_spreads_an_infinity_as_scipys_does(name):
+    transform = getattr(fft, name)
+    traced = Traced(lambda x: transform(x))
+    for at, dtype in itertools.product(range(0, 210, 11), "d" if name == "rfftn" else "dD"):
+        x = numbers(5, 6, 7, dtype=dtype)
+        x.flat[at] = np.inf
+        with np.errstate(all="ignore"):
+            got, want = traced(x), transform(x)
+        assert_matches((got.real, got.imag), (want.real, want.imag), 100)
