@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import sysconfig
+import traceback
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class CompiledPiece(Versions):
     def __init__(self, split: Split, number: int) -> None:
         super().__init__(split.shared)
         self._split, self._number = split, number
-        self._count = len(split.splitting.statements[number].rest)
+        self.count = len(split.splitting.statements[number].rest)  # the most that may trace
         self._history.most_values = 1 if split.changing else self._history.most_values
         self._last = 0  # how many statements the newest version has
         self._small: payoff.Smallness | None = None
@@ -69,7 +70,7 @@ class CompiledPiece(Versions):
     def _traced(self, args: Any, kwargs: Any, history: ObservedSizes) -> TracedCall:
         split, rest = self._split, self._split.splitting.statements[self._number].rest
         count = next(
-            (at for at, k in enumerate(rest[: self._count]) if k in split.obstacles), self._count
+            (at for at, k in enumerate(rest[: self.count]) if k in split.obstacles), self.count
         )
         history.shows_order = split.shared.shows_order
         while True:
@@ -93,7 +94,7 @@ class CompiledPiece(Versions):
     def _refused(self, failure: Untraceable, args: Any, kwargs: Any) -> Any:
         split, error = self._split, as_refusal(failure.error)
         if failure.statement is None and self._last > 1:
-            self._count, self._last = self._last // 2, 0  # the cause is in one of its statements
+            self.count, self._last = self._last // 2, 0  # the cause is in one of its statements
             return self._python_call(*args)
         split.shared.profile.reasons[split.source(self._number)] = error
         if failure.genuine or self._entries:
@@ -133,6 +134,18 @@ class Split:
     def source(self, number: int) -> Source:
         file = self.splitting.function.__code__.co_filename
         return Source(file, self.splitting.statements[number].node.lineno)
+
+    def learn_from(self, error: UnsupportedError) -> None:
+        """The first piece would only repeat the whole function's trace, up to the same obstacle."""
+        code, first = self.splitting.function.__code__, self.pieces[0]
+        frames = traceback.walk_tb(error.__traceback__)
+        own = code.co_filename, code.co_name
+        line = next((at for f, at in frames if (f.f_code.co_filename, f.f_code.co_name) == own), 0)
+        statements = self.splitting.statements
+        for count, number in enumerate(statements[0].rest if first is not _nothing else ()):
+            node = statements[number].node
+            if count and node.lineno <= line <= (node.end_lineno or 0):
+                first.count = count
 
     def enter(self, number: int | None) -> None:
         self.profile.enter(None if number is None else self.source(number))
@@ -346,6 +359,8 @@ class Whole(Versions):
                 splitting = Splitting.of(inner)
             changing = error.kind is Obstacle.CHANGING or self._history.is_exhausted
             split = Split(self._shared, splitting, self._dispatch, changing) if splitting else None
+            if split:
+                split.learn_from(error)
         self._unchanged = _kind_of_call(inner, (), {})
         refusal = RefusedCall(_kind_of_call(inner, args, kwargs), error, split)
         self._refusals = [refusal, *self._refusals[: _MOST_KINDS - 1]]

@@ -8,11 +8,13 @@ import sys
 import time
 import warnings
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import saturate
+from saturate.frontend.control import branches, flow
 from tests.frontend.contract import outcome
 from tests.frontend.plain import assert_same
 
@@ -345,3 +347,40 @@ def test_a_piece_gives_back_what_a_failing_statement_would_have_replaced():
         return found
 
     assert saturate.optimize(attempt)(X) == attempt(X)
+
+
+def traced_forks(fn, *args):
+    """How many branches on data the first call traces, which is what takes its time."""
+    with mock.patch.object(branches, "fork", wraps=branches.fork) as fork:
+        with warnings.catch_warnings(action="ignore"):
+            np.testing.assert_equal(saturate.optimize(fn)(*args), fn(*args))
+        return fork.call_count
+
+
+def test_a_recursion_that_branches_on_data_is_given_up_early():
+    def largest(x):
+        if len(x) == 1:
+            return x[0]
+        a, b = largest(x[: len(x) // 2]), largest(x[len(x) // 2 :])
+        return a if a > b else b
+
+    assert traced_forks(largest, np.sin(np.arange(4096))) < 200
+
+
+def test_a_loop_that_cannot_be_compiled_is_not_traced_again_and_again():
+    entered = []
+
+    def visit(x):
+        seen, at = {}, x.argmax()
+        for k in range(5):
+            at = at + 1 if x[k] > 0 else at
+        while at > 0:
+            seen[at] = x[at]
+            at -= 1
+        return seen
+
+    with mock.patch.object(
+        flow._Site, "region", lambda *a, f=flow._Site.region: entered.append(1) or f(*a)
+    ):
+        traced_forks(visit, np.sin(np.arange(50)))
+    assert len(entered) <= 2  # in the whole function, and as a piece by itself

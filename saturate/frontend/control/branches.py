@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import traceback
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -18,6 +20,8 @@ from saturate.ir.builder import Builder, current
 from saturate.ir.errors import ERRORS, Obstacle, UnsupportedError, from_signal
 from saturate.ir.expr import Size
 from saturate.ir.value import Value
+
+_NESTED_CALLS = 3  # of one function that need not be recursion, as with a decorator's wrapper
 
 
 def condition(x: Any) -> Any:
@@ -47,7 +51,7 @@ def branch(
     if type(getattr(then, "__globals__", None)) is Globals and trace.arms.count(arm) > 1:
         cause = "the function calls itself, to a depth that depends on data"
         raise refusal(cause, None, Obstacle.TOO_LONG, "write it as a `while` loop")
-    trace.forks()
+    trace.forks(_is_recursing())
     trace.arms.append(arm)
     try:
         return fork(decided, (then, otherwise), Snapshot((then, otherwise), dead))
@@ -57,6 +61,12 @@ def branch(
         ) from error.__cause__
     finally:
         trace.arms.pop()
+
+
+def _is_recursing() -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    calls = collections.Counter(id(f.f_code) for f in frames if type(f.f_globals) is Globals)
+    return max(calls.values(), default=0) > _NESTED_CALLS
 
 
 class Raises(UnsupportedError):

@@ -315,8 +315,11 @@ def while_loop(
         first = go()
         return Loop(step, None, first, lambda: first is True)
 
+    static = site.key in site.trace.choices.static
     if site.choice:
-        return site.region(loop, body, site.key in site.trace.choices.static)
+        return site.region(loop, body, static)
+    if site.choice is False and not static and site.trace.frugal:  # unrolling would come to that
+        raise site.refuse("the loop's condition is known only at run time")
     for done in itertools.count():
         found = go() if site.choice is None else truth(holds())
         if found is False:

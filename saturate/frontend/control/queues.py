@@ -34,6 +34,7 @@ def _repeat(test: Callable[[], Any], step: Callable[[], None]) -> None:
     """A `while` loop that changes the variable `at`."""
     site = user_source(), step.__code__
     test, step = (flow.reaching(block, None, site) for block in (test, step))
+    recording().choices.loops.setdefault(site, True)  # finding that out would take another trace
     flow.while_loop(test, step, None, (), ["at"])
 
 
