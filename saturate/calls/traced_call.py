@@ -125,8 +125,17 @@ Recipe = Output | Given | Literal | View | Build
 
 
 def assemble(recipe: Recipe | int, seen: Sequence[Any], outputs: Sequence[np.ndarray]) -> Any:
+    """A recipe that is in two places gives one object."""
+    return _assembled(recipe, seen, outputs, {})
+
+
+def _assembled(
+    recipe: Recipe | int, seen: Sequence[Any], outputs: Sequence[np.ndarray], made: dict[int, Any]
+) -> Any:
     def part(item: Recipe | int) -> Any:
-        return assemble(item, seen, outputs)
+        if id(item) not in made:
+            made[id(item)] = _assembled(item, seen, outputs, made)
+        return made[id(item)]
 
     match recipe:
         case Output(position, form):

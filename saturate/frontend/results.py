@@ -162,7 +162,7 @@ class Results:
         if type(x) is PerhapsNone:
             return Build(_if_present, (self._output(x.present, "scalar"), self._recipe(x.value)))
         if type(x) is Growing and self.recording.environment.read_of(x) is None:
-            return list_recipe(x, self._recipe)
+            return list_recipe(x, self._recipe, lambda a: id(a) in self._sharing.get(a.storage, ()))
         if type(x) is Value:
             return self._output(x, "array" if x.shape else "scalar")
         if found := self._parts(x):
@@ -222,11 +222,15 @@ class Results:
         history = self.recording.history
         if history and history.shows_order and not _is_packed(array):
             raise refusal("how this array lies in memory may matter to the Python that follows")
-        if len(self._sharing[storage]) == 1:
-            if array.layout and 0 not in array.layout.strides and not array.is_dense():
-                made = self._ordered(array.read(), layout.by_stride(array.layout.strides))
-            else:
-                made = self._output(array.read())
+        alone = len(self._sharing[storage]) == 1
+        known = array.steps if alone else storage.order
+        if self.recording.frugal and not known and layout.has_order(array.type.shape):
+            raise refusal(
+                "the order of this result's axes in memory is known only at run time",
+                instead="return np.ascontiguousarray(...) of it",
+            )
+        if alone:
+            made = self._ordered(array.read(), array.order or ())
             return Build(_read_only, (made,)) if array.writeable is False else made
         whole = storage.load()
         order = storage.order or tuple(range(whole.ndim))

@@ -65,7 +65,6 @@ class TracedPiece(NamedTuple):
 
     function: Callable[..., Any]
     positions: tuple[int, ...]
-    writes_later: bool
 
 
 def _start(
@@ -109,9 +108,7 @@ def _call(recording: Trace, fn: Any, args: tuple[Any, ...], kwargs: dict[str, An
     recording.guard(0, Sized(tuple, len(args)))
     recording.guard(1, Keyed(dict, tuple(kwargs)))
     recording.is_piece = type(fn) is TracedPiece
-    fn, positions, recording.writes_later = (
-        fn if recording.is_piece else (fn, range(len(args)), False)
-    )
+    fn, positions = fn if recording.is_piece else (fn, range(len(args)))
     positional = [recording.read("item", 0, at)[0] for at in positions]
     environment.names.update(zip(positional, parameter_names(fn), strict=False))
     try:

@@ -216,9 +216,10 @@ def dispatch(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     builder = Builder()
     with builder.active():
         results = fn(*args, **kwargs)
-    if isinstance(results, list | tuple):
-        return tuple(run(builder.finish(results), ()))
-    return run(builder.finish([results]), ())[0]
+    several = isinstance(results, list | tuple)
+    found = run(builder.finish(results if several else [results]), ())
+    rows = tuple(np.asarray(x, order="C") if x.ndim > 1 else x for x in found)  # as when compiled
+    return rows if several else rows[0]
 
 
 class _Opaque:

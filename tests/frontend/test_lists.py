@@ -7,6 +7,7 @@ import pytest
 
 import saturate
 from tests.frontend.contract import alike, compiled, runs_in_python
+from tests.frontend.plain import assert_same
 
 X = np.random.default_rng(0).normal(size=60)
 ROWS = np.random.default_rng(1).normal(size=(50, 3))
@@ -238,3 +239,83 @@ def test_an_argument_whose_length_changes(kind):
 
     calls = [([kind(k) for k in range(n)], X) for n in range(3, 12)]
     assert compiled(score, *calls).compilations == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_last_item_of_a_compiled_list_is_the_variable_that_was_appended():
+    def halve(x):
+        path = []
+        while x.sum() > 1e-9:
+            x = x / 2
+            path.append(x)
+        return x, path
+
+    fast = saturate.optimize(halve)
+    for x in np.ones(3), np.ones(3), np.zeros(3):
+        last, path = fast(x)
+        assert_same((last, path), halve(x))
+        assert not path or path[-1] is last
+    assert not runs_in_python(fast, np.ones(3))
+
+
+def windows(x):
+    y = x * 2
+    return [y[k : k + 3] for k in range(37)]
+
+
+def repeats(x):
+    path, x = [], x + 1
+    while x.sum() > 1e-3:
+        path += [x, x]
+        x = x / 2
+    return path
+
+
+def pairs(x):
+    path = []
+    while x.sum() > 1e-3:
+        x = x / 2
+        path.append((x.sum(), x))
+    return x, path
+
+
+def idle(x):
+    path, x, n = [], x + 1, x[0]
+    while n < 20:
+        path.append(x)
+        n += 1
+        if n % 3 == 0:
+            x = x / 2
+    return path
+
+
+def first(x):
+    path, start = [], x + 1
+    x = start
+    while x.sum() > 1e-3:
+        path.append(x)
+        x = x / 2
+    return start, path
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("plain", [windows, repeats, pairs, idle, first])
+def test_a_list_shares_what_pythons_does(plain):
+    fast = saturate.optimize(plain)
+    for _ in range(2):
+        assert_same(fast(np.ones(40)), plain(np.ones(40)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_trail_of_the_states_before_each_step_compiles():
+    def halve(x):
+        x, path = x + 1, []
+        while x.sum() > 1e-9:
+            path.append(x)
+            x = x / 2
+        return x, path
+
+    fast = saturate.optimize(halve)
+    for x in np.ones(3), -np.ones(3):
+        assert_same(fast(x), halve(x))
+    assert not runs_in_python(fast, np.ones(3))

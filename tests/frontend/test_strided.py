@@ -1,4 +1,5 @@
-"""Strided arguments of changing size are read and written where they are."""
+"""Strided arguments of changing size are read and written where they are, and results lie
+in memory as NumPy's do."""
 
 import tracemalloc
 from unittest import mock
@@ -6,10 +7,12 @@ from unittest import mock
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from scipy import ndimage
 
 import saturate
 from saturate import compiler
-from tests.frontend.contract import alike, compiled
+from tests.frontend.contract import alike, compiled, runs_in_python
+from tests.frontend.plain import assert_same, random
 
 VIEWS = {
     "rows": lambda a: a[::2],
@@ -123,3 +126,71 @@ def test_as_strided_past_its_array_or_written_is_left_to_numpy():
 
     for fn in beyond, written:
         alike(saturate.optimize(fn), np.arange(8.0))
+
+
+ROWS = random(12, 12)
+LAYOUTS = ROWS, np.asfortranarray(ROWS), random(24, 24)[::2, ::2], random(24, 12)[::2].T
+
+
+def stepped(x):
+    for _ in range(50):
+        x = np.tanh(x) + 1
+    return x
+
+
+def multiplied(x):
+    for _ in range(50):
+        x = np.tanh(x @ x) / 4
+    return x
+
+
+def listed(x):
+    return [x * k for k in range(50)]
+
+
+ORDERED = {
+    "cumsum": lambda x: np.cumsum(x, 0),
+    "sort": lambda x: np.sort(x),
+    "concatenate": lambda x: np.concatenate([x, x]),
+    "pad": lambda x: np.pad(x, 1),
+    "columns": lambda x: x[:, [0, 11, 3]] + 1,
+    "einsum": lambda x: np.einsum("ij,jk->ki", x, x),
+    "batched": lambda x: x.reshape(3, 4, 12).transpose(1, 0, 2) @ x,
+    "spectrum": lambda x: np.fft.fft2(x).real,
+    "linspace": lambda x: np.linspace(x[0], x[1], 7, axis=1),
+    "filter": lambda x: ndimage.gaussian_filter(x, 1.0),
+    **{fn.__name__: fn for fn in (stepped, multiplied, listed)},
+}
+
+
+def orders(result):
+    arrays = result if type(result) is list else [result]
+    return [np.argsort(x.strides).tolist() for x in arrays]
+
+
+@pytest.mark.parametrize("name", ORDERED)
+@pytest.mark.filterwarnings("error")
+def test_a_compiled_result_has_numpys_order(name):
+    plain = ORDERED[name]
+    fast = saturate.optimize(plain)
+    for x in LAYOUTS:
+        assert_same(fast(x), plain(x))
+        assert orders(fast(x)) == orders(plain(x))
+        assert not runs_in_python(fast, x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_order_that_depends_on_data_is_left_to_python():
+    def either(x):
+        return x * 2 if x[0, 0] > 0 else x @ x
+
+    fast = saturate.optimize(either)
+    for x in LAYOUTS[1], -LAYOUTS[1]:
+        assert orders(fast(x)) == orders(either(x))
+
+
+def test_a_transposed_array_that_is_returned_twice_is_one_object():
+    fast = saturate.optimize(lambda x: [x + 1] * 2, fallback=False)
+    for _ in range(2):
+        first, second = fast(LAYOUTS[1])
+        assert first is second

@@ -62,6 +62,7 @@ class _Translation:
         arrays = {use.position for use in uses if use.form == "array"}
         self.scalars = {use.position for use in uses} - arrays
         self.outputs = executable.emit(table, inputs, sorted(self.scalars))
+        self.results: dict[int, tuple[Recipe | int, Operand]] = {}
         self.entry = table.finish(self._result(call.result))
 
     def _input(self, input: Input, type: Type) -> Operand:
@@ -119,6 +120,12 @@ class _Translation:
         raise PythonOnly
 
     def _result(self, recipe: Recipe | int) -> Operand:
+        """A recipe that is in two places gives one object."""
+        if id(recipe) not in self.results:  # the recipe is kept, or another could get its `id`
+            self.results[id(recipe)] = recipe, self._assembled(recipe)
+        return self.results[id(recipe)][1]
+
+    def _assembled(self, recipe: Recipe | int) -> Operand:
         table = self.table
         match recipe:
             case Output(position, form):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import re
 import warnings
 from collections.abc import Callable
@@ -14,11 +15,11 @@ import numpy as np
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import mapped, views
 from saturate.frontend.arrays.overlap import check_masked, check_store
+from saturate.frontend.arrays.probing import Probe
 from saturate.frontend.state import convert, layout, purity
 from saturate.frontend.state.constants import data_of
 from saturate.frontend.state.convert import compute, operand
 from saturate.frontend.state.layout import Order
-from saturate.frontend.state.memory import Memory
 from saturate.frontend.state.recording import GuardedScalar, recording, refusal
 from saturate.frontend.state.traced import (
     Array,
@@ -82,10 +83,11 @@ def _arrays(tree: Any) -> list[Array]:
 
 def _result_order(operands: Any, ndim: int) -> Order | None:
     """The memory order of an elementwise result."""
-    arrays = [x for x in operands if type(x) is Array and len(x.type.shape) > 1]
-    if any(array.layout is None for array in arrays):
-        return None
-    return layout.common_order(ndim, tuple((x.type.shape, x.layout.strides) for x in arrays))  # type: ignore[union-attr]
+    arrays = [x for x in operands if type(x) is Array and layout.has_order(x.type.shape)]
+    if all(x.steps for x in arrays):
+        return layout.common_order(ndim, tuple((x.type.shape, x.steps) for x in arrays))
+    rows = tuple(range(ndim))  # wins every dispute, if one operand has it on all axes
+    return rows if any(x.order == rows and 1 not in x.type.shape for x in arrays) else None
 
 
 def _ufunc_order(operands: Any, ndim: int, order: Any) -> Order | None:
@@ -94,8 +96,10 @@ def _ufunc_order(operands: Any, ndim: int, order: Any) -> Order | None:
     if letter in "CF":
         return rows[::-1] if letter == "F" else rows
     arrays = [x for x in operands if type(x) is Array]
-    if letter == "K" or any(x.layout is None for x in arrays):
+    if letter == "K":
         return _result_order(operands, ndim)
+    if any(x.layout is None for x in arrays):
+        return rows if _plain(arrays) else None
     columns = all(x.is_dense(tuple(reversed(range(len(x.type.shape))))) for x in arrays)
     return rows[::-1] if columns else rows
 
@@ -187,24 +191,20 @@ def ufunc_call(ufunc: np.ufunc, *args: Any, **kwargs: Any) -> Any:
             )
             rows = tuple(range(value.ndim))
             if not ufunc.signature or order in ("C", "F"):
-                axes = _ufunc_order(inputs, value.ndim, order)
+                results.append(Array.new(value, _ufunc_order(inputs, value.ndim, order)))
+            elif (ufunc is np.matmul and value.ndim == 2) or _plain(inputs):
+                results.append(Array.new(value, rows))
             else:
-                axes = rows if ufunc is not np.vecdot and value.ndim == 2 else _plain(inputs, rows)
-            results.append(Array.new(value, axes))
+                results.append(Probe(ufunc, args, given).array(value, len(results)))
         else:
             term = derived(ufunc, inputs) if ufunc.nout == 1 and not kwargs else None
             results.append(Scalar(value.weakened(False) if value.weak else value, term))
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _plain(operands: Any, rows: Order) -> Order | None:
-    """The order of most functions' results: row-major if the arguments are, or else unknown."""
-    for array in _arrays(operands):
-        if len(array.type.shape) > 1 and _result_order([array], len(array.type.shape)) != tuple(
-            range(len(array.type.shape))
-        ):
-            return None
-    return rows
+def _plain(operands: Any) -> bool:
+    """Whether all are row-major, and so the results of most functions are."""
+    return all(x.order == tuple(range(len(x.type.shape))) for x in _arrays(operands))
 
 
 def ufunc_method(ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -313,6 +313,9 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     except UnsupportedError as error:
         return _on_constants(error, function, args, given)
     if out is not None:
+        if type(out) is Array and found.ndim and not out.type.shape:
+            # NumPy is not asked for its error: `cumsum` and its kin crash on such an `out`.
+            raise refusal("`out` has no axes, and the result has")
         try:
             if type(out) is Array and found.ndim != len(out.type.shape):
                 raise ValueError("output parameter has the wrong number of dimensions")
@@ -321,7 +324,10 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             raise convert.diagnosis(error, function, args, given) from None
         return out
 
+    probe, places = Probe(function, args, given), itertools.count()
+
     def wrapped(value: Any) -> Any:
+        place = next(places)
         passing = key in _PASSING or (key is np.meshgrid and not kwargs.get("copy", True))
         for array in _arrays((args, kwargs)) if passing and type(value) is Value else ():
             if same := views.map_of(value, array):
@@ -336,7 +342,7 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             return convert.result(value, key not in _ZERO_RANK_ARRAYS and not zeros)
         rows = tuple(range(value.ndim))
         if key in _INTERLEAVING and type(found) is tuple and len(found) > 1:
-            return Array(Memory(value, rows), None)
+            return Array.new(value, rows, gaps=True)
         if (
             key in _LIKE
             and args
@@ -349,10 +355,13 @@ def _general(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if key in _ELEMENTWISE:
             if key in (np.round, np.around) and args and type(args[0]) is Array:
                 kept, plain = (views.order_for(args[0], letter) for letter in "KA")
-                return Array.new(value, kept if kept == plain else None)  # `decimals` decides
+                # If they differ, `decimals` decides.
+                return Array.new(value, kept) if kept and kept == plain else probe.array(value)
             return Array.new(value, _ufunc_order(args, value.ndim, kwargs.get("order")))
         odd = key in _REORDERING or getattr(key, "__module__", "numpy") != "numpy"
-        return Array.new(value, None if odd else _plain((args, kwargs), rows))
+        if odd or not _plain((args, kwargs)):
+            return probe.array(value, place)
+        return Array.new(value, rows)
 
     if key is np.diag_indices_from:  # one array, once for each axis
         return (wrapped(found[0]),) * len(found)
@@ -388,7 +397,7 @@ def compute_now(function: Any, args: Any, kwargs: Any) -> Any:
         if type(made) is Array and not x.flags.writeable:
             made.writeable = False  # if only because our copy is, Python will make the write
         if type(made) is Array and not x.transpose(convert.order_of(x)).flags.c_contiguous:
-            made.layout = None
+            made.layout, made.rough = None, made.layout
         return made
 
     args, kwargs = map_leaves(plain, (args, kwargs))

@@ -11,6 +11,7 @@ import numpy as np
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import mapped
 from saturate.frontend.arrays.overlap import check_store
+from saturate.frontend.arrays.probing import Probe
 from saturate.frontend.state import convert, layout
 from saturate.frontend.state.convert import compute, operand, sized
 from saturate.frontend.state.layout import Order
@@ -73,22 +74,30 @@ def map_of(value: Value, array: Array) -> IndexMap | None:
     return _map_from(history(builder).producers, builder.var(value), builder.var(array.read()))
 
 
+def _as_zeros(args: tuple[Any, ...], size: Callable[[Size], int]) -> list[Any]:
+    return [
+        np.broadcast_to(0.0, [*map(size, x.type.shape)])
+        if type(x) is Array
+        else map_leaves(convert.example, x)
+        for x in args
+    ]
+
+
+def _einsum_probe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Probe:
+    """With `optimize`, the real sizes choose the steps."""
+    if optimize := kwargs.get("optimize"):
+        path = np.einsum_path(*_as_zeros(args, expr.hint), optimize=optimize)[0]
+        kwargs = kwargs | {"optimize": path}
+    return Probe(np.einsum, args, kwargs)
+
+
 def _einsum_gives_scalar(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """With `optimize`, that depends on NumPy's last step, and on which sizes are 1."""
     operands = [x for x in args if type(x) is Array]
-
-    def zeros(size: Callable[[Size], int]) -> list[Any]:
-        return [
-            np.broadcast_to(0.0, [*map(size, x.type.shape)])
-            if type(x) is Array
-            else map_leaves(convert.example, x)
-            for x in args
-        ]
-
     # Among more than two operands the sizes choose the steps, so they must be known.
     exact = operator.index if len(operands) > 2 else expr.hint
-    path = np.einsum_path(*zeros(exact), optimize=kwargs["optimize"])[0]
-    found = np.einsum(*zeros(lambda n: 1 if expr.equal(n, 1) else 2), optimize=path)
+    path = np.einsum_path(*_as_zeros(args, exact), optimize=kwargs["optimize"])[0]
+    found = np.einsum(*_as_zeros(args, lambda n: 1 if expr.equal(n, 1) else 2), optimize=path)
     return type(found) is not np.ndarray
 
 
@@ -113,7 +122,9 @@ def view_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         if function is np.einsum and not value.shape and kwargs.get("optimize", False) is not False:
             return convert.result(value, _einsum_gives_scalar(args, kwargs))
         kept = function in _KEEP_SCALARS and _is_numpy_scalar(next(leaves((args, kwargs))))
-        made = convert.result(value, kept or function in (np.einsum, np.unstack, np.flip), False)
+        made = convert.result(value, kept or function in (np.einsum, np.unstack, np.flip))
+        if function is np.einsum and layout.has_order(value.shape):
+            made = _einsum_probe(args, kwargs).array(value)
         if function is np.broadcast_to:
             made.writeable = False
         return made
@@ -150,7 +161,10 @@ def getitem(array: Any, key: Any) -> Any:
         # NumPy lays out the result of a leading index array like any new array.
         ordered = array.is_dense() and all(type(x) is slice for x in items[1:])
         ordered = ordered and (type(items[0]) is not Array or items[0].is_dense())
-        return convert.result(compute(operator.getitem, (array, key), {}), element, ordered)
+        value = compute(operator.getitem, (array, key), {})
+        if ordered or not value.shape:
+            return convert.result(value, element)
+        return Probe(operator.getitem, (array, key), {}).array(value)
     view = array.through(window)
     return Scalar(view.read()) if element and not window.shape else mapped.sliced(array, view)
 
@@ -189,8 +203,10 @@ def order_for(array: Array, order: Any) -> Order | None:
         raise numpy_error(ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})"))
     if letter in "CF" or len(rows) < 2 or array.is_dense():
         return rows[::-1] if letter == "F" else rows
-    if array.layout is None or array.is_dense(rows[::-1]):
-        return array.layout and rows[::-1]
+    if array.layout is None:
+        return array.order if letter == "K" or array.order == rows else None
+    if array.is_dense(rows[::-1]):
+        return rows[::-1]
     return rows if letter == "A" else layout.by_stride(array.layout.strides)
 
 
@@ -205,9 +221,9 @@ def _transposed(array: Array, order: Order) -> Array:
     return array.through(IndexMap.transpose(array.type.shape, order))
 
 
-def perhaps_copy(array: Array, value: Value, order: Order | None) -> Array:
+def perhaps_copy(array: Array, value: Value, order: Order | None, gaps: bool = False) -> Array:
     """An array that NumPy may give as a view of `array` or as a copy."""
-    twin = Array.new(value, order)
+    twin = Array.new(value, order, gaps and value.ndim > 1)
     twin.storage.may_be(array.storage.aliases())
     twin.kind = np.ndarray if array.kind is np.ndarray else PerhapsMapped
     return twin
@@ -233,7 +249,9 @@ def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -
     if copy is False and array.layout:
         raise numpy_error(ValueError("Unable to avoid creating a copy while reshaping."))
     if array.layout is None or expr.variables(value.size):
-        return perhaps_copy(array, value, None)
+        # A copy is row-major, and so is a view of an array that is.
+        known = array.layout or array.order == own
+        return perhaps_copy(array, value, rows if known else None, gaps=True)
     return mapped.copied(array, Array.new(value, rows))
 
 
@@ -341,7 +359,7 @@ def reinterpret(a: Any, dtype: Any = None, *kind: Any, **named: Any) -> Any:
         or kinds - set("iuf")
     ):
         raise refusal(f"a view of {source.type.dtype} as {np.dtype(dtype)} is not supported")
-    twin = perhaps_copy(source, scalar.bitcast(source.read(), dtype), None)
+    twin = perhaps_copy(source, scalar.bitcast(source.read(), dtype), source.order, gaps=True)
     return twin if a is source else getitem(twin, ())
 
 
@@ -381,7 +399,7 @@ def _part(function: Any) -> Callable[[Any], Any]:
         if type(val) is not Array:
             return function(val)
         if val.type.dtype.kind == "c":
-            return perhaps_copy(val, call_numpy(function, val.read()), None)
+            return perhaps_copy(val, call_numpy(function, val.read()), val.order, gaps=True)
         if function is np.real:
             return val
         zeros = Array.new(np.imag(val.read()), order_for(val, "K"))

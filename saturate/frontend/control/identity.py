@@ -33,35 +33,32 @@ def _sources(originals: Originals) -> set[Originals]:
 
 
 def check_results(returned: Any) -> None:
-    """Refuse results in which the caller could tell two objects from one.
-
-    Arrays count only if the function itself may yet write to one.
-    """
+    """Refuse results in which the caller could tell two objects from one."""
     sharing.check_unchanged()
     trace = recording()
     roots, copies = [returned, *trace.outliving], trace.aliases.copies
-    if not (trace.aliases or trace.listed or trace.writes_later):
-        return
     if trace.aliases and trace.aliases.any_two_among(sharing.reached(list(roots))):
         raise refusal("a result may be the same container as another, depending on data")
     found = sharing.reached(roots, lambda x: _is_stored(x) or id(place_of(x)) in copies)
     places = {id(place_of(x)) for x in found.values()}
-    groups: list[tuple[Originals, tuple[Any, ...], bool]]
-    groups = [(copies[key], (), False) for key in places if key in copies]
+    groups: list[tuple[Originals, tuple[Any, ...], Rows | None]]
+    groups = [(copies[key], (), None) for key in places if key in copies]
     for rows in filter(_is_stored, found.values()):
         rows.described()
-        groups.append((rows.originals, rows.head, True))
+        groups.append((rows.originals, rows.head, rows))
     seen: set[Any] = places - copies.keys()
-    seen |= {m for x in found.values() if type(x) is Array for m in x.storage.aliases()}
-    for originals, head, is_list in groups:
+    arrays = [x for x in found.values() if type(x) is Array]
+    for originals, head, items in groups:
+        last, fresh, _ = trace.trails.get(items, (None, (), 0))
+        known = {*map(id, (last, *fresh))}
+        others = {m for x in arrays if id(x) not in known for m in x.storage.aliases()}
         sources = _sources(originals)
         held: set[Any] = {key for x in sources for key in x.containers}
-        repeated = {kind for x in sources for kind in x.repeated} if is_list else set()
-        if trace.writes_later:
-            held |= originals.memory.aliases()
+        repeated = {kind for x in sources for kind in x.repeated} if items else set()
+        held.update(originals.memory.twins or ())
         # The first items are given back as the objects that they were.
         held -= {x.storage if type(x) is Array else id(place_of(x)) for x in head}
-        if held & seen or repeated - (set() if trace.writes_later else {Array}):
+        if held & (seen | others) or repeated:
             raise refusal("an item of a list of run-time length may also be another result")
         seen |= held
 

@@ -56,6 +56,7 @@ class Varying:
     padded: bool = False  # whether a path's array may fill only its first rows
     bounds: Bounds | None = None  # of a Python integer
     borrowed: bool = False  # whether it may be the caller's array
+    order: tuple[int, ...] | None = None  # of an array's axes in memory, if all paths agree
 
     def __str__(self) -> str:
         python = self.form == "python"
@@ -249,7 +250,7 @@ def varying(x: Any) -> Varying | None:
         raise UnsupportedError(UNKNOWN_CLASS)
     if type(x) is Array:
         borrowed = x.origin is not None or x.storage.argument is not None
-        return Varying("array", x.type, x.is_dense(), borrowed=borrowed)
+        return Varying("array", x.type, x.is_dense(), borrowed=borrowed, order=x.order)
     if x.__class__ is int and type(x) in (int, Scalar):
         fits = bounds.within(bounds_of(x), INT64)
         return Varying("python", Type(I64, ()), bounds=bounds_of(x)) if fits else None
@@ -336,11 +337,7 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
         if (part := varying(x)) and _holds(known.buffer, part):
-            dense, borrowed = (
-                known.buffer.dense and part.dense,
-                known.buffer.borrowed or part.borrowed,
-            )
-            return replace(known, buffer=replace(known.buffer, dense=dense, borrowed=borrowed))
+            return replace(known, buffer=_with_array(known.buffer, part))
     else:
         old = (number(known.value) or varying(known.value)) if type(known) is Kept else known
         new: Any = number(x) or varying(x)
@@ -416,7 +413,12 @@ def _common(a: Varying, b: Varying) -> Varying | None:
         decidable = not at_run_time(m - n)
         if not (decidable and expr.equal(m, n)):
             return None
-    return Varying("array", a.type, a.dense and b.dense, borrowed=a.borrowed or b.borrowed)
+    return _with_array(a, b)
+
+
+def _with_array(a: Varying, b: Varying) -> Varying:
+    order = a.order if a.order == b.order else None
+    return replace(a, dense=a.dense and b.dense, borrowed=a.borrowed or b.borrowed, order=order)
 
 
 def as_carried(known: Join) -> Join:
@@ -465,9 +467,7 @@ def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
     for length in lengths if any(map(at_run_time, lengths)) else lengths[:shrinks]:
         if (room := _ceiling(length)) is not None and expr.hint(room) <= _MOST_ROWS:
             type = Type(a.type.dtype, (room, *a.type.shape[1:]))
-            buffer = Varying(
-                "array", type, a.dense and b.dense, True, None, a.borrowed or b.borrowed
-            )
+            buffer = replace(_with_array(a, b), type=type, padded=True)
             if _holds(buffer, a) and _holds(buffer, b):
                 return Ragged(buffer)
     return None
@@ -563,7 +563,8 @@ def as_joined(known: Varying, x: Any) -> Value:
 
 def traced(known: Varying, value: Value) -> Any:
     if known.form == "array":
-        return Array.new(value, tuple(range(value.ndim)) if known.dense else None)
+        order = tuple(range(value.ndim)) if known.dense else known.order
+        return Array.new(value, order, gaps=not known.dense and value.ndim > 1)
     return Scalar(value.weakened(known.form == "python"), None, known.bounds)
 
 

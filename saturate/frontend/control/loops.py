@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+import collections
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from saturate.calls.guards import MISSING
 from saturate.frontend.control import joins, rows, sharing
 from saturate.frontend.control.joins import Join, Kept, Unstable, Varying
 from saturate.frontend.control.snapshot import Slot, Snapshot
-from saturate.frontend.state.memory import Memory, Region
+from saturate.frontend.state.memory import Memory, Region, now
+from saturate.frontend.state.recording import Trail, recording
 from saturate.frontend.state.traced import Array
 from saturate.ir import expr, scalar
 from saturate.ir.builder import Builder, current
@@ -73,6 +75,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     }
     long = not isinstance(loop.count, int) or loop.count > _LONG
     sharing.check_unchanged()
+    trails = _Trails(state)
     while True:
         region = Region(Builder(outer), repeats=True)
         region.counter = counter
@@ -84,6 +87,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
             _assign(joined, starts)
             copies = sharing.Copies(joined)
             copies.started()
+            trails.trip_starts(joined)
             again = loop.step(counter.expr)
             sharing.keep_lists(state)
             sharing.check_unchanged()
@@ -114,6 +118,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
         inner = {counter, *(op.binds for op in region.builder.ops)}
         if any(inner & symbols_in(known.type) for known, _ in _leaves(joined, state.before)):
             raise Unstable("an array whose shape changes from trip to trip is used after the loop")
+    trails.trip_ends(ends)
     copies.arrived(state, {})
     copies.arrived(state, ends)
     carried = [
@@ -129,6 +134,7 @@ def emit_loop(loop: Loop, state: Snapshot, assigned: Collection[Slot]) -> None:
     _assign(joined | final, results)
     for slot in joined:
         slot.set(joins.narrowed(slot.get(), ends[slot], loop.runs))
+    trails.loop_ends(ends)
     copies.made({slot: slot.get() for slot in joined})
     sharing.check_unchanged(joined)
 
@@ -179,7 +185,7 @@ def _emit(
     )
     for storage, value in zip(written, values[len(carried) + len(tags) :], strict=True):
         storage.store(value)
-    results = [joins.traced(c.known, value) for c, value in zip(carried, values, strict=False)]
+    results = [joins.traced(_after(c, loop), x) for c, x in zip(carried, values, strict=False)]
     owners = dict(zip(tags, values[len(carried) :], strict=False))
     for at in tags:
         places = memory.sources(at)
@@ -189,6 +195,14 @@ def _emit(
         carried[at].entry.write(final)
     memory.link(results)
     return results
+
+
+def _after(carried: Carried, loop: Loop) -> Varying:
+    """If a trip runs for certain, an array has the memory order that the body gives it."""
+    known, end = carried.known, carried.end
+    if type(end) is Array and not known.order and end.order and loop.runs():
+        return replace(known, order=end.order)
+    return known
 
 
 class _Sharing:
@@ -280,6 +294,60 @@ class _Sharing:
                 if at not in self.swapped and (shared := reach[at] & reach[other])
                 if self._doubled(at) or self._doubled(other) or shared & fixed
             )
+
+
+class _Trails:
+    """Which of a loop's arrays are items of the lists that it grows.
+
+    A list stores copies, so a result that may also be one of its items is refused. That need not
+    stop the two usual ways to keep a trail: appending a variable before its step, and after it.
+    """
+
+    def __init__(self, state: Snapshot) -> None:
+        self._before, self._began = state.before, now()
+        lists = (x.originals for x in state.before.values() if type(x) is rows.Rows)
+        self._distinct = [x for x in lists if Array not in x.repeated]
+        outer = {m for other in recording().loop_states if other is not state for m in other.memory}
+        arrays = {slot: x.storage for slot, x in state.before.items() if type(x) is Array}
+        names = collections.Counter(arrays.values())
+        self._single = {
+            slot for slot, m in arrays.items() if names[m] == 1 and not m.twins and m not in outer
+        }
+        self._starts: dict[Slot, Any] = {}
+        self._fresh: set[Slot] = set()
+
+    def trip_starts(self, carried: Mapping[Slot, Any]) -> None:
+        """Earlier passes took a carried array for the same one on every trip."""
+        self._starts = {slot: x for slot in carried if type(x := slot.get()) is Array}
+        for originals in self._distinct:
+            originals.repeated.discard(Array)
+
+    def trip_ends(self, ends: Mapping[Slot, Any]) -> None:
+        """An array that is appended as the trip found it must be new on every trip."""
+        arrays = {slot: x.storage for slot, x in ends.items() if type(x) is Array}
+        names = collections.Counter(arrays.values())
+        self._fresh = {
+            slot
+            for slot, m in arrays.items()
+            if m.made > self._began and names[m] == 1 and not m.twins
+        } - {
+            slot for slot in arrays if any(arrays[slot] is x.storage for x in self._starts.values())
+        }
+        for items in (x for x in ends.values() if type(x) is rows.Rows):
+            listed = items.originals.memory.aliases()
+            for slot, start in self._starts.items():
+                if start.storage in listed and slot not in self._fresh & self._single:
+                    items.originals.repeated.add(Array)
+
+    def loop_ends(self, ends: Mapping[Slot, Any]) -> None:
+        """Once the variables have their values after the loop."""
+        arrays = {slot: x for slot in ends if type(x := slot.get()) is Array}
+        fresh = tuple(x for slot, x in arrays.items() if slot in self._fresh)
+        for slot, items in ends.items():
+            if type(items) is rows.Rows:
+                last = (x for k, x in arrays.items() if any(y is ends[k] for y in items.tail[-1:]))
+                trail = Trail(next(last, None), fresh, self._before[slot].length)
+                recording().trails[slot.get()] = trail
 
 
 def _aliases(x: Any) -> set[Memory]:

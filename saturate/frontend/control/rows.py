@@ -533,5 +533,5 @@ def _general(known: Join) -> Join:
     if type(known) is joins.Ragged or not all(map(joins.in_scope, sizes)):
         raise Unstable("the items of a list of run-time length must all have one shape")
     if type(known) is Varying:
-        return Varying(known.form, known.type, known.dense, bounds=known.bounds)
+        return Varying(known.form, known.type, known.dense, bounds=known.bounds, order=known.order)
     return known

@@ -88,7 +88,11 @@ def _items_to_join(items: Growing) -> Any:
     require(items.rows.length - 1, "need at least one array to join", UnsupportedError)
     array = items.array()
     element = items.settled().element
-    if type(element) is Varying and not element.dense:
+    if (
+        type(element) is Varying
+        and not element.dense
+        and element.order != tuple(range(array.ndim - 1))
+    ):
         array.layout = None  # NumPy's result has the memory order of the items
     return array
 

@@ -14,33 +14,54 @@ from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join
 from saturate.frontend.control.lists import Growing
 from saturate.frontend.control.rows import Listed
-from saturate.frontend.state import purity
+from saturate.frontend.state import layout, purity
 from saturate.frontend.state.convert import real
 from saturate.frontend.state.proxies import Proxy, fields, rebuilt, subject
-from saturate.frontend.state.recording import refusal
+from saturate.frontend.state.recording import recording, refusal
 from saturate.frontend.state.traced import Array, as_python
+from saturate.ir.errors import UnsupportedError
+from saturate.ir.value import Value
+from saturate.ops.numpy.sizes import require
 
 # Takes its columns from an iterator, and gives as many items as the number says.
 Reader = Callable[[Iterator[np.ndarray], int], Iterable[Any]]
 
 
-def list_recipe(items: Growing, recipe: Callable[[Any], Recipe]) -> Recipe:
+def list_recipe(
+    items: Growing, recipe: Callable[[Any], Recipe], is_result: Callable[[Array], bool]
+) -> Recipe:
     if items.rows.is_plain:
         return recipe(list(items.rows.tail))
+    last, fresh, before = recording().trails.get(items.rows, (None, (), 0))
     rows = items.settled()
     kept = {x.storage for x in rows.head if type(x) is Array}
-    shared = rows.originals.memory.aliases() - kept
-    if any(memory.external for memory in shared):
+    listed = rows.originals.memory.aliases()
+    if any(memory.external for memory in listed - kept):
         raise refusal("this list holds views of an argument; append a .copy(), or return an array")
-    columns = [recipe(Array.new(x, tuple(range(x.ndim)))) for x in rows.trimmed()]
-    parts = recipe(as_python(rows.length)), recipe(list(rows.head)), *columns
+    columns = [
+        recipe(_column(*x)) for x in zip(rows.trimmed(), joins.layout(rows.element), strict=True)
+    ]
+    ends = [last] if last is not None and is_result(last) else []
+    if ends or any(is_result(x) and x.storage.aliases() & listed for x in fresh):
+        require(
+            rows.length - before - 1, "the loop that fills a list made no trip", UnsupportedError
+        )
+    parts = recipe(as_python(rows.length)), recipe(list(rows.head)), recipe(ends), *columns
     return Build(functools.partial(_list, _reader(rows.element)), parts)
 
 
+def _column(value: Value, item: joins.Varying) -> Array:
+    """An array whose rows lie in memory as the items do."""
+    if item.dense or not layout.has_order(item.type.shape):
+        return Array.new(value, tuple(range(value.ndim)))
+    return Array.new(value, item.order and (0, *(axis + 1 for axis in item.order)))
+
+
 def _list(read: Reader, parts: list[Any]) -> list[Any]:
-    count, head, *columns = parts
+    count, head, ends, *columns = parts
     made = list(read(iter(columns), count))
     made[: len(head)] = head
+    made[count - len(ends) :] = ends
     return made
 
 

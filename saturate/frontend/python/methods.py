@@ -207,6 +207,7 @@ def _set_shape(self: Array, shape: Any) -> None:
     if view.storage is not self.storage:
         raise refusal("setting .shape is not supported here; use .reshape()")
     self.map, self.layout, self._last = view.map, view.layout, None
+    self.rough = view.rough
 
 
 def _strides(self: Any) -> tuple[Any, ...]:

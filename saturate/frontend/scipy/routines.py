@@ -11,6 +11,7 @@ import numpy as np
 
 from saturate.calls.trees import leaves, map_leaves
 from saturate.frontend.arrays import dispatch
+from saturate.frontend.arrays.probing import Probe
 from saturate.frontend.state import convert
 from saturate.frontend.state.constants import CHEAP, data_of
 from saturate.frontend.state.recording import recording, refusal
@@ -68,11 +69,14 @@ def on_values(name: str) -> Iterator[None]:
         raise UnsupportedError(f"{name} is not supported with these arguments{detail}") from error
 
 
-def _traced(value: Value, item: ResultItem, dense: bool) -> Any:
+def _traced(value: Value, item: ResultItem, dense: bool, probe: Probe, place: int) -> Any:
+    """The trial had row-major arguments, so its order holds only for `dense` ones."""
     if item.kind is not np.ndarray:
         return Scalar(value.weakened(item.kind in NUMBERS))
+    if not (dense and item.order):
+        return probe.array(value, place)
     rows = tuple(range(value.ndim))
-    return Array.new(value, {"C": rows, "F": rows[::-1]}.get(item.order or "") if dense else None)
+    return Array.new(value, rows if item.order == "C" else rows[::-1])
 
 
 def _now(path: str, args: Any, kwargs: Any) -> Any:
@@ -119,7 +123,8 @@ def call(path: str, /, *args: Any, **kwargs: Any) -> Any:
                     return _now(path, args, kwargs)
                 raise refusal(error.cause) from error.__cause__
     dense = all(x.is_dense() for x in given if type(x) is Array)
-    items = (_traced(*pair, dense) for pair in zip(results, trial.items, strict=True))
+    probe, pairs = Probe(routine_at(path), args, kwargs), zip(results, trial.items, strict=True)
+    items = (_traced(*pair, dense, probe, place) for place, pair in enumerate(pairs))
     return map_leaves(lambda x: x and next(items), trial.form)
 
 

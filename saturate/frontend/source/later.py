@@ -32,14 +32,10 @@ def _flattens_as_stored(node: ast.AST) -> bool:
     return any(getattr(x, "value", None) in ("K", "A") for x in given)
 
 
-def may_write(statements: Sequence[ast.stmt]) -> bool:
-    return any(_may_write(node) for statement in statements for node in ast.walk(statement))
-
-
 def shows_order(statements: Sequence[ast.stmt]) -> bool:
-    """Whether it may matter in which order an array's axes lie in memory."""
+    """Whether it may matter where an array has gaps, or how its axes lie in memory."""
     nodes = [node for statement in statements for node in ast.walk(statement)]
     names = {getattr(node, "attr", None) for node in nodes}
     if names & _SHOWING_ORDER or any(map(_flattens_as_stored, nodes)):
         return True
-    return bool(names & _VIEW_OR_COPY) and may_write(statements)
+    return bool(names & _VIEW_OR_COPY) and any(map(_may_write, nodes))

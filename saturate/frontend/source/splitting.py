@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from saturate.frontend.source import desugar, jumps, liveness, lookup
 from saturate.frontend.source.jumps import BROKE, CONTINUED, RESULT, RETURNED, load
-from saturate.frontend.source.later import may_write, shows_order
+from saturate.frontend.source.later import shows_order
 from saturate.frontend.source.liveness import SCOPES, LiveNames, own_nodes
 from saturate.frontend.source.texts import Texts, called_name
 
@@ -135,9 +135,8 @@ class Splitting:
         docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
         return bool(rest) and not docstring and not isinstance(node, _IDLE)
 
-    def piece(self, start: int, count: int) -> tuple[types.FunctionType, tuple[int, ...], bool]:
-        """A function for the tracer alone, which of the statement's inputs it takes, and whether
-        an array may be written to after it.
+    def piece(self, start: int, count: int) -> tuple[types.FunctionType, tuple[int, ...]]:
+        """A function for the tracer alone, and which of the statement's inputs it takes.
 
         The function returns the next statement's number, the flags of the jumps, and the outputs.
         """
@@ -161,10 +160,7 @@ class Splitting:
         values = f"__saturate__.values_of(lambda: ({', '.join(given)},), {names!r})"
         body += _parsed(f"return {following}, *{values}", run[-1])
         made = ast.copy_location(desugar.define("_saturate_piece", body, *taken), run[0])
-        around = [x for x in self.statements[:start] if x.end > start]
-        later: list[ast.stmt] = [x.node for x in around if isinstance(x.node, ast.For | ast.While)]
-        later += [x.node for x in self.statements[following:]]
-        return self._function(made), tuple(map(first.inputs.index, taken)), may_write(later)
+        return self._function(made), tuple(map(first.inputs.index, taken))
 
     def python(
         self,

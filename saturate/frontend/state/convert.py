@@ -135,7 +135,7 @@ def order_of(x: np.ndarray) -> tuple[int, ...]:
     return tuple(np.argsort([-abs(step) for step in x.strides], kind="stable").tolist())
 
 
-def result(x: Any, scalar: bool = True, ordered: bool = True) -> Any:
+def result(x: Any, scalar: bool = True) -> Any:
     """One leaf of an op's results. Without axes it is a `scalar`, or else a 0-d array."""
     plain = type(x) is np.ndarray or issubclass(type(x), np.generic)
     if (plain and x.dtype.kind not in "biufc") or (issubclass(type(x), np.ndarray) and not plain):
@@ -143,7 +143,7 @@ def result(x: Any, scalar: bool = True, ordered: bool = True) -> Any:
     if type(x) is np.ndarray:
         return Array.new(as_value(x.copy()), order_of(x))
     if type(x) is Value and (x.shape or not scalar):
-        return Array.new(x, tuple(range(x.ndim)) if ordered else None)
+        return Array.new(x, tuple(range(x.ndim)))
     return Scalar(x) if type(x) is Value or type(x) is Expr else x
 
 
@@ -193,12 +193,10 @@ def converted(x: Any, dtype: np.dtype | None) -> Value:
 
 def on_values(fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a function on Values with traced arguments, and give traced results."""
-    arrays = [x for x in leaves((args, kwargs)) if type(x) is Array]
     args, kwargs = map_leaves(operand, (tuple(args), kwargs))
     with front_end(None):
         results = fn(*args, **kwargs)
-    ordered = all(array.is_dense() for array in arrays)
-    return map_leaves(lambda x: result(x, True, ordered), results)
+    return map_leaves(result, results)
 
 
 def compute(

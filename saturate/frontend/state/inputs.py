@@ -258,7 +258,9 @@ class Inputs:
             actual_reach += actual * (x.shape[axis] - 1)
         self.recording.guard(read, Shaped(x.dtype, sizes, None, tuple(strides), kind=type(x)))
         storage = self._bind(Input(read, "span"), Type(as_dtype(x.dtype), (reach,)))
-        return self._adopted(read, Array(storage, None, IndexMap(shape, (index,))))
+        array = Array(storage, None, IndexMap(shape, (index,)))
+        array.rough = Strides(0, tuple(strides))
+        return self._adopted(read, array)
 
     def _carry(self, input: Input, size: Size) -> None:
         """Only the shapes of its inputs tell a program its sizes."""

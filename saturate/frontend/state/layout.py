@@ -23,6 +23,11 @@ def inverse(order: Sequence[int]) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def has_order(shape: Shape) -> bool:
+    """Whether arrays of this shape can lie in memory in different orders."""
+    return 0 not in shape and sum(n != 1 for n in shape) > 1
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def dense(shape: Shape, order: Order, itemsize: int) -> Strides:
     strides = row_major(tuple(shape[i] for i in order))

@@ -13,7 +13,7 @@ from saturate.calls.room import Room
 from saturate.frontend.state.aliases import Aliases
 from saturate.ir.builder import Builder
 from saturate.ir.errors import Obstacle, Source, UnsupportedError
-from saturate.ir.expr import Expr, Symbol
+from saturate.ir.expr import Expr, Size, Symbol
 
 Path = Hashable  # names a read in a way that holds from one trace to the next
 
@@ -111,6 +111,14 @@ class GuardedScalar(NamedTuple):
         )
 
 
+class Trail(NamedTuple):
+    """If a loop made a list longer than it was `before`, what its arrays are to that list."""
+
+    last: Any  # the one that is the last item, or None
+    fresh: tuple[Any, ...]  # those that are no item
+    before: Size
+
+
 class EnvironmentView(Protocol):
     """What the earlier parts of the front end ask of `python/environment.py`."""
 
@@ -166,7 +174,6 @@ class Recording:
         self.frugal = bool(history and history.frugal)
         self.most_ops = _FREE_OPS if self.frugal else MAX_OPS
         self.is_piece = False
-        self.writes_later = False  # whether Python may write to an array after this piece
         self.statement = 0  # of a piece, the one that is being traced
         self.turns = 0  # the branches and trips that have been traced
         self.arms: list[Hashable] = []  # the code of the arms that are being traced
@@ -176,6 +183,7 @@ class Recording:
         self.snapshots: weakref.WeakSet[Any] = weakref.WeakSet()  # those in use
         self.list_sites: dict[int, tuple[Any, Hashable]] = {}  # by `id`: a list, and its maker
         self.listed: dict[int, Any] = {}  # by `id`: containers in lists of run-time length
+        self.trails: dict[Any, Trail] = {}  # by the rows that a loop left in a list
         self.picked: set[int] = set()  # the `id`s of the copies that were read by position
         self.loop_states: list[Any] = []  # the snapshots from before the loops around
         self.last_found: tuple[Any, Any] = None, None  # a dict, and a key that is data
@@ -212,9 +220,10 @@ class Recording:
             cause = f"unrolled, the program has more than {self.most_ops} operations"
             raise refusal(cause, None, Obstacle.TOO_LONG, "loop over a range or an array")
 
-    def forks(self) -> None:
-        """Count a branch on data. Unrolling is a last resort, and not worth hundreds of them."""
-        self.turns += _TURNS_AN_OP * _OPS_A_FORK * (self.frugal and self.choices.unroll)
+    def forks(self, recursive: bool) -> None:
+        """Count a branch on data. Unrolling loops or calls is not worth hundreds of them."""
+        if self.frugal and (recursive or self.choices.unroll):
+            self.turns += _TURNS_AN_OP * _OPS_A_FORK
 
     def outlives(self, thing: Any) -> None:
         """Note a place or a slot that the caller can see. Any code may reach it by a global."""

@@ -132,15 +132,27 @@ UNKNOWN_CLASS = "this array may or may not be an np.memmap; convert it with np.a
 class Array(Traced):
     """An ndarray: a `map` into a block of memory, or the whole block.
 
-    `layout` is None where NumPy's strides for it are unknown. `origin` is the read that gave the
-    caller's array which this is, or is a view of. `kind` is its class. Elements that are `packed`
-    have that dtype, and not the memory's.
+    `layout` is None where NumPy's strides for it are unknown. If only its gaps are, `rough` has
+    strides that put its axes in the right order. `origin` is the read that gave the caller's array
+    which this is, or is a view of. `kind` is its class. Elements that are `packed` have that dtype,
+    and not the memory's.
     """
 
-    __slots__ = ("_last", "kind", "layout", "map", "origin", "packed", "storage", "writeable")
+    __slots__ = (
+        "_last",
+        "kind",
+        "layout",
+        "map",
+        "origin",
+        "packed",
+        "rough",
+        "storage",
+        "writeable",
+    )
 
     def __init__(self, storage: Memory, layout: Strides | None, map: IndexMap | None = None):
         self.storage, self.layout, self.map = storage, layout, map
+        self.rough: Strides | None = None
         self.origin: int | None = None
         self.kind: Any = np.ndarray
         self.packed: np.dtype | None = None
@@ -148,12 +160,14 @@ class Array(Traced):
         self._last: tuple[Value, Value] | None = None
 
     @staticmethod
-    def new(value: Value, order: Order | None) -> Array:
-        """An array with memory of its own; None is an unknown order."""
+    def new(value: Value, order: Order | None, gaps: bool = False) -> Array:
+        """An array with memory of its own; None is an unknown order. NumPy's may have `gaps`."""
         value = value.weakened(False) if value.weak else value
         order = tuple(range(value.ndim)) if value.ndim < 2 else order
         strides = None if order is None else layout.dense(value.shape, order, value.dtype.itemsize)
-        return Array(Memory(value, order), strides)
+        made = Array(Memory(value, order), None if gaps else strides)
+        made.rough = strides if gaps else None
+        return made
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -164,6 +178,22 @@ class Array(Traced):
         whole = self.storage.value.type
         dtype = whole.dtype if self.packed is None else self.packed
         return whole if self.map is None else Type(dtype, self.map.shape)
+
+    @property
+    def steps(self) -> Shape | None:
+        """Strides that put its axes in NumPy's order, if that is known."""
+        known = self.layout or self.rough
+        return known and known.strides
+
+    @property
+    def order(self) -> Order | None:
+        """Its axes from the outermost in memory, if that is known and none of them repeats."""
+        shape, steps = self.type.shape, self.steps
+        if not layout.has_order(shape):
+            return tuple(range(len(shape)))
+        if steps is None or any(n != 1 and s == 0 for n, s in zip(shape, steps, strict=True)):
+            return None
+        return layout.common_order(len(shape), ((shape, steps),))
 
     def is_dense(self, order: Order | None = None) -> bool:
         """Whether it is known to be contiguous in this order, or else in its own."""
@@ -178,6 +208,7 @@ class Array(Traced):
         view = Array(self.storage, strides, None if whole else composed)
         view.origin, view.writeable = self.origin, self.writeable and writeable
         view.kind, view.packed = self.kind, self.packed
+        view.rough = self.rough and layout.viewed(self.rough, map)
         return view
 
     def read(self) -> Value:

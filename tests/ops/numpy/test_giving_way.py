@@ -208,3 +208,20 @@ def test_a_masked_ufunc_that_casts_into_its_operand_is_refused():
     agree(bump, np.arange(3.0), np.arange(3.0))
     with pytest.raises(saturate.UnsupportedError, match="overlaps"):
         Traced(bump)(np.arange(3, dtype="f4"), np.arange(3.0))
+
+
+@pytest.mark.parametrize("odd", [np.nan, -1.0])
+@pytest.mark.parametrize("at", [0, 1, 5, 11])
+def test_interpolation_among_knots_that_do_not_rise_is_numpys(odd, at):
+    fast = saturate.optimize(lambda x, xp: np.interp(x, xp, np.arange(12) ** 2.0))
+    x, knots = np.linspace(-2, 13, 31), np.arange(12.0)
+    knots[at] = odd
+    np.testing.assert_allclose(fast(x, knots), np.interp(x, knots, np.arange(12) ** 2.0), 1e-15)
+
+
+def test_numpy_is_not_asked_about_an_out_that_crashes_it():
+    def accumulate(x):
+        np.cumsum(x, 0, out=x)
+
+    with pytest.raises(ValueError, match="0 dimensions"):
+        saturate.optimize(accumulate)(np.array(2, np.uint8))
