@@ -132,8 +132,10 @@ def compile_program(program: Program, options: Options = DEFAULTS) -> Compiled:
 def without_checked_rules(options: Options) -> Options:
     with COMPILING:
         from saturate.rewrites.algebra.registry import RULES
+        from saturate.rewrites.loops.registry import LOOP_RULES
 
     checked = {rule.name for rule in (*RULES.values(), *options.rules) if rule.checked}
+    checked |= {rule.name for rule in LOOP_RULES if rule.checked}
     return dataclasses.replace(options, disabled=options.disabled | checked)
 
 

@@ -190,6 +190,16 @@ class Analysis:
         )
         return any(self.op.results[at].type.dtype.kind in "fc" for at in sums)
 
+    @property
+    def only_reduces(self) -> bool:
+        """Whether it stores to no array of floats, where a NaN may well mark a place as unused."""
+        types = (
+            self.op.results[at].type
+            for at, share in self.shares.items()
+            if share.role is not Role.COMBINE or share.part is not None
+        )
+        return not any(shape and dtype.kind in "fc" for dtype, shape in types)
+
 
 def dependence_of(op: Op, setting: Setting, names: Builder) -> Dependence | None:
     """What keeps the trips of a loop in order, if anything does."""
@@ -303,5 +313,14 @@ def independent_trips(op: Op, operands: list[Value], setting: Setting) -> list[V
 def sum_of_trips(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
     """for i: s += f(i) = s + each(i, f(i)).sum(0)"""
     analysis = Analysis(op, setting)
-    require(analysis.reorders)
+    require(analysis.reorders and not (setting.may_check and analysis.only_reduces))
+    return _apart(op, operands, analysis)
+
+
+@loop_rule("reorders", "loop", checked=True)
+def checked_sum_of_trips(op: Op, operands: list[Value], setting: Setting) -> list[Value]:
+    """for i: s += f(i) = s + each(i, f(i)).sum(0), or as written if that is not finite"""
+    require(setting.may_check)
+    analysis = Analysis(op, setting)
+    require(analysis.reorders and analysis.only_reduces)
     return _apart(op, operands, analysis)

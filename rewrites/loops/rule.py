@@ -33,6 +33,9 @@ class Setting(NamedTuple):
     rules: Sequence[LoopRule]
     vector_bytes: int
     cache_bytes: int = 0  # of the last level
+    may_check: bool = (
+        False  # whether a self-check can follow the loop, as none can inside an `each`
+    )
 
 
 RightSide = Callable[[Op, list[Value], Setting], Sequence[Value]]
@@ -60,7 +63,9 @@ class LoopRule:
     numerics: Numerics
     left: str
     right: RightSide
-    checked = tentative = fusing = stable = False
+    checked: bool = False  # whether a result that is not finite is computed again as written
+    tentative = fusing = False
+    stable = True
 
     @property
     def name(self) -> str:
@@ -93,8 +98,8 @@ class LoopRule:
         return without_idle_binds(without_unused_results(builder.finish(results)))
 
 
-def loop_rule(numerics: str, left: str) -> Callable[[RightSide], LoopRule]:
-    return lambda right: LoopRule(Numerics(numerics), left, right)
+def loop_rule(numerics: str, left: str, checked: bool = False) -> Callable[[RightSide], LoopRule]:
+    return lambda right: LoopRule(Numerics(numerics), left, right, checked)
 
 
 def primitive(program: Program) -> Program:

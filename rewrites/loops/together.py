@@ -56,7 +56,7 @@ def _apart(op: Op, known: Sequence[Tensor | None], setting: Setting) -> Program:
     for rule in independent_trips, sum_of_trips:
         with contextlib.suppress(Declined):
             require(rule in setting.rules)
-            return rule.right_side(op, known, setting, current().root)
+            return rule.right_side(op, known, setting._replace(may_check=False), current().root)
     raise Declined
 
 

@@ -107,14 +107,15 @@ class _Search:
         self.tallies: dict[str, Tally] = collections.defaultdict(Tally)
         self.regions: dict[Op, list[list[_Form]]] = {}
 
-    def forms(self, program: Program, loop: Op | None = None) -> list[_Form]:
+    def forms(self, program: Program, loop: Op | None = None, in_each: bool = False) -> list[_Form]:
         """The form of each level. `program` may be the body of `loop`."""
         loaded = Loaded(program, Terms(self.folds), self.names, loop if self.hoists else None)
         with EGraph() as egraph:
-            loops = LoopRewriter(loaded, self.setting, self.estimates.is_promising, self.tallies)
+            setting = self.setting._replace(may_check=not in_each)
+            loops = LoopRewriter(loaded, setting, self.estimates.is_promising, self.tallies)
             saturation = Saturation(loaded, self.rules, egraph, loops, self._price)
             self.outcomes.append(saturation.run(self.budget))
-            forms = self._extracted(loaded, self.outcomes[-1].classes, loop)
+            forms = self._extracted(loaded, self.outcomes[-1].classes, loop, in_each)
             if RECOMPUTE_SHARED not in self.disabled and forms[FUSING] is forms[BEST]:
                 again = with_recomputation(forms[BEST].program, self.machine)
                 forms[FUSING] = forms[BEST]._replace(program=again) if again else forms[BEST]
@@ -123,7 +124,9 @@ class _Search:
             self.legal |= legal_forms(programs, loaded.terms, inputs, egraph, self.disabled)
         return forms
 
-    def _extracted(self, loaded: Loaded, equal: list[int] | None, loop: Op | None) -> list[_Form]:
+    def _extracted(
+        self, loaded: Loaded, equal: list[int] | None, loop: Op | None, in_each: bool
+    ) -> list[_Form]:
         steps = loaded.terms.derivations
         prices = Prices(loaded, self.estimates, loop if self.hoists else None)
         partitions = _partitions(loaded, steps)
@@ -152,7 +155,7 @@ class _Search:
                 forms.insert(0, forms[0])
                 continue
             saved = savings(choices, chosen)
-            program = emit(choices, chosen, functools.partial(self._nested, level, saved))
+            program = emit(choices, chosen, functools.partial(self._nested, level, saved, in_each))
             program = self.folder.fold(program) if self.folds else program
             forms.insert(0, _Form(program, tuple(saved)))
         return forms
@@ -163,12 +166,17 @@ class _Search:
             if option.term is not None and (op := choices.nodes[option.term].head.op):
                 yield from self.regions.get(op, ())
 
-    def _nested(self, level: int, saved: list[Saving], written: Op, op: Op) -> Sequence[Op]:
+    def _nested(
+        self, level: int, saved: list[Saving], in_each: bool, written: Op, op: Op
+    ) -> Sequence[Op]:
         if op.definition.deferred:
             return [op]
         loop = written if op.name == "loop" else None
         if written not in self.regions:
-            self.regions[written] = [self.forms(region, loop) for region in written.regions]
+            in_each |= op.name == "each"
+            self.regions[written] = [
+                self.forms(region, loop, in_each) for region in written.regions
+            ]
         level = max(level, PLAIN) if op.name == "each" else level  # a self-check may call Python
         forms = [each[level] for each in self.regions[written]]
         saved += [saving for form in forms for saving in form.savings]

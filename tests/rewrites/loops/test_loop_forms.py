@@ -107,7 +107,7 @@ def test_strict_keeps_the_order_of_a_written_accumulation():
 
     (x,) = normal(100_000, dtype=np.float32)
     assert saturate.optimize(total, numerics="strict", fallback=False)(x) == total(x)
-    assert "sum_of_trips" in saturate.optimize(total).explain(x).to_dict()["rules"]
+    assert "checked_sum_of_trips" in saturate.optimize(total).explain(x).to_dict()["rules"]
 
 
 def test_a_loop_of_no_trips_makes_none_of_its_calls():
@@ -153,3 +153,17 @@ def test_a_steady_step_keeps_its_written_rounding():
 
     args = 0.7, 0.1, *normal(5)
     np.testing.assert_equal(saturate.optimize(clock, fallback=False)(*args), clock(*args))
+
+
+def test_a_sum_that_overflows_only_in_blocks_is_added_as_written():
+    def total(x):
+        s = 0.0
+        for v in x:
+            s += v
+        return np.tanh(s)
+
+    fast, x = saturate.optimize(total, fallback=False), np.tile([1e308, -1e308], 5000)
+    x[-2:] = 0.25
+    assert "checked_sum_of_trips" in fast.explain(x).to_dict()["rules"]
+    for _ in range(6):  # also once the check has failed so often that it is skipped
+        assert_close(fast(x), total(x))

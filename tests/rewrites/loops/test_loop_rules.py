@@ -52,8 +52,9 @@ def rewritings(program, rules=LOOP_RULES):
     for op in program.ops:
         for rule in (rule for rule in rules if rule.left == op.name):
             scalars = [None if var.type.shape else known.get(var) for var in op.operands]
+            own = setting._replace(may_check=rule.checked)
             try:
-                new = replaced(program, op, rule.right_side(op, scalars, setting, names))
+                new = replaced(program, op, rule.right_side(op, scalars, own, names))
             except Declined:
                 continue
             yield rule, new
