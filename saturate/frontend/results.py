@@ -222,7 +222,9 @@ class Results:
         history = self.recording.history
         if history and history.shows_order and not _is_packed(array):
             raise refusal("how this array lies in memory may matter to the Python that follows")
-        alone = len(self._sharing[storage]) == 1
+        # A broadcast array stays a view, since a copy of it could be of any size.
+        repeats = array.steps and array.order is None and storage.order is not None
+        alone = len(self._sharing[storage]) == 1 and not repeats
         known = array.steps if alone else storage.order
         if self.recording.frugal and not known and layout.has_order(array.type.shape):
             raise refusal(

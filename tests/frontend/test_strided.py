@@ -194,3 +194,8 @@ def test_a_transposed_array_that_is_returned_twice_is_one_object():
     for _ in range(2):
         first, second = fast(LAYOUTS[1])
         assert first is second
+
+
+def test_a_broadcast_result_takes_no_more_memory_than_numpys():
+    found = compiled(lambda x: np.broadcast_to(x[0] + 1, (5, 12)), ROWS)(ROWS)
+    assert found.strides == (0, 8) and not found.flags.writeable
