@@ -279,6 +279,14 @@ def pairs(x):
     return x, path
 
 
+def parts(x):
+    path = []
+    while x.sum() > 1e-3:
+        x = x / 2
+        path.append((x, x[:2]))
+    return path
+
+
 def idle(x):
     path, x, n = [], x + 1, x[0]
     while n < 20:
@@ -299,7 +307,7 @@ def first(x):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("plain", [windows, repeats, pairs, idle, first])
+@pytest.mark.parametrize("plain", [windows, repeats, pairs, parts, idle, first])
 def test_a_list_shares_what_pythons_does(plain):
     fast = saturate.optimize(plain)
     for _ in range(2):

@@ -61,7 +61,7 @@ class Probe:
     def array(self, value: Value, at: int = 0) -> Array:
         """The result at this place among all the call's results."""
         if not layout.has_order(value.shape):
-            return Array.new(value, tuple(range(value.ndim)))
+            return Array.new(value, tuple(range(value.ndim)), gaps=value.ndim > 1)
         found = [results[at] if at < len(results) else None for results in self._outcomes]
         orders = {_order(x, value) for x in found}
         order = orders.pop() if len(orders) == 1 else None

@@ -55,7 +55,8 @@ def check_results(returned: Any) -> None:
         sources = _sources(originals)
         held: set[Any] = {key for x in sources for key in x.containers}
         repeated = {kind for x in sources for kind in x.repeated} if items else set()
-        held.update(originals.memory.twins or ())
+        if originals.memory.twins is not None:  # it has held arrays
+            held |= originals.memory.aliases()
         # The first items are given back as the objects that they were.
         held -= {x.storage if type(x) is Array else id(place_of(x)) for x in head}
         if held & (seen | others) or repeated:

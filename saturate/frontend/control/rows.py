@@ -16,6 +16,7 @@ import numpy as np
 
 from saturate.calls.guards import MISSING
 from saturate.calls.room import FULL, Room
+from saturate.calls.trees import leaves
 from saturate.frontend.control import joins
 from saturate.frontend.control.joins import Join, Joinable, SelfJoining, Unstable, Varying, layout
 from saturate.frontend.control.snapshot import Holder, place_of
@@ -164,9 +165,11 @@ class Rows(Joinable):
         if self.element is not None and known is not self.element:
             known = self.element if known is None else _with(known, _specimen(self.element))
         counts = collections.Counter(map(id, self.tail))
+        memory = [x.storage for x in leaves(self.tail) if type(x) is Array]
+        if len({*memory}) < len(memory):
+            self.originals.repeated.add(Array)
         for item in {id(x): x for x in self.tail}.values():
-            changeable = type(item) is Array or _is_changeable(item, joins.parts_of(item))
-            if counts[id(item)] > 1 and changeable:
+            if counts[id(item)] > 1 and _is_changeable(item, joins.parts_of(item)):
                 self.originals.repeated.add(type(item))
             self.originals.add(item)
             known = _with(known, frozen(item))
