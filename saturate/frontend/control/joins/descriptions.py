@@ -44,6 +44,7 @@ class Varying:
     padded: bool = False  # whether a path's array may fill only its first rows
     bounds: Bounds | None = None  # of a Python integer
     borrowed: bool = False  # whether it may be the caller's array
+    order: tuple[int, ...] | None = None  # of an array's axes in memory, if all paths agree
 
     def __str__(self) -> str:
         python = self.form == "python"
@@ -173,7 +174,7 @@ def varying(x: Any) -> Varying | None:
         raise UnsupportedError(UNKNOWN_CLASS)
     if type(x) is Array:
         borrowed = x.origin is not None or x.storage.argument is not None
-        return Varying("array", x.type, x.is_dense(), borrowed=borrowed)
+        return Varying("array", x.type, x.is_dense(), borrowed=borrowed, order=x.order)
     if x.__class__ is int and type(x) in (int, Scalar):
         fits = bounds.within(bounds_of(x), INT64)
         return Varying("python", Type(I64, ()), bounds=bounds_of(x)) if fits else None

@@ -118,11 +118,7 @@ def join(known: Join, x: Any, name: str, shrinks: bool = False) -> Join:
             return Nested(known.parts, tuple(join(old, new, name, shrinks) for old, new in pairs))
     elif type(known) is Ragged:
         if (part := varying(x)) and _holds(known.buffer, part):
-            dense, borrowed = (
-                known.buffer.dense and part.dense,
-                known.buffer.borrowed or part.borrowed,
-            )
-            return replace(known, buffer=replace(known.buffer, dense=dense, borrowed=borrowed))
+            return replace(known, buffer=_with_array(known.buffer, part))
     else:
         old = (number(known.value) or varying(known.value)) if type(known) is Kept else known
         new: Any = number(x) or varying(x)
@@ -192,7 +188,12 @@ def _common(a: Varying, b: Varying) -> Varying | None:
         decidable = not at_run_time(m - n)
         if not (decidable and expr.equal(m, n)):
             return None
-    return Varying("array", a.type, a.dense and b.dense, borrowed=a.borrowed or b.borrowed)
+    return _with_array(a, b)
+
+
+def _with_array(a: Varying, b: Varying) -> Varying:
+    order = a.order if a.order == b.order else None
+    return replace(a, dense=a.dense and b.dense, borrowed=a.borrowed or b.borrowed, order=order)
 
 
 def as_carried(known: Join) -> Join:
@@ -241,9 +242,7 @@ def _ragged(a: Varying, b: Varying, shrinks: bool) -> Ragged | None:
     for length in lengths if any(map(at_run_time, lengths)) else lengths[:shrinks]:
         if (room := _ceiling(length)) is not None and expr.hint(room) <= _MOST_ROWS:
             type = Type(a.type.dtype, (room, *a.type.shape[1:]))
-            buffer = Varying(
-                "array", type, a.dense and b.dense, True, None, a.borrowed or b.borrowed
-            )
+            buffer = replace(_with_array(a, b), type=type, padded=True)
             if _holds(buffer, a) and _holds(buffer, b):
                 return Ragged(buffer)
     return None

@@ -128,7 +128,8 @@ def as_joined(known: Varying, x: Any) -> Value:
 
 def traced(known: Varying, value: Value) -> Any:
     if known.form == "array":
-        return Array.new(value, tuple(range(value.ndim)) if known.dense else None)
+        order = tuple(range(value.ndim)) if known.dense else known.order
+        return Array.new(value, order, gaps=not known.dense and value.ndim > 1)
     return Scalar(value.weakened(known.form == "python"), None, known.bounds)
 
 
