@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from saturate.ir.routine import SHORTEST_PACKED
 from saturate.ir.types import I64
 from saturate.lower.emit.scalar_code import Word
 from saturate.lower.routines.code import RoutineCode
 from saturate.numpy_loops import sort_function
-from saturate.ops.routines.order import SHORTEST_PACKED
 
 _LONGEST = 1 << 31  # so that an index fits beside the bits that the first sort leaves out
 _LARGEST = (1 << 63) - 1

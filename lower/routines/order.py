@@ -9,7 +9,7 @@ import numpy as np
 
 from saturate.ir import expr
 from saturate.ir.expr import Size
-from saturate.ir.routine import is_few
+from saturate.ir.routine import SHORTEST_UNSTABLE, is_few, is_packed, sorting_network
 from saturate.lower.binary import NO_MEMORY
 from saturate.lower.emit import vectors
 from saturate.lower.emit.builder import UNLIKELY
@@ -17,7 +17,6 @@ from saturate.lower.emit.scalar_code import Cell, Word
 from saturate.lower.routines import argsort
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, is_at_most, padded_bytes
 from saturate.numpy_loops import sort_function
-from saturate.ops.routines.order import SHORTEST_UNSTABLE, is_packed, sorting_network
 
 _LONGEST_NETWORK = 20
 _TESTED_AT_ONCE = 4  # vectors

@@ -7,7 +7,7 @@ same in all the operands and results.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from saturate.ir import expr
@@ -22,6 +22,9 @@ from saturate.ir.value import Value
 # A pivot that has cancelled to this share of its column may be zero in another order of operations.
 DOUBTFUL_PIVOT = 2.0**-36
 LEAST_PIVOT = 2.0**-960
+SHORTEST_PACKED = 256
+# Where any order of ties will do, a shorter row has little to gain, and keeps NumPy's order.
+SHORTEST_UNSTABLE = 4096
 
 
 def declare(
@@ -96,3 +99,19 @@ def is_few(ranks: Size, length: int) -> bool:
     In a row that is already in order every element is inserted, which must not take much longer.
     """
     return isinstance(ranks, int) and ranks <= 32 and ranks * length**0.5 <= 1000
+
+
+def is_packed(length: int, *, stable: bool, indices: bool) -> bool:
+    """Whether the order of such a row is found by sorting keys with their indices."""
+    return indices and length >= (SHORTEST_PACKED if stable else SHORTEST_UNSTABLE)
+
+
+def sorting_network(n: int) -> Iterator[tuple[int, int]]:
+    """The pairs that Batcher's merge exchange compares (Knuth, algorithm 5.2.2M)."""
+    top = p = 1 << max((n - 1).bit_length() - 1, 0)
+    while p:
+        q, r, d = top, 0, p
+        while d:
+            yield from ((i, i + d) for i in range(n - d) if i & p == r)
+            d, q, r = q - p, q // 2, p
+        p //= 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,10 @@ from saturate.ir import expr
 from saturate.ir.errors import expect
 from saturate.ir.expr import Size
 from saturate.ir.program import Routine
-from saturate.ir.routine import declare, is_few
+from saturate.ir.routine import declare, is_few, is_packed
 from saturate.ir.types import BOOL, I64, Type
 
 Sizes = tuple[int, ...]
-SHORTEST_PACKED = 256
-# Where any order of ties will do, a shorter row has little to gain, and keeps NumPy's order.
-SHORTEST_UNSTABLE = 4096
-
-
-def is_packed(length: int, *, stable: bool, indices: bool) -> bool:
-    """Whether the order of such a row is found by sorting keys with their indices."""
-    return indices and length >= (SHORTEST_PACKED if stable else SHORTEST_UNSTABLE)
-
-
-def sorting_network(n: int) -> Iterator[tuple[int, int]]:
-    """The pairs that Batcher's merge exchange compares (Knuth, algorithm 5.2.2M)."""
-    top = p = 1 << max((n - 1).bit_length() - 1, 0)
-    while p:
-        q, r, d = top, 0, p
-        while d:
-            yield from ((i, i + d) for i in range(n - d) if i & p == r)
-            d, q, r = q - p, q // 2, p
-        p //= 2
 
 
 def _comparisons(x: Sizes, **attrs: Any) -> float:

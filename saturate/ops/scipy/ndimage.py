@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from saturate.ir import checks, primitives
+from saturate.ir.routine import sorting_network
 from saturate.ir.types import F64, as_dtype
 from saturate.ir.value import Value
 from saturate.ops.numpy.registry import array, as_axes, as_axis, known
 from saturate.ops.numpy.sizes import resized
 from saturate.ops.numpy.warning import give_way_if
-from saturate.ops.routines.order import sorting_network
 from saturate.ops.scipy import stencils
 from saturate.ops.scipy.catalog import NATIVE, native, only_if, routine_at
 from saturate.ops.scipy.stencils import UNROLLED, plain, real_array, tap, times
