@@ -41,7 +41,7 @@ from saturate.ir.composite import FRONT_END, Composite
 from saturate.ir.errors import Error, Obstacle, Source, UnsupportedError, from_signal, user_source
 from saturate.ir.expr import Expr
 from saturate.ir.passes.dead_code import without_unused_results
-from saturate.ir.program import DEFINITIONS, Program, Var, symbols_in
+from saturate.ir.program import DEFINITIONS, Program, Var, symbols_in, walk
 from saturate.ir.types import DTYPES, Type
 from saturate.ir.value import Value, as_value
 
@@ -192,6 +192,9 @@ def _traced_call(recording: Trace, fn: Any, args: Any, kwargs: Any) -> TracedCal
         recording.refusal = None
         raise error.at(None if error.source != user_source() else _definition(fn)) from None
     program = _finished(recording, results.outputs, fn)
+    recording.handles(
+        max([len(program.outputs), *(len(op.operands) for op in walk(program, composites=False))])
+    )
     used = {*program.outputs, *(var for op in program.ops for var in op.operands)}
     bindings = [
         b

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from saturate.calls.traced_call import TracedCall
 from saturate.ir.builder import expansion
 from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.expr import hint
@@ -16,20 +17,31 @@ from saturate.ir.program import Op, Program
 # of NumPy and each byte that it writes, a call of a piece, and a call back into Python.
 _SCALAR, _ARRAY, _BYTE, PIECE, _CALLBACK = 8e-8, 7e-7, 1e-10, 2.5e-6, 1.5e-5
 _LIBRARY = 4e-6  # the checks and conversions around a routine of `np.linalg`
+# A guard, or half of a result. `PIECE` includes the usual number of them.
+_HANDED, _USUAL_HANDED = 5e-8, 24
+# A call that no version fits is tried against each in Python, which takes about so long.
+MISS = 1e-4
 _GROWTH, _PATIENCE = 8, 1000
 
 
-def saving(program: Program) -> float:
-    """The seconds that Python takes for the program beyond what compiled code does, roughly."""
+def saving(call: TracedCall) -> float:
+    """The seconds that Python takes for the call beyond what compiled code does, roughly."""
+    handed = max(len(call.reads) + 2 * len(call.program.outputs) - _USUAL_HANDED, 0)
+    return _of_program(call.program) - _HANDED * handed
+
+
+def _of_program(program: Program) -> float:
     return sum(map(_of_op, program.ops))
 
 
 def _of_op(op: Op) -> float:
     if op.name == "loop":
         count = op.attrs["count"]
-        return (UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * saving(op.regions[0])
+        return (UNCOUNTED_TRIPS if count is None else max(hint(count), 0)) * _of_program(
+            op.regions[0]
+        )
     if op.regions:  # an arm that only calls back, as to report something, is seldom taken
-        return sum(max(saving(arm), 0) for arm in op.regions) / len(op.regions)
+        return sum(max(_of_program(arm), 0) for arm in op.regions) / len(op.regions)
     if op.definition.host and not expansion(op):
         return -_CALLBACK
     if op.definition.library:

@@ -83,7 +83,7 @@ class CompiledPiece(Versions):
                 if not count:
                     raise
         self._last = count
-        if payoff.saving(call.program) < payoff.PIECE:
+        if payoff.saving(call) < payoff.PIECE:
             self._small = payoff.Smallness(args) if payoff.may_grow(call.program) else None
             raise Untraceable(_too_small(split.source(self._number)), statement=count)
         return call
@@ -97,7 +97,10 @@ class CompiledPiece(Versions):
             self.count, self._last = self._last // 2, 0  # the cause is in one of its statements
             return self._python_call(*args)
         split.shared.profile.reasons[split.source(self._number)] = error
-        if failure.genuine or self._entries:
+        missing = error.kind is Obstacle.CHANGING  # as most calls will from now on
+        if failure.genuine or any(
+            not missing or payoff.saving(entry.call) > payoff.MISS for entry in self._entries
+        ):
             self._traces += 7  # other calls may compile, but soon only as the time allows
         elif error.kind is Obstacle.TOO_SMALL:  # and so is every part of it
             statements = split.splitting.statements
@@ -318,7 +321,7 @@ class Whole(Versions):
         least = (
             payoff.PIECE if self._must_pay else -1e-3 if call.outbox and history.frugal else None
         )
-        if least is not None and payoff.saving(call.program) < least:
+        if least is not None and payoff.saving(call) < least:
             code = getattr(self._inner, "__code__", None)
             if self._must_pay and payoff.may_grow(call.program):
                 self._small = payoff.Smallness(args)

@@ -410,3 +410,33 @@ def test_a_loop_that_cannot_be_compiled_is_not_traced_again_and_again():
     ):
         traced_forks(visit, np.sin(np.arange(50)))
     assert len(entered) <= 2  # in the whole function, and as a piece by itself
+
+
+def test_a_long_list_is_not_joined_or_returned_item_by_item():
+    def steps(x):
+        known = dict(enumerate(x))
+        return np.array([known[i] - known[i - 1] for i in range(1, len(x))])
+
+    def listed(x):
+        items = x.tolist()
+        return zlib.crc32(repr(items).encode())
+
+    for fn in steps, listed:
+        fast, x = saturate.optimize(fn), np.sin(np.arange(900.0))
+        np.testing.assert_array_equal(fast(x), fn(x))
+        assert fast.compilations == 0
+
+
+def test_a_piece_that_saves_less_than_its_guards_cost_is_not_compiled():
+    def count(lines, places, totals):
+        for line in lines:
+            zlib.crc32(b"")
+            for word in line.split():
+                totals[places[word]] += 1
+
+    places, totals = {f"w{k}": k for k in range(400)}, np.zeros(400)
+    lines = [" ".join(f"w{(k * 7 + j) % 400}" for j in range(30)) for k in range(40)]
+    fast = saturate.optimize(count)
+    fast(lines, places, totals)
+    assert totals.sum() == 1200
+    assert fast.compilations == 0

@@ -81,7 +81,7 @@ class Inputs:
         return self.recording.environment.names.get(read, key if str(key).isidentifier() else None)
 
     def _bind(self, input: Input, type: Type) -> Memory:
-        self.recording.takes(len(self.bindings))
+        self.recording.handles(len(self.bindings))
         value = self.recording.builder.input(type, self._name(input.read))
         storage = self._outermost(value)
         self.bindings.append(Binding(input, value, storage))
@@ -112,7 +112,7 @@ class Inputs:
         # Arithmetic on an integer that is known to be small needs no checks for overflow.
         small = kind is int and recording.guarded and -LARGEST_SIZE <= x < LARGEST_SIZE
         recording.guard(read, OfType(kind, LARGEST_SIZE) if small else OfType(kind))
-        recording.takes(len(self.bindings))
+        recording.handles(len(self.bindings))
         value = recording.builder.input(Type(as_dtype(dtype), ()), self._name(read))
         self.bindings.append(Binding(Input(read, "scalar"), value, None))
         term = GuardedScalar(x, frozenset([read]))

@@ -28,7 +28,7 @@ _MAX_STEPS = 32
 _FREE_OPS, _OPS_A_LINE = 1000, 100
 _TURNS_AN_OP = 20  # how many branches and trips take as long to trace as one op
 
-_OPS_AN_INPUT = 3  # how many ops take as long to compile as one input
+_OPS_AN_ITEM = 3  # how many ops take as long to compile as one input, output or joined item
 _OPS_A_FORK = 10  # how many ops take as long to trace and compile as one branch on data
 
 
@@ -221,10 +221,10 @@ class Recording:
             cause = f"unrolled, the program has more than {self.most_ops} operations"
             raise refusal(cause, None, Obstacle.TOO_LONG, "loop over a range or an array")
 
-    def takes(self, inputs: int) -> None:
-        """Refuse a trace that gets a long list item by item. Few ops may hide all that work."""
-        if inputs > (most := self.most_ops // _OPS_AN_INPUT):
-            cause = f"the program would take more than {most} separate numbers and arrays"
+    def handles(self, items: int) -> None:
+        """Refuse a trace that takes, joins or gives a long list item by item, even in few ops."""
+        if items > (most := self.most_ops // _OPS_AN_ITEM):
+            cause = f"the program would handle more than {most} separate numbers and arrays"
             raise refusal(cause, None, Obstacle.TOO_LONG, "keep them in one array")
 
     def forks(self, recursive: bool) -> None:
