@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from saturate.calls.guards import Equal
 from saturate.calls.traced_call import TracedCall
 from saturate.ir.builder import expansion
 from saturate.ir.control import UNCOUNTED_TRIPS
 from saturate.ir.expr import hint
-from saturate.ir.program import Op, Program
+from saturate.ir.program import Op, Program, walk
 
 # Seconds, measured with timeit on a 2 GHz Xeon: an operation on scalars in the interpreter, a call
 # of NumPy and each byte that it writes, a call of a piece, and a call back into Python.
@@ -26,8 +27,22 @@ _GROWTH, _PATIENCE = 8, 1000
 
 def saving(call: TracedCall) -> float:
     """The seconds that Python takes for the call beyond what compiled code does, roughly."""
-    handed = max(len(call.reads) + 2 * len(call.program.outputs) - _USUAL_HANDED, 0)
-    return _of_program(call.program) - _HANDED * handed
+    return _of_program(call.program) - _handing_over(call)
+
+
+def _handing_over(call: TracedCall) -> float:
+    """What a call spends on many guards and results, and on copies of its arguments."""
+    equal = (read.guard.value for read in call.reads if isinstance(read.guard, Equal))
+    compared = sum(len(x) // 4 for x in equal if type(x) in (list, tuple))  # an item is quicker
+    handed = max(len(call.reads) + compared + 2 * len(call.program.outputs) - _USUAL_HANDED, 0)
+    pairs = zip(call.inputs, call.program.inputs, strict=True)
+    return _HANDED * handed + _BYTE * sum(hint(v.type.nbytes) for x, v in pairs if x.form == "copy")
+
+
+def is_mostly_overhead(call: TracedCall) -> bool:
+    """Whether it uses so little of a large table or array that getting at that takes longest."""
+    loops = any("counter" in op.attrs for op in walk(call.program, composites=False))
+    return not loops and _handing_over(call) > 4 * PIECE + max(_of_program(call.program), 0)
 
 
 def _of_program(program: Program) -> float:

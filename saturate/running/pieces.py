@@ -255,8 +255,11 @@ class RefusedCall(NamedTuple):
     split: Split | None
 
 
-def _kind_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Read, ...]:
-    """Quick guards that tell apart most calls that might compile differently."""
+def _kind_of_call(function: Any, args: Any, kwargs: Any, sized: bool = False) -> tuple[Read, ...]:
+    """Quick guards that tell apart most calls that might compile differently.
+
+    If they are `sized`, so do the shapes of arrays.
+    """
     reads = [
         Read("args", 0, None, Sized(tuple, len(args))),
         Read("kwargs", 0, None, Keyed(dict, tuple(kwargs))),
@@ -269,7 +272,9 @@ def _kind_of_call(function: Any, args: Any, kwargs: Any) -> tuple[Read, ...]:
         guard: Any = OfType(type(x))
         if type(x) is np.ndarray:
             shape = tuple(Symbol(f"d{len(reads)}_{axis}") for axis in range(x.ndim))
-            guard = Shaped(x.dtype, shape, None, None, None, x.flags.writeable)
+            guard = Shaped(
+                x.dtype, x.shape if sized else shape, None, None, None, x.flags.writeable
+            )
         elif type(x) is bool or (type(x) is int and not -(2**63) <= x < 2**63):
             guard = Equal(x) if type(x) is int else Is(x)
         reads.append(Read("item", parent, key, guard))
@@ -321,7 +326,8 @@ class Whole(Versions):
         least = (
             payoff.PIECE if self._must_pay else -1e-3 if call.outbox and history.frugal else None
         )
-        if least is not None and payoff.saving(call) < least:
+        wasteful = history.frugal and payoff.is_mostly_overhead(call)
+        if wasteful or (least is not None and payoff.saving(call) < least):
             code = getattr(self._inner, "__code__", None)
             if self._must_pay and payoff.may_grow(call.program):
                 self._small = payoff.Smallness(args)
@@ -365,7 +371,8 @@ class Whole(Versions):
             if split:
                 split.learn_from(error)
         self._unchanged = _kind_of_call(inner, (), {})
-        refusal = RefusedCall(_kind_of_call(inner, args, kwargs), error, split)
+        sized = error.kind is Obstacle.TOO_SMALL and not self._must_pay  # larger arrays may pay
+        refusal = RefusedCall(_kind_of_call(inner, args, kwargs, sized), error, split)
         self._refusals = [refusal, *self._refusals[: _MOST_KINDS - 1]]
         self._dispatch()
         return refusal

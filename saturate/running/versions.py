@@ -27,6 +27,7 @@ from saturate.ir.program import USER_OPS, walk
 from saturate.options import Options
 from saturate.process.forking import COMPILING
 from saturate.process.startup import uncollected
+from saturate.running.payoff import MISS
 from saturate.running.profile import Profile
 
 # A function keeps this many kinds of call, and forgets the one that was used longest ago.
@@ -35,6 +36,9 @@ MAX_ENTRIES = 64
 _FREE_TRACES = 32
 # A version that has given way this often is watched for as many calls, to see whether most do.
 _DOUBTS = 4
+# After that many brief calls have fitted no version and got none, only so many versions are kept,
+# and other such calls go straight to Python. Trying every version took longer than they did.
+_MOST_MISSES, _KEPT = 64, 4
 
 
 def any_sharded(tree: Any) -> bool:
@@ -87,7 +91,7 @@ class Versions:
         )
         self._history = ObservedSizes(frugal=shared.fallback and dynamic is not False)
         self._stopped = threading.local()  # the program that last gave way, and its error
-        self._traces, self._owed = 0, 0.0
+        self._traces, self._owed, self._quick_misses = 0, 0.0, 0
         self._next_refusal: UnsupportedError | None = None  # one that had to wait for a replay
         self.__call__ = self._python_call
         shared.members.add(self)
@@ -122,8 +126,14 @@ class Versions:
     def _missed(self, args: Any, kwargs: Any) -> Any:
         start = time.perf_counter()
         if REPLAYS or (self._history.frugal and self._traces >= _FREE_TRACES and self._owed > 0):
+            if self._quick_misses > _MOST_MISSES and not REPLAYS:
+                self._quick_misses, self._entries = 0, self._entries[:_KEPT]
+                cause = "something that it reads keeps changing, so most calls fit no program"
+                why = UnsupportedError(cause, None, Obstacle.CHANGING)
+                return self._refused(Untraceable(why), args, kwargs)
             result = self._plain(None, args, kwargs)  # a replay has changed what a trace would read
-            self._owed -= time.perf_counter() - start
+            self._owed -= (seconds := time.perf_counter() - start)
+            self._quick_misses += not REPLAYS and seconds < 10 * MISS
             return result
         try:
             with COMPILING, self._shared.profile.paused():

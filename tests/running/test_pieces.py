@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import saturate
+from saturate.calls.traced_call import TracedCall
 from saturate.frontend.control import branches, flow
 from saturate.ir.errors import Source
 from saturate.running import profile
@@ -440,3 +441,26 @@ def test_a_piece_that_saves_less_than_its_guards_cost_is_not_compiled():
     fast(lines, places, totals)
     assert totals.sum() == 1200
     assert fast.compilations == 0
+
+
+def test_guarding_a_large_table_is_worth_it_only_for_much_work():
+    table = {f"k{i}": float(i) for i in range(3000)}
+
+    def scaled(x):
+        return x * table["k7"]
+
+    fast = saturate.optimize(scaled)
+    for x, compiled in (X, 0), (np.ones(3_000_000), 1):
+        np.testing.assert_array_equal(fast(x), scaled(x))
+        assert min(fast.compilations, 1) == compiled
+
+
+def test_calls_that_keep_fitting_no_version_stop_being_tried():
+    def weighted(x, weights):
+        return x * sum(weights.values())
+
+    fast, calls = saturate.optimize(weighted), [{f"k{i}": 2.0} for i in range(600)]
+    for weights in calls:
+        np.testing.assert_array_equal(fast(X, weights), 2 * X)
+    with mock.patch.object(TracedCall, "match", side_effect=AssertionError):
+        np.testing.assert_array_equal(fast(X, {"new": 3.0}), 3 * X)
