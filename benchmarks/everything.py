@@ -23,6 +23,7 @@ RUNS = {
         name: f"compare_calls.py {name}.py"
         for name in ("applications", "domains", "nests", "routines")
     },
+    "simulation": "../examples/simulation.py",
     "formulas": "compare_formulas.py",
     "zoo": "compare_zoo.py",
     **{name: f"{name}.py" for name in ("onnx_models", "generation", "matmul", "attention")},

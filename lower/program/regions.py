@@ -29,12 +29,11 @@ from saturate.lower.routines.emit import routine_function
 from saturate.numpy_loops import LAPACK_ERRORS
 from saturate.plan.nests.nest import Nest
 from saturate.plan.overwrite import fills_a_box, reads_only_ahead, reads_own_writes
-from saturate.plan.plan import LONG_PROGRAM, Kernel, Plan, Step
+from saturate.plan.plan import INLINE_SECONDS, LONG_PROGRAM, Kernel, Plan, Step
 from saturate.plan.scheduling.bandwidth import Surroundings, last_level
 from saturate.plan.tracker import FusionGroup
 
 POLL_SECONDS = 1e-3  # of work between two looks for Ctrl-C
-INLINE_SECONDS = 2e-7  # shorter kernels are not worth a call inside a loop
 # In a long program, unrolling short kernels costs more time than it can save.
 LEAN_SECONDS = 2e-4
 

@@ -23,13 +23,12 @@ from saturate.lower.routines import (
     trees,
 )
 from saturate.lower.routines.code import ROUTINES, Items, RoutineCode, padded_bytes
-from saturate.plan.plan import Step, shares_items
+from saturate.plan.plan import INLINE_SECONDS, Step, shares_items
 
 # They fill the table.
 __all__ = ["factorizations", "library", "order", "products", "searching", "substitution", "trees"]
 
 _RUNS_A_THREAD = 4
-_INLINE_SECONDS = 2e-7
 
 
 class RoutineFunction(NamedTuple):
@@ -63,7 +62,7 @@ def routine_function(module: LlvmModule, step: Step) -> RoutineFunction:
     items = Items(code, types, op.attrs, arrays, count, scratch, threads, total != 1)
     nbytes = padded_bytes(ROUTINES[op.name](items), 1)
     code.give(code.number(0))
-    linkage = "alwaysinline" if step.seconds < _INLINE_SECONDS else "noinline"
+    linkage = "alwaysinline" if step.seconds < INLINE_SECONDS else "noinline"
     run = code.finish(linkage)
 
     code, scratch, arrays, sizes = _started(module, op)

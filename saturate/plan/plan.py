@@ -16,6 +16,7 @@ from saturate.plan.tracker import FusionGroup, Log, log_of
 from saturate.target.machine import Machine
 
 LONG_PROGRAM = 3000  # ops, from which the time to compile counts for more than the last percent
+INLINE_SECONDS = 2e-7  # a shorter step is not worth a call of its own
 HOST_SECONDS, HOST_SECONDS_A_BYTE = 1e-5, 1e-9  # a call back into NumPy
 _SHARED_CYCLES = 30_000  # of a routine, from which it pays to wake the threads
 DRAW_SECONDS = 5e-9  # a uniform number takes about a third of this, and a gamma four times
