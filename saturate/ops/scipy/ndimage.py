@@ -287,6 +287,13 @@ def _uniform_filter(
     return x.astype(dtype)
 
 
+def _check_comparable(x: Value) -> None:
+    if x.dtype.kind == "f":
+        give_way_if(np.isnan(x), "where a NaN ranks depends on SciPy's algorithm")
+    elif x.dtype.itemsize == 8:
+        give_way_if(abs(x.astype(F64)) >= 2**53, "SciPy rounds such integers to float64")
+
+
 def _under(footprint: Any, x: Value, combine: str) -> Value:
     """The extreme of the elements that a footprint picks from every window."""
     window = stencils.fixed_shape(array(footprint))
@@ -324,10 +331,7 @@ def _extreme_filter(
         only_if(axes is None and isinstance(mode, str) and math.prod(window) <= 2 * UNROLLED)
     passes = [] if chosen is not None else _passes(x, axes, size, origin, mode)
     only_if(all(math.prod(window) <= _LONGEST_EXTREME for window, *_ in passes))
-    if x.dtype.kind == "f":
-        give_way_if(np.isnan(x), "what a NaN does to an extreme depends on SciPy's algorithm")
-    elif x.dtype.itemsize == 8:
-        give_way_if(abs(x.astype(F64)) >= 2**53, "SciPy rounds such integers to float64")
+    _check_comparable(x)
     if chosen is not None:
         return _under(chosen, _around(x, window, _each(origin, x.ndim), mode, cval), combine)
     for window, origins, edge in passes:
@@ -352,10 +356,7 @@ def _median_filter(
     # For one axis SciPy has a running median, which does less work.
     only_if(x.ndim > 1 and x.dtype != bool and min(window) > 0 and 2 < count <= UNROLLED)
     only_if(np.array(cval, F64).astype(x.dtype) == cval)
-    if x.dtype.kind == "f":
-        give_way_if(np.isnan(x), "what a NaN does to a median depends on SciPy's algorithm")
-    elif x.dtype.itemsize == 8:
-        give_way_if(abs(x.astype(F64)) >= 2**53, "SciPy rounds such integers to float64")
+    _check_comparable(x)
     x = _around(x, window, _each(origin, x.ndim), mode, cval)
     taps = [tap(x, window, at) for at in np.ndindex(*window)]
     for i, j in sorting_network(count):  # those that do not lead to the middle are dropped later
