@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -119,7 +120,10 @@ class ReadyModel(Ready):
             program = in_place(program, stored)
         elif all(x is not None for x in arrays):
             self.caches = caches_of(program)
-        arrays = [part for at, x in enumerate(arrays) for part in stored.get(at, [x])[:2]]
+        parts = (
+            [x.room, x.filled] if (x := stored.get(at)) else [y] for at, y in enumerate(arrays)
+        )
+        arrays = list(itertools.chain.from_iterable(parts))
         return self._call(program, given, arrays, fixed, conditions)
 
     def _call(

@@ -154,9 +154,10 @@ class InferenceSession:
         names, caches = self._model.names, self._function.caches
         if not caches or feed.keys() != self._dtypes.keys() or max(caches) >= len(names):
             return None
-        arguments = {name: x._seen() for name, x in feed.items()}
+        # Any other input must have memory of its own, since a cache's is written.
+        arguments = {name: feed[name].numpy() for at, name in enumerate(names) if at not in caches}
         for at, cache in caches.items():
-            past = arguments[names[at]]
+            past = feed[names[at]]._seen()
             if np.ndim(past) <= cache.axis or not past.size or past.dtype != self._model.dtypes[at]:
                 return None
             arguments[names[at]] = feed[names[at]]._with_room(cache.axis)

@@ -22,6 +22,7 @@ _LIBRARY = 4e-6  # the checks and conversions around a routine of `np.linalg`
 _HANDED, _USUAL_HANDED = 5e-8, 24
 # A call that no version fits is tried against each in Python, which takes about so long.
 MISS = 1e-4
+_NEGLIGIBLE = 1e-5  # a loss that is within the error of these figures
 _GROWTH, _PATIENCE = 8, 1000
 
 
@@ -42,7 +43,7 @@ def _handing_over(call: TracedCall) -> float:
 def is_mostly_overhead(call: TracedCall) -> bool:
     """Whether it uses so little of a large table or array that getting at that takes longest."""
     loops = any("counter" in op.attrs for op in walk(call.program, composites=False))
-    return not loops and _handing_over(call) > 4 * PIECE + max(_of_program(call.program), 0)
+    return not loops and _handing_over(call) > _NEGLIGIBLE + max(_of_program(call.program), 0)
 
 
 def _of_program(program: Program) -> float:

@@ -27,7 +27,7 @@ from saturate.ir.program import USER_OPS, walk
 from saturate.options import Options
 from saturate.process.forking import COMPILING
 from saturate.process.startup import uncollected
-from saturate.running.payoff import MISS
+from saturate.running import payoff
 from saturate.running.profile import Profile
 
 # A function keeps this many kinds of call, and forgets the one that was used longest ago.
@@ -39,6 +39,7 @@ _DOUBTS = 4
 # After that many brief calls have fitted no version and got none, only so many versions are kept,
 # and other such calls go straight to Python. Trying every version took longer than they did.
 _MOST_MISSES, _KEPT = 64, 4
+_BRIEF = 10 * payoff.MISS  # seconds, beyond which a miss adds less than a tenth to a call
 
 
 def any_sharded(tree: Any) -> bool:
@@ -126,14 +127,15 @@ class Versions:
     def _missed(self, args: Any, kwargs: Any) -> Any:
         start = time.perf_counter()
         if REPLAYS or (self._history.frugal and self._traces >= _FREE_TRACES and self._owed > 0):
-            if self._quick_misses > _MOST_MISSES and not REPLAYS:
-                self._quick_misses, self._entries = 0, self._entries[:_KEPT]
+            if not REPLAYS and self._misses_cost_most():
+                self._entries = self._entries[:_KEPT]
+                self._dispatch()
                 cause = "something that it reads keeps changing, so most calls fit no program"
                 why = UnsupportedError(cause, None, Obstacle.CHANGING)
                 return self._refused(Untraceable(why), args, kwargs)
             result = self._plain(None, args, kwargs)  # a replay has changed what a trace would read
             self._owed -= (seconds := time.perf_counter() - start)
-            self._quick_misses += not REPLAYS and seconds < 10 * MISS
+            self._quick_misses += not REPLAYS and seconds < _BRIEF
             return result
         try:
             with COMPILING, self._shared.profile.paused():
@@ -146,6 +148,13 @@ class Versions:
             if found is None
             else self._run(*found, args, kwargs)
         )
+
+    def _misses_cost_most(self) -> bool:
+        if self._quick_misses <= _MOST_MISSES:
+            return False
+        self._quick_misses = 0
+        # Python runs a piece's statements after the call, so only a prediction shows their time.
+        return all(payoff.saving(entry.call) < _BRIEF for entry in self._entries)
 
     def _run(self, entry: CompiledCall, seen: list[Any], args: Any, kwargs: Any) -> Any:
         if entry.watched:

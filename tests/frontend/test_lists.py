@@ -306,8 +306,17 @@ def first(x):
     return start, path
 
 
+def twice_at_first(x):
+    x = x + 1
+    path = [x]
+    while x.sum() > 1e-3:
+        path.append(x)
+        x = x / 2
+    return path
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("plain", [windows, repeats, pairs, parts, idle, first])
+@pytest.mark.parametrize("plain", [windows, repeats, pairs, parts, idle, first, twice_at_first])
 def test_a_list_shares_what_pythons_does(plain):
     fast = saturate.optimize(plain)
     for _ in range(2):

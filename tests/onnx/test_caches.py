@@ -178,3 +178,10 @@ def test_bad_values_are_named(session):
     binding.bind_ortvalue_output("present", x)
     with pytest.raises(ValueError, match="'present' is .*41.* but is bound to"):
         session.run_with_iobinding(binding)
+
+
+def test_a_cache_may_also_be_another_input():
+    session = InferenceSession(DECODER, cache=False, fallback=False)
+    past, plain = step(session, *started(session), token(2))
+    _, present = session.run_with_ort_values(None, {"x": past, "past": past})
+    np.testing.assert_array_equal(present.numpy(), np.concatenate([plain, plain], 2))

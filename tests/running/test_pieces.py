@@ -464,3 +464,21 @@ def test_calls_that_keep_fitting_no_version_stop_being_tried():
         np.testing.assert_array_equal(fast(X, weights), 2 * X)
     with mock.patch.object(TracedCall, "match", side_effect=AssertionError):
         np.testing.assert_array_equal(fast(X, {"new": 3.0}), 3 * X)
+
+
+def test_a_version_that_was_dropped_sends_no_message(capsys):
+    def greet(weights, k):
+        os.getpid()
+        print("hello")
+        level = 0.0
+        for i in range(3000):
+            level = level / 2 + i
+        return level * sum(weights.values()), k * k
+
+    fast = saturate.optimize(greet)
+    for i in range(300):
+        fast({f"k{i}": 2.0}, 3 + i)
+    capsys.readouterr()
+    for i in range(40):
+        assert fast({f"k{i}": 2.0}, 2**40)[1] == 2**80
+    assert capsys.readouterr().out == "hello\n" * 40

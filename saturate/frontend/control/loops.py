@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from saturate.calls.guards import MISSING
+from saturate.calls.trees import leaves
 from saturate.frontend.control import joins, rows, sharing
 from saturate.frontend.control.joins import Join, Kept, Unstable, Varying
 from saturate.frontend.control.snapshot import Slot, Snapshot
@@ -305,9 +306,12 @@ class _Trails:
 
     def __init__(self, state: Snapshot) -> None:
         self._before, self._began = state.before, now()
-        lists = (x.originals for x in state.before.values() if type(x) is rows.Rows)
-        self._distinct = [x for x in lists if Array not in x.repeated]
+        lists = [x for x in state.before.values() if type(x) is rows.Rows]
+        self._distinct = [x.originals for x in lists if Array not in x.originals.repeated]
         outer = {m for other in recording().loop_states if other is not state for m in other.memory}
+        for items in lists:  # a place in a list is one more name
+            outer |= items.originals.memory.aliases()
+            outer |= {x.storage for x in leaves((items.head, items.tail)) if type(x) is Array}
         arrays = {slot: x.storage for slot, x in state.before.items() if type(x) is Array}
         names = collections.Counter(arrays.values())
         self._single = {

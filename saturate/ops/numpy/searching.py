@@ -21,6 +21,7 @@ from saturate.ops.numpy.sizes import conform, ensure, require
 from saturate.ops.numpy.warning import give_way_if
 from saturate.ops.routines.order import places_in_order
 
+# Fewer steps or keys are quicker inside the loop that needs them, with no places stored.
 _LONG_VECTOR, _MANY_KEYS = 32, 2048
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ from saturate.ops.routines.order import mask_positions, selected_ranks
 FEW_CANDIDATES = 32
 _FEW_KEYS = 8  # of a lexsort, for each of which the program then has a sort
 _SPARSEST = 8  # bytes of a table for each element that is stored in it or looked up
-_LONG_ROW = 256  # shorter ones keep the order that NumPy's argpartition happens to give
+_LONG_ROW = 256  # shorter ones take microseconds by any method, and keep NumPy's
+_NEAR_AN_END = 16  # sorting a 16th of a row costs less than one more pass over all of it
 
 
 def _alike(shape: Shape, **attrs: Any) -> list[Shape]:
@@ -121,7 +123,7 @@ def _around_an_end(rows: Value, kth: int) -> Value | None:
     if rows.dtype.kind not in "iuf" or rows.dtype == np.float16 or not isinstance(n, int):
         return None
     count = min(kth % n + 1, n - kth % n) if -n <= kth < n else n
-    if n < _LONG_ROW or 16 * count > n:
+    if n < _LONG_ROW or _NEAR_AN_END * count > n:
         return None
     lowest = 2 * (kth % n) < n
     end = selected_ranks(
@@ -139,6 +141,7 @@ def _around_an_end(rows: Value, kth: int) -> Value | None:
 
 @provides(np.lexsort, library=True)
 def lexsort(keys: Any, axis: int = -1) -> Value:
+    axis = operator.index(axis)
     if not isinstance(keys, list | tuple):
         keys = array(keys)
         if (
@@ -237,7 +240,7 @@ def _looked_up(element: Value, candidates: Any) -> Value | None:
         return None
     # The table starts and ends with a non-member, to which all that lies outside is clamped.
     low, high = int(candidates.min()) - 1, int(candidates.max()) + 1
-    if high - low > 8 * candidates.size or max(-low, high) > np.iinfo(I64).max:
+    if high - low > _SPARSEST * candidates.size or max(-low, high) > np.iinfo(I64).max:
         return None
     table = array(np.isin(np.arange(low, high + 1), candidates))
     return primitives.gather(table, [element.astype(I64).clip(low, high) - low])

@@ -15,6 +15,7 @@ from saturate.ir.routine import declare, is_few, is_packed
 from saturate.ir.types import BOOL, I64, Type
 
 Sizes = tuple[int, ...]
+_SHARED = 1 << 13  # keys, whose sort or search takes several times as long as waking the threads
 
 
 def _comparisons(x: Sizes, **attrs: Any) -> float:
@@ -39,7 +40,7 @@ sorted_rows = declare(
         _sort_cycles,
         _comparisons,
         allocates=True,
-        has_threads=lambda x, stable, indices: indices and x[0] >= 1 << 13,
+        has_threads=lambda x, stable, indices: indices and x[0] >= _SHARED,
     ),
     lambda x, stable, indices: Type(I64, x.shape) if indices else x,
     _sorted,
@@ -90,7 +91,7 @@ places_in_order = declare(
         lambda right: (1, 1),
         lambda ordered, keys, right: 50 + keys[0] * (3 + 2.5 * math.log2(max(ordered[0], 2))),
         lambda ordered, keys, right: 0,
-        has_threads=lambda ordered, keys, right: keys[0] > 1 << 13,
+        has_threads=lambda ordered, keys, right: keys[0] >= _SHARED,
     ),
     _places_type,
     _places,

@@ -103,3 +103,8 @@ def test_the_first_extreme_of_a_long_row_is_found(locate):
         x = RNG.integers(-3, 3, (2, 5000)).astype(float)
         x[0, places] = value
         np.testing.assert_array_equal(fast(x), locate(x, -1), strict=True)
+
+
+def test_a_lexsort_needs_an_axis():
+    with pytest.raises(TypeError):
+        saturate.optimize(lambda a: np.lexsort((a, a), None))(np.ones(900))
