@@ -188,6 +188,19 @@ def split_lines(op: Op, _: Context) -> Iterator[Pair]:
             yield [Shard(axis)], [Shard(axis)]
 
 
+@_rule("selected_ranks", "mask_positions")
+def split_rows(op: Op, _: Context) -> Iterator[Pair]:
+    """A routine along the last axis treats each row alone."""
+    for axis in _axes(op.result)[:-1]:
+        yield [Shard(axis)], [Shard(axis)]
+
+
+@_rule("places_in_order")
+def split_keys(op: Op, _: Context) -> Iterator[Pair]:
+    """searchsorted(a, keys)[block] = searchsorted(a, keys[block])"""
+    yield [WHOLE, Shard(last := len(_shape(op.result)) - 1)], [Shard(last)]
+
+
 @_rule("scan", numerics=_regrouping)
 def scan_with_carry(op: Op, _: Context) -> Iterator[Pair]:
     """scan(x)[block] = total(earlier blocks) + scan(x[block])"""

@@ -14,6 +14,7 @@ import saturate
 from saturate import Partial, ShardedArray, distribute
 from saturate.ir.passes.verifier import verify
 from saturate.ir.program import walk
+from saturate.ops.routines import order
 from saturate.options import Options
 from saturate.rewrites.placement import PLACEMENT_RULES
 from saturate.sharding import fetching
@@ -57,9 +58,15 @@ def deciding(a, b):
     return a
 
 
+def searched(a, b):
+    least = order.selected_ranks(a, start=0, count=1, stable=True, indices=True)
+    first = order.mask_positions(b > 0, size=1)
+    return least + first + order.places_in_order(np.sort(a), b, right=True) * 0.5
+
+
 # Each maps two matrices of one shape to a third.
 STEPS = [
-    *(stencil, stored, stepping, deciding),
+    *(stencil, stored, stepping, deciding, saturate.composite(searched)),
     lambda a, b: np.where(a > 0, np.tanh(a) * b, -b) + np.arange(a.shape[1]),
     lambda a, b: a @ (b.T @ a) / 9 + (a @ b.T - b @ a.T).T @ b / 9,
     lambda a, b: a - a.mean(0) + b.max(1, keepdims=True) + np.prod(np.tanh(b)) + a.min(),
