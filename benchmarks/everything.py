@@ -2,7 +2,7 @@
 
     python benchmarks/everything.py FOLDER [NAME ...]
 
-It takes about half an hour on two cores, which should have nothing else to do.
+It takes about 25 minutes on two cores, which should have nothing else to do.
 """
 
 import argparse
