@@ -61,6 +61,8 @@ class Session(contextlib.ExitStack):
                 results = function(*arguments)
             except Exception as raised:
                 error = raised
+        if type(results) is tuple:  # a view of a global would show what later calls write to it
+            results = tuple(x.copy("K") if type(x) is np.ndarray else x for x in results)
         own = [repr(w.message) for w in caught if w.category.__module__ == "generated"]
         objects = {name: eval(x.state, self.module) for name, x in self.case.things.items()}
         arrays, output = arguments[: len(self.case.inputs)], self._output.getvalue()

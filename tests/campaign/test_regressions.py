@@ -96,3 +96,8 @@ def test_a_zero_that_equals_its_own_sums_and_products_does_not_stall_the_search(
 def test_a_loop_may_count_a_few_booleans(size):
     loop = "v, i = x0 > 0, 0\nwhile i < 6 and v.sum() > -2.0:\n    v = np.roll(v, 1)\n    i += 1"
     agree(case([VECTOR], loop, sizes=(size, 1, 1)))
+
+
+def test_a_view_of_a_global_is_compared_as_it_was_when_returned():
+    changes = (0, "captured.shape = (-1, 1)"), (1, "captured[1] = 0")
+    agree(Case((VECTOR,), ((5, 3, 2),) * 2, ("v = captured[1]",), ("v",), changes=changes))
