@@ -144,7 +144,12 @@ def allocating_with(text, setting=0):
 def guard_pages(at_end):
     """Guards new arrays, and the scratch of code that is loaded meanwhile."""
     scratch = {"saturate_scratch": ctypes.cast(_scratch, Word).value}
-    with mock.patch.dict(runtime().services, scratch), allocating_with(ALLOCATOR, at_end):
+    with (
+        mock.patch.dict(runtime().services, scratch),
+        # `_scratch` needs the GIL, also on a worker, so the caller must not keep it while it waits.
+        mock.patch("saturate.lower.runtime.python.executable._BRIEF_SECONDS", -1),
+        allocating_with(ALLOCATOR, at_end),
+    ):
         yield
     _slots.clear()
 

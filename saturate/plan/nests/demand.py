@@ -10,12 +10,14 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from saturate.ir.expr import Axis, Size, from_terms, maximum, minimum, terms_of, variables
+from saturate.ir.expr import Axis, Min, Size, from_terms, maximum, minimum, terms_of, variables
 from saturate.ir.index import Shape
 from saturate.ir.program import Var
 from saturate.plan.nests.nest import Access, Nest
 
 Alignment = tuple[int | None, ...]  # for each axis of a root's domain, an axis of the space
+# Each join of bounds that cannot be compared may double their length, so long ones are given up.
+_MOST_MINIMA = 6
 
 
 class Span(NamedTuple):
@@ -77,7 +79,12 @@ def touched(access: Access, box: Box) -> Box:
     )
 
 
-def _join(a: Span, b: Span, space: Shape) -> Span:
+def _minima(e: Size) -> int:
+    atoms = (atom for monomial, _ in terms_of(e) for atom in monomial if isinstance(atom, Min))
+    return sum(1 + _minima(atom.left) + _minima(atom.right) for atom in atoms)
+
+
+def _join(a: Span, b: Span, extent: Size, space: Shape) -> Span:
     if a == b:
         return a
     shared = tuple(move for move in a.moves if move in b.moves)
@@ -88,6 +95,8 @@ def _join(a: Span, b: Span, space: Shape) -> Span:
         ]
         low = span.low + sum(step * last for step, last in others if step < 0)
         ends.append((low, span.high + sum(step * last for step, last in others if step > 0)))
+    if sum(_minima(e) for pair in ends for e in pair) > _MOST_MINIMA:
+        return whole(extent)
     return Span(shared, minimum(ends[0][0], ends[1][0]), maximum(ends[0][1], ends[1][1]))
 
 
@@ -118,7 +127,7 @@ def push_demand(nests: Sequence[Nest], roots: Mapping[Var, Alignment], space: Sh
         for source, part in nest.memo[key]:
             demand.pieces.setdefault(source, {})[part] = None
             if source in demand.reads and demand.reads[source] != part:
-                pairs = zip(demand.reads[source], part, strict=True)
-                part = tuple(_join(a, b, space) for a, b in pairs)
+                pairs = zip(demand.reads[source], part, source.type.shape, strict=True)
+                part = tuple(_join(a, b, n, space) for a, b, n in pairs)
             demand.reads[source] = part
     return demand
