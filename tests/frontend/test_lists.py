@@ -336,3 +336,19 @@ def test_a_trail_of_the_states_before_each_step_compiles():
     for x in np.ones(3), -np.ones(3):
         assert_same(fast(x), halve(x))
     assert not runs_in_python(fast, np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("change", [lambda x: x.append(1.0), lambda x: x.__setitem__(0, 9.0)])
+def test_a_change_through_a_name_that_is_not_used_again_stays_in_its_arm(change):
+    def plain(x):
+        items = other = [float(x[0]), 3.0]
+        if x[0] > 1:
+            other = [0.0]
+        else:
+            change(other)
+        return len(items), items[0]
+
+    fast = saturate.optimize(plain)
+    for x in np.array([2.0]), np.array([0.0]):
+        assert fast(x) == plain(x)

@@ -125,7 +125,7 @@ def must_grow(items: Any) -> None:
 
 
 class Snapshot:
-    """A snapshot of all that some functions can reach. The `dead` variables do not matter."""
+    """A snapshot of all that some functions can reach. The `dead` variables are not joined."""
 
     def __init__(self, roots: Iterable[Any], dead: Collection[str] = ()) -> None:
         self.roots = roots = list(roots)
@@ -172,7 +172,9 @@ class Snapshot:
             )
             self.before.update({slot: slot.get() for slot in slots if slot not in self.before})
             own = (vars(x), x.__kwdefaults__) if type(x.__globals__) is Globals else ()
-            return [*(s.get() for s in slots if s not in self.dead), x.__defaults__, *own]
+            # What a dead variable holds may have another name. A region follows arrays by itself.
+            values = (s.get() for s in slots if s not in self.dead or type(s.get()) is not Array)
+            return [*values, x.__defaults__, *own]
         if kind is Slot:
             return [self.before.setdefault(x, x.get())]
         if kind is PerhapsBound or kind is PerhapsNone:
