@@ -38,12 +38,24 @@ def _labels(rank: int, over: Axes) -> tuple[str, str]:
     return LABELS[:rank], without(LABELS[:rank], [LABELS[i] for i in over])
 
 
-@rule("exact", lambda x, combine, inner, outer: reduce(reduce(x, combine, inner), combine, outer))
-def merge_reductions(x: Value, combine: Combiner, inner: Axes, outer: Axes) -> Value:
-    """x.sum(1).sum(0) = x.sum((0, 1))"""
-    require(combine != "multiply" or x.dtype.kind != "f")
+def _merged(x: Value, combine: str, inner: Axes, outer: Axes) -> Value:
     kept = [i for i in range(x.ndim) if i not in inner]
     return primitives.reduce(x, combine, (*inner, *(kept[i] for i in outer)))
+
+
+@rule("exact", lambda x, combine, inner, outer: reduce(reduce(x, combine, inner), combine, outer))
+def merge_reductions(x: Value, combine: Combiner, inner: Axes, outer: Axes) -> Value:
+    """x.max(1).max(0) = x.max((0, 1)), as for any reduction that does not round"""
+    require(combine not in ("add", "multiply") or x.dtype.kind not in "fc")
+    return _merged(x, combine, inner, outer)
+
+
+@rule("reorders", lambda x, inner, outer: reduce(reduce(x, "add", inner), "add", outer))
+def merge_sums(x: Value, inner: Axes, outer: Axes) -> Value:
+    """x.sum(1).sum(0) = x.sum((0, 1))"""
+    # Large terms that cancel within their row may pile up in one long sum.
+    worthwhile(x.dtype.kind in "fc")
+    return _merged(x, "add", inner, outer)
 
 
 @rule("rounds", lambda a, b, over: reduce(a * b, "add", over))

@@ -240,3 +240,20 @@ def test_a_plan_that_keeps_failing_goes_straight_to_the_written_order_and_comes_
     assert len(failures) == STREAK
     results = [fast(*good) for _ in range(RETRY)]
     assert (results[0] != reordered).any() and (results[-1] == reordered).all()
+
+
+@pytest.mark.parametrize("numerics", ["strict", "safe", "fast"])
+@pytest.mark.parametrize("shape", [(256, 64), (4096, 3), (5, 1000)])
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x, signs: (x * signs).sum(1).sum(),
+        lambda x, signs: np.einsum("ij,ij->i", x, signs).sum(),
+        lambda x, signs: np.trace(x @ signs.T),
+    ],
+)
+def test_terms_that_cancel_within_rows_do_not_pile_up_in_their_total(total, shape, numerics):
+    x, signs = np.random.default_rng(0).integers(100, size=shape) + 2.0**52, np.zeros(shape)
+    signs[:, 0], signs[:, 1] = 1, -1
+    got = saturate.optimize(total, numerics=numerics, fallback=False)(x, signs)
+    assert got == (x[:, 0] - x[:, 1]).sum()
