@@ -165,10 +165,21 @@ def load(
 ) -> Element:
     guard = guard_mask(fn, guards, lanes) if guards else None
     scalar = memory_type(dtype)
+    whole = lanes and lanes.used == lanes.count and not guard
+    if dtype.kind == "c" and lanes and whole and lane_stride(fn, address, lanes) == 1:
+        return _load_pairs(fn, base, scalar, 2 * in_lane(address, lanes, 0), lanes.count)
     found = [_load(fn, base, scalar, at, lanes, guard) for at in _part_addresses(dtype, address)]
     if dtype.kind == "b":
         return fn.binary("icmp ne", found[0], literal(0, "i8"))
     return found if dtype.kind == "c" else found[0]
+
+
+def _load_pairs(
+    fn: LlvmFunction, base: LlvmValue, scalar: str, first: Size, count: int
+) -> list[LlvmValue]:
+    """The real and the imaginary parts of neighbours, out of the same two vectors."""
+    a, b = (load_block(fn, fn.offset(base, scalar, first + at), scalar, count) for at in (0, count))
+    return [fn.shuffle(a, b, range(part, 2 * count, 2)) for part in (0, 1)]
 
 
 def load_block(fn: LlvmFunction, pointer: LlvmValue, scalar: str, count: int) -> LlvmValue:

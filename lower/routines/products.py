@@ -18,6 +18,7 @@ _DEPTH = 192  # of a packed panel, which stays in the first cache
 _STRIPS = 24  # in a block of rows, which stays in the second
 _UNROLL = 4
 _SHARED = 1 << 17  # multiplications, from which a product is worth waking the threads for
+_MIRRORED_ALONE = 1 << 14  # elements, which one thread copies in the time that waking another takes
 _SQUARE = 16  # the side of a block that is transposed at once
 
 
@@ -193,9 +194,14 @@ def _product(module: LlvmModule, scalar: str) -> str:
     words = [*matrices, rows, columns, depth, part, fresh, scratch, strips, panels, down, across]
     for task, at, thread, own in code.in_threads(down * across, threads, words):
         *matrices, rows, columns, depth, part, fresh, scratch, strips, panels, down, across = own
-        i, j = at / across, at % across
+        # A thread starts with neighbouring tasks, so give it a like share of every row of a triangle.
+        i = task.select(part > 0, at % down, at / across)
+        j = task.select(part > 0, at / down, at % across)
         ends = [task.least((i + e) * strips / down * height, rows) for e in (0, 1)]
-        ends += [task.least((j + e) * panels / across * width, columns) for e in (0, 1)]
+        middle = task.least((ends[0] + ends[1]) / (2 * width), panels)
+        empty = task.select(part.equals(Triangle.UPPER_RESULT), middle, 0)  # panels, on average
+        left, right = ((empty + (j + e) * (panels - empty) / across) * width for e in (0, 1))
+        ends += [task.select(j > 0, task.least(left, columns), 0), task.least(right, columns)]
         memory = scratch.at(thread * product_bytes(task)).place
         task.run(_block(module, scalar), *matrices, *ends, depth, part, fresh, memory)
     return code.finish("noinline")
@@ -216,13 +222,26 @@ def multiply(
     code.run(name, *itertools.chain(*matrices), *sizes, int(part), int(fresh), scratch, threads)
 
 
+def _left_of_diagonal(code: RoutineCode, n: Word, top: Word) -> Iterator[tuple[Word, Word]]:
+    for left in code.count(0, top + 1, _SQUARE):
+        for i in code.count(top, code.least(top + _SQUARE, n)):
+            for j in code.count(left, code.least(left + _SQUARE, i)):
+                yield i, j
+
+
 def below_diagonal(code: RoutineCode, n: Word) -> Iterator[tuple[Word, Word]]:
     """Each row and column under the diagonal, in blocks that suit a transposition."""
     for top in code.count(0, n, _SQUARE):
-        for left in code.count(0, top + 1, _SQUARE):
-            for i in code.count(top, code.least(top + _SQUARE, n)):
-                for j in code.count(left, code.least(left + _SQUARE, i)):
-                    yield i, j
+        yield from _left_of_diagonal(code, n, top)
+
+
+def _mirror(code: RoutineCode, matrix: Word, n: Word, threads: int) -> None:
+    """Copy the upper triangle to the lower one."""
+    strips = (n + (_SQUARE - 1)) / _SQUARE
+    wanted = code.select(n * n > _MIRRORED_ALONE, code.number(threads), 1)
+    for task, at, _, (start, side) in code.in_threads(strips, wanted, [matrix, n]):
+        for i, j in _left_of_diagonal(task, side, at * _SQUARE):
+            task.store(start, i * side + j, task.load(start, j * side + i))
 
 
 @ROUTINES.register("gram_matrix")
@@ -235,8 +254,7 @@ def _gram(items: Items) -> Size:
         multiply(
             code, matrices, (n, n, depth), items.scratch, items.threads, Triangle.UPPER_RESULT, True
         )
-        for i, j in below_diagonal(code, n):
-            code.store(result, i * n + j, code.load(result, j * n + i))
+        _mirror(code, result, n, items.threads)
     return items.threads * product_bytes(code)
 
 
