@@ -21,6 +21,7 @@ WORDS = {
         2 ** $a.astype(np.int8) | (1, 2, 3)[int($element)] | {0: 1, 1: 2}[int($element)]
         np.linalg.cholesky(np.diag(np.where($a.ravel()[:2] > 0, 4.0, -1.0)))
         np.linalg.inv(np.diag(($a.ravel()[:2] != 0) * 2.0))
+        1 / ($s > $t) | 1.5 % ($s < 1) | math.sqrt(($s > 0) - 1) | 1 << ($s > $t) - 1
     """),
     "check": [
         "assert $condition",

@@ -1,6 +1,7 @@
 """Errors are Python's own, and so are the writes that come before them."""
 
 import contextlib
+import math
 import signal
 
 import numpy as np
@@ -120,6 +121,42 @@ def test_errors_of_python_objects_are_handled_while_tracing():
             return x.missing if hasattr(x, "missing") else x + 1
 
     compiled(fn, (GOOD, {}), (GOOD, {"gain": 2.0}))
+
+
+@pytest.mark.parametrize(
+    ("risk", "numbers"),
+    [
+        (lambda s: 1 / s, [0.0, 2.0]),
+        (lambda s: 7 % (s - 1), [1, 4]),
+        (lambda s: int(s), [math.nan, math.inf, 2.5]),
+        (lambda s: math.sqrt(s), [-1.0, 4.0]),
+        (lambda s: math.exp(s), [1000.0, 0.0]),
+        (lambda s: 1 << s, [-1, 3]),
+    ],
+)
+def test_an_error_that_one_number_raises_is_not_kept_for_the_next(risk, numbers):
+    def fn(x, s):
+        try:
+            return x * risk(s)
+        except (ArithmeticError, ValueError) as error:
+            return error.args
+
+    compiled(fn, *[(GOOD, s) for s in numbers])
+
+
+def test_a_handler_does_not_see_an_error_of_made_up_data(monkeypatch):
+    def broken(*args, **kwargs):
+        raise TypeError("no such argument")
+
+    def fn(x):
+        try:
+            return np.average(x, weights=x)  # weights of zero raise
+        except ZeroDivisionError:
+            return 0.0
+
+    monkeypatch.setattr("saturate.frontend.state.convert.call_numpy", broken)
+    with pytest.warns(RuntimeWarning, match="plain NumPy"):
+        alike(saturate.optimize(fn), GOOD)
 
 
 def test_sizes_that_broadcast_only_at_run_time():

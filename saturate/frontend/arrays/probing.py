@@ -25,18 +25,6 @@ _SMALL = 4  # sizes up to this may have a meaning of their own, as in a cross pr
 _MOST_ELEMENTS = 1 << 20  # of an argument that is made at its real size
 
 
-def _data(shape: tuple[int, ...], dtype: np.dtype, zeros: bool) -> np.ndarray:
-    """Masks select everything and square matrices are invertible, or else indices are `zeros`."""
-    if dtype.kind == "b" or zeros:
-        return np.full(shape, dtype.kind not in "iu", dtype)
-    data = np.random.default_rng(0).random(shape)
-    if dtype.kind in "iu":
-        data = data.round()
-    if len(shape) > 1 and shape[-1] == shape[-2]:
-        data += shape[-1] * np.eye(shape[-1])
-    return data.astype(dtype)
-
-
 def _laid_out(data: np.ndarray, like: Array, columns: bool, gaps: bool) -> np.ndarray:
     """The data as `like` lies in memory. `columns` and `gaps` say what is not known of that."""
     rows, steps = tuple(range(data.ndim)), like.steps
@@ -91,7 +79,9 @@ class Probe:
                 return convert.example(x)
             shape = tuple(shrunk.get(n, n) if small else n for n in map(hint, x.type.shape))
             known = not small and x.read().constant
-            data = convert.example(x) if known else _data(shape, x.type.dtype, zeros)
+            data = (
+                convert.example(x) if known else convert.ordinary_data(shape, x.type.dtype, zeros)
+            )
             return _laid_out(data, x, columns, gaps)
 
         ways = [(True, False), (True, True)]

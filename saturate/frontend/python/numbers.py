@@ -227,12 +227,23 @@ def _integer_power(a: Any, b: Any) -> Any:
 
 
 def _term(fn: Callable[..., Any], operands: Any) -> GuardedScalar | None:
-    """Like `derived`. An error here is the error of the plain function."""
+    """Like `derived`. An error here is the plain function's, in calls whose numbers raise it too."""
     try:
         return derived(fn, operands)
     except (ArithmeticError, TypeError, ValueError) as error:
+        same = derived(functools.partial(_raises, type(error), error.args, fn), operands)
+        assert same
+        recording().decide(same)
         recording().numpy_error = error
         raise
+
+
+def _raises(kind: type, args: tuple[Any, ...], fn: Callable[..., Any], *numbers: Any) -> bool:
+    try:
+        fn(*numbers)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        return type(error) is kind and error.args == args
+    return False
 
 
 def _constant(term: GuardedScalar | None) -> bool:

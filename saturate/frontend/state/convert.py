@@ -233,17 +233,44 @@ def compute(
 _LARGEST_GUESS = 1 << 24  # elements. A product of guessed sizes may not fit in memory
 
 
-def example(x: Any) -> Any:
-    """Something of the same type that NumPy accepts."""
+def ordinary_data(shape: tuple[int, ...], dtype: np.dtype, zeros: bool) -> np.ndarray:
+    """Masks select everything and square matrices are invertible, or else indices are `zeros`."""
+    if dtype.kind == "b" or zeros:
+        return np.full(shape, dtype.kind not in "iu", dtype)
+    data = np.asarray(np.random.default_rng(0).random(shape))
+    if dtype.kind in "iu":
+        data = np.asarray(data.round())
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        data += shape[-1] * np.eye(shape[-1])
+    return data.astype(dtype)
+
+
+def example(x: Any, zeros: bool = True) -> Any:
+    """Something of the same type that NumPy accepts. Unknown data is `zeros`, or else ordinary."""
     if not is_traced(x):
         return real(x)
     if type(x) is Scalar and (x.term or isinstance(x.source, Expr)):
         return x.term.example if x.term else hint(x.source)  # type: ignore[arg-type]
-    constant = x.read().constant
-    data = constant.array if constant else np.zeros((), x.type.dtype)
+    constant, dtype, shape = x.read().constant, x.type.dtype, tuple(map(hint, x.type.shape))
+    if constant:
+        data = constant.array
+    else:
+        data = np.zeros((), dtype) if zeros else ordinary_data(shape, dtype, zeros=False)
     if type(x) is Array:
-        return np.array(np.broadcast_to(data, tuple(map(hint, x.type.shape))))
+        return np.array(np.broadcast_to(data, shape))
     return data.item() if x.weak else data[()]
+
+
+def _error_on_examples(function: Any, args: Any, kwargs: Any, zeros: bool) -> Exception | None:
+    args, kwargs = map_leaves(lambda x: example(x, zeros), (args, kwargs))
+    try:
+        with np.errstate(all="ignore"):
+            function(*args, **kwargs)
+    except Exception as error:
+        if from_signal(error):
+            raise
+        return error.with_traceback(None)
+    return None
 
 
 def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exception:
@@ -258,14 +285,15 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
         return UnsupportedError(f"{name} is not supported on objects and functions")
     if guessed and any(type(x) is Array and hint(x.type.size) > _LARGEST_GUESS for x in found):
         return UnsupportedError(f"this call is not supported with these arguments ({problem})")
-    args, kwargs = map_leaves(example, (args, kwargs))
-    try:
-        with np.errstate(all="ignore"):
-            function(*args, **kwargs)
-    except Exception as error:
-        if not guessed:
+    if (error := _error_on_examples(function, args, kwargs, zeros=True)) is not None:
+        numbers = [x for x in found if type(x) is Scalar]
+        guessed = guessed or any(isinstance(x.source, Expr) and not x.term for x in numbers)
+        # A handler may see it only if the made-up data is not its cause.
+        if not guessed and repr(error) == repr(_error_on_examples(function, args, kwargs, False)):
+            for term in (x.term for x in numbers if x.term):
+                recording().pin(term)
             recording().numpy_error = error
-        return error.with_traceback(None)
+        return error
     name = getattr(function, "__name__", function)
     unsupported = UnsupportedError(f"{name} is not supported with these arguments ({problem})")
     unsupported.__cause__ = problem
