@@ -91,6 +91,12 @@ def apply(
 
 def primitive(fn: LlvmFunction, name: str, dtype: np.dtype, attrs: Any, *args: Element) -> Element:
     """`dtype` is that of the first operand."""
+    if name == "multiply" and dtype.kind == "f":
+        # LLVM would double by adding, and sums keep the adders busier than the multipliers.
+        args = tuple(
+            fn.intrinsic("arithmetic.fence", x) if x.constant == 2 and x.lanes else x
+            for x in fn.aligned(*args)
+        )
     if name in _BINARY and (op := _BINARY[name]["fiub".index(dtype.kind)]):
         return fn.binary(op, *args)
     if name in _FLOAT_INTRINSICS and dtype.kind == "f":
