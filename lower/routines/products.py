@@ -194,7 +194,7 @@ def _product(module: LlvmModule, scalar: str) -> str:
     words = [*matrices, rows, columns, depth, part, fresh, scratch, strips, panels, down, across]
     for task, at, thread, own in code.in_threads(down * across, threads, words):
         *matrices, rows, columns, depth, part, fresh, scratch, strips, panels, down, across = own
-        # A thread starts with neighbouring tasks, so give it a like share of every row of a triangle.
+        # A thread starts with neighbouring tasks, so it gets a like share of a triangle's rows.
         i = task.select(part > 0, at % down, at / across)
         j = task.select(part > 0, at / down, at % across)
         ends = [task.least((i + e) * strips / down * height, rows) for e in (0, 1)]

@@ -48,7 +48,8 @@ _ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclos
 _ZERO_RANK_ARRAYS = {
     *(*_CREATING, *_LIKE, np.where, np.tensordot, np.select, np.tile, np.roll),
     *(np.block, np.cov, np.isin, np.pad, np.resize, np.asarray_chkfinite),
-    *(np.unique, np.unique_all, np.unique_inverse),
+    *(np.unique, np.unique_all, np.unique_inverse, np.linalg.tensordot, np.linalg.tensorsolve),
+    np.polyint,
 }
 # Even for row-major arguments, NumPy's results may have another order.
 _REORDERING = {

@@ -227,7 +227,7 @@ def _integer_power(a: Any, b: Any) -> Any:
 
 
 def _term(fn: Callable[..., Any], operands: Any) -> GuardedScalar | None:
-    """Like `derived`. An error here is the plain function's, in calls whose numbers raise it too."""
+    """Like `derived`. An error here is the plain function's, in calls that raise it too."""
     try:
         return derived(fn, operands)
     except (ArithmeticError, TypeError, ValueError) as error:
@@ -338,6 +338,11 @@ def pair(real: Any, imag: Any) -> Any:
 
 def rounded(ufunc: np.ufunc, x: Any) -> Any:
     """`round`, `math.floor` and the like, which give integers."""
+    if not is_python_number(x) and x.type.dtype != F64:
+        # NumPy's other scalars have only `__round__`, and its booleans not even that.
+        if ufunc is np.trunc or (ufunc is np.rint and _kind(x) == "b"):
+            raise refusal(f"NumPy's {x.type.dtype} cannot be rounded in this way")
+        x = x if ufunc is np.rint else as_number(float, x)
     if _kind(x) in "biu":
         return as_number(int, x)
     if _kind(x) == "c" or type(x) is not Scalar:

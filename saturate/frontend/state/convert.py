@@ -285,11 +285,12 @@ def diagnosis(problem: Exception, function: Any, args: Any, kwargs: Any) -> Exce
         return UnsupportedError(f"{name} is not supported on objects and functions")
     if guessed and any(type(x) is Array and hint(x.type.size) > _LARGEST_GUESS for x in found):
         return UnsupportedError(f"this call is not supported with these arguments ({problem})")
-    if (error := _error_on_examples(function, args, kwargs, zeros=True)) is not None:
+    error = _error_on_examples(function, args, kwargs, zeros=True)
+    other = error and _error_on_examples(function, args, kwargs, zeros=False)
+    if error and type(error) is type(other):  # or else the made-up data is its cause
         numbers = [x for x in found if type(x) is Scalar]
         guessed = guessed or any(isinstance(x.source, Expr) and not x.term for x in numbers)
-        # A handler may see it only if the made-up data is not its cause.
-        if not guessed and repr(error) == repr(_error_on_examples(function, args, kwargs, False)):
+        if not guessed and repr(error) == repr(other):
             for term in (x.term for x in numbers if x.term):
                 recording().pin(term)
             recording().numpy_error = error

@@ -142,18 +142,22 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         return whole.astype(dtype)
     start, stop, step = given
     steps = (stop - start) / step
+    # A step so long that the quotient is zero still leaves the start.
+    ahead = ((stop > start) & (step > 0)) | ((stop < start) & (step < 0))
     if isinstance(steps, Value):
-        checks.check(abs(steps) < np.inf, ValueError, "arange: cannot compute length")
-        length = as_size(scalar.maximum(scalar.ceil(steps), 0).astype(I64))
-    elif np.isfinite(steps):
-        length = max(math.ceil(steps), 0)
+        checks.check(abs(steps) < 2.0**63, ValueError, "arange: cannot compute length")
+        length = as_size(scalar.maximum(scalar.ceil(steps).astype(I64), ahead.astype(I64)))
+    elif abs(steps) < 2.0**63:
+        length = max(math.ceil(steps), int(ahead))
     else:
         raise ValueError("arange: cannot compute length")
     _check_first(start, step, length, dtype)
     # NumPy steps by the difference of the first two elements, as the dtype holds them.
     wide = np.float32 if dtype == np.float16 else dtype
     first, second = (array(x).astype(dtype).astype(wide) for x in (start, start + step))
-    return (first + primitives.arange(length).astype(wide) * (second - first)).astype(dtype)
+    at = primitives.arange(length)
+    # The start stands as it is, even if the next element is infinite.
+    return scalar.select(at == 0, first, first + at.astype(wide) * (second - first)).astype(dtype)
 
 
 def _samples(num: Any) -> Size:
@@ -214,11 +218,11 @@ def geomspace(
     axis: int = 0,
 ) -> Value:
     num, own = _samples(num), result_type(start, stop, np.zeros((), dtype))
-    start, stop = broadcast_arrays(start.astype(own), stop.astype(own))
+    start, stop = start.astype(own), stop.astype(own)
     checks.check(
-        ((start != 0) & (stop != 0)).all(), ValueError, "Geometric sequence cannot include zero"
+        (start != 0).all() & (stop != 0).all(), ValueError, "Geometric sequence cannot include zero"
     )
-    start, stop = inexact(start), inexact(stop)
+    start, stop = broadcast_arrays(inexact(start), inexact(stop))
     sign: Any = np.sign(start)
     start, stop = start / sign, stop / sign
     points = logspace(np.log10(start), np.log10(stop), num, endpoint)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from saturate.ir import primitives, scalar
+from saturate.ir import checks, primitives, scalar
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import Shape
 from saturate.ir.value import Value, is_weak
 from saturate.ops.numpy.library import LibraryCall
-from saturate.ops.numpy.registry import as_axis, provides
+from saturate.ops.numpy.registry import array, as_axis, provides
 from saturate.ops.numpy.sizes import as_items, as_size, require, resized
 from saturate.ops.numpy.warning import warns
 from saturate.ops.routines import decompositions
@@ -62,6 +63,8 @@ def _nested(name: str, last: Transform, others: Transform, default: Any) -> None
             warns("`s` without `axes`, or with None in it, is deprecated")
         if len(lengths) != len(over):
             raise ValueError("Shape and axes have different lengths.")
+        if not over:
+            raise UnsupportedError("a transform over no axes is not supported")
         steps = [
             (last if i == len(over) - 1 else others, a.shape[axis] if n == -1 else n, axis)
             for i, (n, axis) in enumerate(zip(lengths, over, strict=True))
@@ -82,7 +85,13 @@ for _suffix, _default in ("2", (-2, -1)), ("n", None):
 
 
 def _resolution(n: Size, d: Any) -> Any:
-    return 1.0 / (n * (d * 1.0 if is_weak(d) else d))  # a product of Python integers cannot wrap
+    if not is_weak(d):
+        if array(d).dtype.kind not in "fc":
+            raise UnsupportedError("a spacing that is one of NumPy's integers is not supported")
+        return 1.0 / (n * d)
+    span = n * (d * 1.0)  # a product of Python integers cannot wrap
+    checks.check(array(span) != 0, UnsupportedError, "the samples span no time")
+    return 1.0 / span
 
 
 @provides(np.fft.fftfreq)

@@ -175,7 +175,9 @@ def _scalar(tolerance: Any) -> Any:
 
 @provides(np.linalg.matrix_rank, library=True)
 def matrix_rank(A: Value, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Value:
-    a = _square(A) if hermitian and A.ndim > 1 else A
+    if A.ndim < 2:
+        raise UnsupportedError("the rank of a vector is not supported")
+    a = _square(A) if hermitian else A
     return _matrix_rank(a, tol=_scalar(tol), hermitian=hermitian, rtol=_scalar(rtol))
 
 

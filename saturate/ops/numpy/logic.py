@@ -10,7 +10,7 @@ from saturate.ir import elementwise, expr, primitives, scalar
 from saturate.ir.expr import Expr
 from saturate.ir.index import IndexMap
 from saturate.ir.value import Value, as_value, is_weak
-from saturate.ops.numpy.registry import array, provides
+from saturate.ops.numpy.registry import array, array_only, provides
 from saturate.ops.numpy.sizes import ensure, least
 from saturate.ops.numpy.warning import is_numpy_from, warns
 
@@ -57,8 +57,8 @@ def iscomplex(x: Value) -> Value:
 
 
 @provides(np.isreal)
-def isreal(x: Value) -> Value:
-    return x.imag == 0
+def isreal(x: Any) -> Value:
+    return array_only(x).imag == 0
 
 
 @provides(np.iscomplexobj)

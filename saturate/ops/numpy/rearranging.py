@@ -17,7 +17,7 @@ from saturate.ir.types import I64
 from saturate.ir.value import Value
 from saturate.ops.numpy.indexing import fitted, store
 from saturate.ops.numpy.joining import join
-from saturate.ops.numpy.registry import array, as_axes, as_axis, known, provides
+from saturate.ops.numpy.registry import array, array_only, as_axes, as_axis, known, provides
 from saturate.ops.numpy.shapes import expand_dims, moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import (
     as_integer,
@@ -193,7 +193,8 @@ def insert(arr: Value, obj: Any, values: Any, axis: int | None = None) -> Value:
 
 
 @provides(np.trim_zeros)
-def trim_zeros(filt: Value, trim: str = "fb", axis: Any = None) -> Value:
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Value:
+    filt = array_only(filt)
     if (trim := trim.lower()) not in ("fb", "bf", "f", "b"):
         raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
     key = [WHOLE] * filt.ndim

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.value import Value, as_value, implements
+from saturate.ir.value import Value, as_value, implements, is_weak
 
 T = TypeVar("T")
 
@@ -27,6 +27,13 @@ def array(x: Any, dtype: Any = None) -> Value:
     """`np.asarray`: the result promotes as an array does, even if `x` is a Python scalar."""
     value = as_value(x, dtype)
     return value.weakened(False) if value.weak else value
+
+
+def array_only(x: Any) -> Value:
+    """Like `array`, where NumPy gives another type for a Python number than for an array."""
+    if is_weak(x):
+        raise UnsupportedError("this function is compiled only for arrays, not Python's numbers")
+    return array(x)
 
 
 def register(fn: Callable[..., Any], *functions: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.elementwise import result_type
+from saturate.ir.errors import UnsupportedError
 from saturate.ir.expr import Size
 from saturate.ir.index import IndexMap, Shape, axes
 from saturate.ir.types import I64
@@ -44,6 +45,8 @@ def _integers(indices: Any) -> Value:
 
 
 def _by_mode(index: Value, n: Size, mode: str) -> Value:
+    if not isinstance(mode, str):
+        raise UnsupportedError("a mode must be given by its name")
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     if mode == "raise":
@@ -219,7 +222,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ..
 @provides(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Value:
     indices, sizes = [_integers(i).astype(I64) for i in multi_index], _dimensions(dims)
-    modes = [mode] * len(sizes) if isinstance(mode, str) else mode
+    modes = mode if isinstance(mode, list | tuple) else [mode] * len(sizes)
     if not len(indices) == len(sizes) == len(modes):
         raise ValueError(f"multi_index and mode must be sequences of length {len(sizes)}")
     flat = array(0)

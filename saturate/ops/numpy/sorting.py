@@ -16,7 +16,7 @@ from saturate.ir.value import Value
 from saturate.ops.numpy import masking
 from saturate.ops.numpy.joining import join, stack
 from saturate.ops.numpy.library import LibraryCall
-from saturate.ops.numpy.registry import array, as_axis, known, provides
+from saturate.ops.numpy.registry import array, array_only, as_axis, known, provides
 from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, conform, require
@@ -320,8 +320,8 @@ def intersect1d(
 
 
 @provides(np.setxor1d, library=True)
-def setxor1d(ar1: Value, ar2: Value, assume_unique: bool = False) -> Value:
-    both = sort(join([_members(a, assume_unique) for a in (ar1, ar2)]))
+def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Value:
+    both = sort(join([_members(array_only(a), assume_unique) for a in (ar1, ar2)]))
     repeated = _repeated(both)
     return both[~(repeated | shifted(repeated, 0, -1))]
 

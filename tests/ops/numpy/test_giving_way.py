@@ -1,12 +1,14 @@
 """Compiled code drops none of NumPy's errors and warnings, and leaves its odd cases to Python."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import saturate
 from saturate.compiler import executable
+from tests.frontend.contract import alike
 from tests.frontend.plain import Traced, agree
 from tests.ops.numpy.comparison import unless_warning
 
@@ -225,3 +227,36 @@ def test_numpy_is_not_asked_about_an_out_that_crashes_it():
 
     with pytest.raises(ValueError, match="0 dimensions"):
         saturate.optimize(accumulate)(np.array(2, np.uint8))
+
+
+EMPTY, ROW = np.zeros(0), np.arange(4.0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("call", "args"),
+    [
+        (lambda step: np.arange(0, 3, step), [np.inf]),
+        (lambda step: np.arange(0, 3, step[0]), [np.full(1, np.inf)]),
+        (lambda step: np.arange(0, 3, step[0], dtype="f4"), [np.full(1, 1e300)]),
+        (lambda x: np.geomspace(0.0, x), [EMPTY]),
+        (lambda x, n: np.split(x, n), [ROW, np.array(2)]),
+        (lambda x: np.pad(x, -1), [np.array(1.0)]),
+        (lambda x: np.ravel_multi_index(x, (4,), 0), [np.array([9])]),
+        (lambda s: np.trim_zeros(s), [1.5]),
+        (lambda s: np.isreal(s), [2]),
+        (lambda x: np.setxor1d(x, 0, True), [np.arange(3, dtype="i1")]),
+        (lambda x: np.linalg.tensordot(x, x), [FINE]),
+        (lambda x: np.linalg.tensorsolve(x, x), [np.array(2.0)]),
+        (lambda x: np.linalg.matrix_rank(x), [ROW]),
+        (lambda x: np.fft.fftn(x), [np.array(2)]),
+        (lambda x: np.fft.rfftfreq(len(x)), [EMPTY]),
+        (lambda d: np.fft.fftfreq(4, d), [0.0]),
+        (lambda d: np.fft.fftfreq(np.int64(4), d), [np.array(100, "i1")]),
+        (lambda s: math.trunc(s), [np.float32(2.5)]),
+        (lambda s: math.floor(s), [np.int64(2**60 + 1)]),
+        (lambda s: round(s), [np.True_]),
+    ],
+)
+def test_a_degenerate_call_has_numpys_result_and_type(call, args):
+    alike(saturate.optimize(call), *args)
