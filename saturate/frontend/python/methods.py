@@ -81,6 +81,12 @@ def _scalar_power(base: Scalar, exponent: Any) -> Any:
     return Scalar(positive, found.term)
 
 
+def _are_complex_scalars(pair: tuple[Any, Any]) -> bool:
+    """With a NaN in one, NumPy orders these otherwise than it does arrays."""
+    arrays = any(isinstance(x, np.ndarray) for x in pair)
+    return not arrays and any(isinstance(x, complex | np.complexfloating) for x in pair)
+
+
 def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
     op = getattr(operator, f"__{name}__")
 
@@ -105,7 +111,9 @@ def _binary(name: str, ufunc: np.ufunc, reflected: bool = False) -> Callable[[An
             right = numbers.as_number(float, pair[1]) if is_traced(pair[1]) else float(pair[1])
             pair = pair[0], right
         if all(map(is_python_number, pair)):
-            return numbers.binary(op, ufunc, *pair)
+            return NotImplemented if name == "matmul" else numbers.binary(op, ufunc, *pair)
+        if name in ("lt", "le", "gt", "ge") and _are_complex_scalars(pair):
+            raise refusal("the order of NumPy's complex scalars is not supported")
         if name == "pow" and not reflected and _squares(self, other):
             return ufunc_call(np.square, self)
         if name == "pow" and type(pair[0]) is Scalar and isinstance(pair[1], float | np.floating):
@@ -278,6 +286,8 @@ class _Flat(Indexable):
 def _round(self: Scalar, ndigits: Any = None) -> Any:
     if ndigits is None:
         return numbers.rounded(np.rint, self)
+    if not self.weak and self.type.dtype.kind in "bc":
+        raise refusal(f"NumPy's {self.type.dtype} cannot be rounded in this way")
     return round(self.concrete(), ndigits) if self.weak else function_call(np.round, self, ndigits)
 
 
@@ -370,7 +380,7 @@ _SCALARS: dict[str, Any] = {
     "__trunc__": lambda self: numbers.rounded(np.trunc, self),
     "__iter__": None,
     "flat": _numpy_only(lambda self: _Flat(views.as_array(self))),
-    "is_integer": lambda self: self % 1 == 0,
+    "is_integer": lambda self: numbers.as_number(bool, self % 1 == 0),
     "bit_length": lambda self: self.concrete().bit_length(),
 }
 

@@ -58,8 +58,11 @@ def _traced_when(real_class: type, traced: Callable[..., Any]) -> Any:
 def _complex(real: Any = 0, imag: Any = None) -> Any:
     if imag is None:
         return numbers.as_number(complex, real)
+    if any(isinstance(part, np.ndarray | np.complex64) for part in (real, imag)):
+        raise refusal("complex() of two parts is not supported for arrays and complex64")
     if any(isinstance(part, complex) for part in (real, imag)):
-        return real + imag * 1j
+        a, b = (_complex(part) if is_traced(part) else complex(part) for part in (real, imag))
+        return numbers.pair(a.real - b.imag, a.imag + b.real)
     return numbers.pair(real, imag)
 
 

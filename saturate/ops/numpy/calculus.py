@@ -13,7 +13,7 @@ from saturate.ir.errors import UnsupportedError
 from saturate.ir.value import Value
 from saturate.ops.numpy.joining import join
 from saturate.ops.numpy.rearranging import spliced
-from saturate.ops.numpy.registry import array, as_axes, as_axis, inexact, provides
+from saturate.ops.numpy.registry import array, array_only, as_axes, as_axis, inexact, provides
 from saturate.ops.numpy.shapes import expand_dims, ravel
 from saturate.ops.numpy.sizes import conform, is_sequence, require, resized
 from saturate.ops.numpy.slicing import along, narrow
@@ -28,8 +28,9 @@ def _neighbours(a: Value, axis: int) -> tuple[Value, Value]:
 
 @provides(np.diff)
 def diff(
-    a: Value, n: int = 1, axis: int = -1, prepend: Value | None = None, append: Value | None = None
+    a: Any, n: int = 1, axis: int = -1, prepend: Value | None = None, append: Value | None = None
 ) -> Value:
+    a = array_only(a)
     if (n := operator.index(n)) == 0:
         return a
     if n < 0:

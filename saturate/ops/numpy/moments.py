@@ -13,7 +13,7 @@ from saturate.ir.expr import Expr
 from saturate.ir.types import F32, F64, as_dtype
 from saturate.ir.value import Value
 from saturate.ops.numpy.reductions import Reduced, span
-from saturate.ops.numpy.registry import array, as_axes, provides
+from saturate.ops.numpy.registry import array, array_only, as_axes, provides
 from saturate.ops.numpy.shapes import expand_dims
 from saturate.ops.numpy.sizes import LARGEST, TOO_LARGE, ensure
 from saturate.ops.numpy.warning import warns_unless_positive
@@ -116,7 +116,7 @@ def spread_function(
         keepdims: bool = False,
         *,
         where: Any = True,
-        mean: Value | None = None,
+        mean: Any = None,
         correction: Any = None,
     ) -> Value:
         if correction is not None and ddof != 0:
@@ -128,7 +128,7 @@ def spread_function(
         dtype = None if dtype is None else as_dtype(dtype)
         ddof = ddof if correction is None else correction
         ensure(np.all(abs(ddof * 1.0) < LARGEST), TOO_LARGE, OverflowError)
-        return compute(part, dtype, ddof, mean)
+        return compute(part, dtype, ddof, None if mean is None else array_only(mean))
 
     spread.__module__ = compute.__module__
     return spread

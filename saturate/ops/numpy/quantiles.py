@@ -67,6 +67,8 @@ class Ranked(NamedTuple):
 def _ranked(a: Value, axis: Any, skip_nan: bool, overwrite: bool) -> Ranked:
     if overwrite:
         raise UnsupportedError("overwrite_input=True, which reorders the array, is not supported")
+    if not a.ndim:
+        raise UnsupportedError("the median or a quantile of a scalar is not supported")
     over = tuple(sorted(as_axes(axis, a.ndim)))
     n, moved = expr.product(a.shape[i] for i in over), moveaxis(a, over, range(-len(over), 0))
     rows = sort(reshape(moved, (*moved.shape[: a.ndim - len(over)], n)))
@@ -146,6 +148,8 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Value]:
         )
         if method == "linear" and q.dtype.kind in "biu":
             method = "lower"
+        if method == "averaged_inverted_cdf" and q.dtype.kind in "biu":
+            raise UnsupportedError("this method is not supported for quantiles that are integers")
         if method in _DISCRETE:
             return ranked.finish(ranked.at(_DISCRETE[method](n, inexact(q))), keepdims)
         rank = _rank(method, n, inexact(q))

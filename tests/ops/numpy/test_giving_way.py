@@ -256,6 +256,16 @@ EMPTY, ROW = np.zeros(0), np.arange(4.0)
         (lambda s: math.trunc(s), [np.float32(2.5)]),
         (lambda s: math.floor(s), [np.int64(2**60 + 1)]),
         (lambda s: round(s), [np.True_]),
+        (lambda s: round(s, 1), [np.True_]),
+        (lambda s: s.is_integer(), [np.float64(2)]),
+        (lambda s: s @ s, [2.0]),
+        (lambda s: complex(s, s), [np.complex64(3 + 1j)]),
+        (lambda s: complex(s, 2), [3 + 1j]),
+        (lambda z: z[0] < z[1], [np.array([complex(-1, np.nan), 1])]),
+        (lambda x: np.std(x, mean=0), [ROW.astype("f4")]),
+        (lambda x: np.median(x, keepdims=True), [np.array(5)]),
+        (lambda x: np.quantile(x, 0, method="averaged_inverted_cdf"), [np.arange(4)]),
+        (lambda s: np.diff(s, 0), [3]),
     ],
 )
 def test_a_degenerate_call_has_numpys_result_and_type(call, args):
