@@ -11,11 +11,11 @@ from saturate.ir.builder import emit
 from saturate.ir.expr import Axis, Size
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.primitives import LABELS
-from saturate.ir.types import I64
+from saturate.ir.types import I64, is_plain_real
 from saturate.ir.value import Value, as_value
 from saturate.ops.numpy.reductions import argmax, argmin
 from saturate.ops.numpy.searching import bisect
-from saturate.ops.numpy.slicing import ramp
+from saturate.ops.numpy.slicing import positions
 from saturate.ops.routines.order import mask_positions, selected_ranks, sorted_rows
 from saturate.rewrites.labels import Labelled, arranged, moving, size, unbroadcast, without
 from saturate.rewrites.patterns import (
@@ -56,7 +56,7 @@ def _span(e: Size, shape: tuple[Size, ...]) -> tuple[Size, Size]:
 )
 def select_instead_of_sorting(x: Value, stable: Flag, indices: Flag, f: IndexMap) -> Value:
     """sort(x)[i:j] sorts only the elements near those ranks"""
-    require(x.dtype.kind in "iuf" and x.dtype != np.float16)
+    require(is_plain_real(x.dtype))
     low, high = _span(f.index[-1], f.shape)
     require(all(map(expr.nonnegative, (low, high - low, x.shape[-1] - 1 - high))))
     worthwhile(4 * expr.hint(high - low + 1) <= expr.hint(x.shape[-1]))
@@ -69,7 +69,7 @@ def count_by_sorting(op: Function, p: Spread, q: Spread, dtype: DType, over: Axe
     """(samples <= keys[:, None]).sum(1) = searchsorted(sort(samples), keys, "right")"""
     require(op.name in ("less", "less_equal") and not op.flipped)
     require(p.map and q.map and p.map.shape == q.map.shape)
-    require(p.array.dtype.kind in "iuf" and p.array.dtype != np.float16 and dtype.itemsize == 8)
+    require(is_plain_real(p.array.dtype) and dtype.itemsize == 8)
     shape = view(p.array, p.map).shape  # type: ignore[arg-type]
     require(shape)  # one element of an array is a scalar operand
     labels = LABELS[: len(shape)]
@@ -108,7 +108,7 @@ def stop_at_first_false(mask: Mask, axis: int | None = None) -> Value:
 
 
 def _by_blocks(x: Value, axis: int | None, combine: str, locate: Any) -> Value:
-    require(x.dtype.kind in "iuf" and x.dtype != np.float16 and x.ndim)
+    require(is_plain_real(x.dtype) and x.ndim)
     rows = x.ravel() if axis is None else np.moveaxis(x, axis, -1)
     n, width = rows.shape[-1], _BLOCK_BYTES // x.dtype.itemsize if THRIFTY.get() else 2
     worthwhile(axis in (None, x.ndim - 1) and expr.hint(n) >= 16 * width)
@@ -119,7 +119,7 @@ def _by_blocks(x: Value, axis: int | None, combine: str, locate: Any) -> Value:
     blocks = view(rows, IndexMap(shape, (*row, expr.minimum(block * width, n - width) + within)))
     first = locate(reduce(blocks, combine, (rows.ndim,)), rows.ndim - 1)
     start, around = np.minimum(first * width, as_value(n - width, I64)), (*first.shape, width)
-    *places, offsets = (ramp(around, at) for at in range(rows.ndim))
+    *places, offsets = positions(around)
     found = primitives.gather(rows, [*places, start[..., None] + offsets])
     return start + locate(found, rows.ndim - 1)
 

@@ -13,6 +13,7 @@ from saturate.ir.expr import Size, Symbol
 from saturate.ir.index import IndexMap, axes
 from saturate.ir.passes.renaming import renamed
 from saturate.ir.program import Op, Program, Var, symbols_in, walk
+from saturate.ir.types import is_plain_real
 from saturate.ir.value import Value
 from saturate.rewrites.loops import dependence
 from saturate.rewrites.loops.independent import dependence_of, is_counted, run_trip, trips_of
@@ -116,7 +117,7 @@ def running_total(op: Op, operands: list[Value], setting: Setting) -> list[Value
     late = {*body.inputs[: len(op.results)], *(var for x in waiting for var in x.results)}
     for at, start in enumerate(body.inputs[: len(op.results)]):
         step = next((x for x in body.ops if body.outputs[1 + at] in x.results), None)
-        real = start.type.dtype.kind in "iuf" and start.type.dtype != np.float16
+        real = is_plain_real(start.type.dtype)
         if step and real and step.name in primitives.COMBINERS and not start.type.shape:
             terms = [var for var in step.operands if var is not start]
             if len(terms) == 1 and terms[0] not in late and step.name[:3] not in ("max", "min"):

@@ -20,6 +20,11 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 BOOL, I64, F32, F64 = (DTYPES[name] for name in ("bool", "i64", "f32", "f64"))
 
 
+def is_plain_real(dtype: np.dtype) -> bool:
+    """Whether processors add and compare it as it is: an integer, float32 or float64."""
+    return dtype.kind in "iuf" and dtype != np.float16
+
+
 def as_dtype(dtype: Any) -> np.dtype:
     """One of `DTYPES`, in native byte order."""
     name = DTYPE_NAMES.get(np.dtype(dtype).newbyteorder("="))

@@ -129,13 +129,13 @@ class InferenceSession:
             raise ValueError("no output is bound: call bind_output first")
         results = self.run_with_ort_values(list(iobinding.targets), iobinding.inputs)
         pairs = list(zip(iobinding.targets.items(), results, strict=True))
-        for (name, target), result in pairs:
-            kinds = [(x.data_type(), x.shape()) for x in (result, target)] if target else []
-            if kinds[:1] != kinds[1:]:
-                raise ValueError(f"output {name!r} is {kinds[0]}, but is bound to {kinds[1]}")
-        for (_, target), result in pairs:
-            if target:
-                target.update_inplace(result._seen())
+        bound = [(name, target, result) for (name, target), result in pairs if target]
+        for name, target, result in bound:
+            made, wanted = ((x.data_type(), x.shape()) for x in (result, target))
+            if made != wanted:
+                raise ValueError(f"output {name!r} is {made}, but is bound to {wanted}")
+        for _, target, result in bound:
+            target.update_inplace(result._seen())
         iobinding.outputs = [target or result for (_, target), result in pairs]
 
     def _asked(self, names: Sequence[str] | None) -> list[int]:

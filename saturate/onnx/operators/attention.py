@@ -13,11 +13,12 @@ from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
 from saturate.onnx.folding import sizes
 from saturate.onnx.operators.fused import plus
-from saturate.onnx.operators.indexing import gather, positions
+from saturate.onnx.operators.indexing import gather
 from saturate.onnx.operators.shapes import pieces
 from saturate.onnx.registry import vendor
 from saturate.ops.nn.conventions import narrowed, widened
 from saturate.ops.nn.indexing import append_to_cache
+from saturate.ops.numpy.slicing import positions
 
 
 def _heads(x: Value, count: int) -> Value:

@@ -10,19 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from saturate.ir import control, expr, primitives
 from saturate.ir.elementwise import broadcast
 from saturate.ir.expr import Size
-from saturate.ir.index import Shape
 from saturate.ir.types import I64
 from saturate.ir.value import Value
 from saturate.onnx.folding import known, sizes
 from saturate.onnx.registry import choose, operator
 from saturate.ops.numpy.indexing import checked
 from saturate.ops.numpy.sizes import require
-from saturate.ops.numpy.slicing import along, ramp
-
-
-def positions(shape: Shape) -> list[Value]:
-    """For each axis, the position along it of every element of `shape`."""
-    return [ramp(shape, axis) for axis in range(len(shape))]
+from saturate.ops.numpy.slicing import along, positions
 
 
 @operator("Gather")

@@ -14,11 +14,11 @@ from saturate.ir.index import IndexMap, axes
 from saturate.ir.types import I64
 from saturate.ir.value import Value, as_value
 from saturate.onnx.folding import sizes
-from saturate.onnx.operators.indexing import positions
 from saturate.onnx.operators.windows import Numbers, kernel_of, pairs_of
 from saturate.onnx.registry import choose, operator
 from saturate.ops.nn.conventions import narrowed, widened
 from saturate.ops.numpy.indexing import checked
+from saturate.ops.numpy.slicing import positions
 from saturate.ops.spatial.convolution import mix_patches
 from saturate.ops.spatial.resampling import cubic_weight
 from saturate.ops.spatial.windows import channels_first, channels_last, sliding

@@ -12,8 +12,8 @@ from saturate.ir.expr import Size
 from saturate.ir.value import Value, as_value
 from saturate.onnx.labels import ML
 from saturate.onnx.operators.classical import classified, rows_of, transformed
-from saturate.onnx.operators.indexing import positions
 from saturate.onnx.registry import choose, operator
+from saturate.ops.numpy.slicing import positions
 from saturate.ops.routines.trees import INDEX, tree_leaves
 
 _TESTS: dict[str, Any] = {

@@ -16,7 +16,7 @@ from saturate.ir.value import Value, as_value
 from saturate.ops.nn.conventions import reduced, reshaped
 from saturate.ops.numpy.indexing import checked
 from saturate.ops.numpy.sizes import conform
-from saturate.ops.numpy.slicing import narrow, ramp
+from saturate.ops.numpy.slicing import narrow, positions
 from saturate.ops.stop import stop_gradient
 
 __all__ = [
@@ -177,7 +177,7 @@ def kthvalue(
 def append_to_cache(past: Value, new: Value, starts: Value, length: Size) -> Value:
     """Keys or values, as (batch, heads, length, size): each row's past up to its start, what is
     new, and then zeros. Only models use it."""
-    batch, head, place = (ramp((*new.shape[:2], length), axis) for axis in range(3))
+    batch, head, place = positions((*new.shape[:2], length))
     offset = place - starts[:, None, None]
     fresh = primitives.gather(new, [batch, head, offset])
     cache = np.where((offset < new.shape[2])[..., None], fresh, 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from saturate.ir import expr, primitives, scalar
 from saturate.ir.errors import UnsupportedError
-from saturate.ir.types import F32, I64
+from saturate.ir.types import F32, I64, is_plain_real
 from saturate.ir.value import Value, is_weak
 from saturate.ops.numpy.registry import array, as_axes, inexact, known, provides
 from saturate.ops.numpy.shapes import broadcast_arrays, expand_dims, moveaxis, reshape
@@ -89,7 +89,7 @@ def _median(skip_nan: bool) -> Callable[..., Value]:
     ) -> Value:
         ranked = _ranked(a, axis, skip_nan, overwrite_input)
         n = ranked.count
-        if isinstance(n, int) and n and a.dtype.kind in "iuf" and a.dtype != np.float16:
+        if isinstance(n, int) and n and is_plain_real(a.dtype):
             # A slice is all that it reads of the sorted rows, so a rule can select that instead.
             middle = inexact(ranked.rows[..., (n - 1) // 2 : n // 2 + 1])
             found = middle.sum(-1) / 2 if n % 2 == 0 else middle[..., 0] + 0  # a mean has no -0

@@ -187,6 +187,11 @@ def ramp(shape: Shape, axis: int) -> Value:
     return primitives.iota(shape, axes(shape)[axis])
 
 
+def positions(shape: Shape) -> list[Value]:
+    """For each axis, the position along it of every element of `shape`."""
+    return [ramp(shape, axis) for axis in range(len(shape))]
+
+
 def shifted(x: Value, axis: int, by: Size, fill: Any = 0, length: Size | None = None) -> Value:
     """`x` moved `by` places up `axis`, whose new `length` is filled out with `fill`."""
     length = x.shape[axis] if length is None else length

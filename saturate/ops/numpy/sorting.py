@@ -11,7 +11,7 @@ from saturate.ir import checks, control, expr, primitives
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.index import Shape
 from saturate.ir.numbering import bind_once
-from saturate.ir.types import I64
+from saturate.ir.types import I64, is_plain_real
 from saturate.ir.value import Value
 from saturate.ops.numpy import masking
 from saturate.ops.numpy.joining import join, stack
@@ -20,7 +20,7 @@ from saturate.ops.numpy.registry import array, array_only, as_axis, known, provi
 from saturate.ops.numpy.searching import searchsorted
 from saturate.ops.numpy.shapes import moveaxis, ravel, reshape, with_rank
 from saturate.ops.numpy.sizes import as_items, as_offset, conform, require
-from saturate.ops.numpy.slicing import narrow, ramp, shifted
+from saturate.ops.numpy.slicing import narrow, positions, shifted
 from saturate.ops.routines import decompositions
 from saturate.ops.routines.order import mask_positions, selected_ranks
 
@@ -120,7 +120,7 @@ def _around_an_end(rows: Value, kth: int) -> Value | None:
     Most programs keep only that end, and the rest is then never computed.
     """
     n = rows.shape[-1]
-    if rows.dtype.kind not in "iuf" or rows.dtype == np.float16 or not isinstance(n, int):
+    if not is_plain_real(rows.dtype) or not isinstance(n, int):
         return None
     count = min(kth % n + 1, n - kth % n) if -n <= kth < n else n
     if n < _LONG_ROW or _NEAR_AN_END * count > n:
@@ -129,7 +129,7 @@ def _around_an_end(rows: Value, kth: int) -> Value | None:
     end = selected_ranks(
         rows, start=0 if lowest else n - count, count=count, stable=True, indices=True
     )
-    places = [ramp(end.shape, axis) for axis in range(end.ndim - 1)]
+    places = positions(end.shape)[:-1]
     left = primitives.scatter(
         primitives.full(rows.shape, True, bool),
         primitives.full(end.shape, False, bool),

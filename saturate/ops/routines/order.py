@@ -12,7 +12,7 @@ from saturate.ir.errors import expect
 from saturate.ir.expr import Size
 from saturate.ir.program import Routine
 from saturate.ir.routine import declare, is_few, is_packed
-from saturate.ir.types import BOOL, I64, Type
+from saturate.ir.types import BOOL, I64, Type, is_plain_real
 
 Sizes = tuple[int, ...]
 _SHARED = 1 << 13  # keys, whose sort or search takes several times as long as waking the threads
@@ -48,7 +48,7 @@ sorted_rows = declare(
 
 
 def _selection_type(x: Type, *, start: Size, count: Size, stable: bool, indices: bool) -> Type:
-    expect(x.dtype.kind in "iuf" and x.dtype != np.float16, f"cannot select from {x}")
+    expect(is_plain_real(x.dtype), f"cannot select from {x}")
     inside = all(map(expr.nonnegative, (start, count - 1, x.shape[0] - start - count)))
     expect(inside, f"{x} has no {count} elements from {start} on")
     return Type(I64 if indices else x.dtype, (count,))
@@ -72,7 +72,7 @@ selected_ranks = declare(
 
 
 def _places_type(ordered: Type, keys: Type, *, right: bool) -> Type:
-    real = ordered.dtype.kind in "iuf" and ordered.dtype != np.float16
+    real = is_plain_real(ordered.dtype)
     expect(real and ordered.dtype == keys.dtype, f"cannot search {ordered} for {keys}")
     return Type(I64, keys.shape)
 

@@ -287,7 +287,8 @@ def _uniform_filter(
     return x.astype(dtype)
 
 
-def _check_comparable(x: Value) -> None:
+def _check_comparable(x: Value, cval: Any) -> None:
+    only_if(np.array(cval, F64).astype(x.dtype) == cval)
     if x.dtype.kind == "f":
         give_way_if(np.isnan(x), "where a NaN ranks depends on SciPy's algorithm")
     elif x.dtype.itemsize == 8:
@@ -322,7 +323,6 @@ def _extreme_filter(
     x, cval = real_array(input), plain(cval)
     only_if(size is None or footprint is None)  # with both, SciPy warns
     only_if(output is None or as_dtype(output) == x.dtype)
-    only_if(np.array(cval, F64).astype(x.dtype) == cval)
     chosen = None if footprint is None else known(real_array(footprint)).astype(bool)
     if isinstance(chosen, np.ndarray) and chosen.all():
         size, chosen = chosen.shape, None
@@ -331,7 +331,7 @@ def _extreme_filter(
         only_if(axes is None and isinstance(mode, str) and math.prod(window) <= 2 * UNROLLED)
     passes = [] if chosen is not None else _passes(x, axes, size, origin, mode)
     only_if(all(math.prod(window) <= _LONGEST_EXTREME for window, *_ in passes))
-    _check_comparable(x)
+    _check_comparable(x, cval)
     if chosen is not None:
         return _under(chosen, _around(x, window, _each(origin, x.ndim), mode, cval), combine)
     for window, origins, edge in passes:
@@ -355,8 +355,7 @@ def _median_filter(
     count = math.prod(window)
     # For one axis SciPy has a running median, which does less work.
     only_if(x.ndim > 1 and x.dtype != bool and min(window) > 0 and 2 < count <= UNROLLED)
-    only_if(np.array(cval, F64).astype(x.dtype) == cval)
-    _check_comparable(x)
+    _check_comparable(x, cval)
     x = _around(x, window, _each(origin, x.ndim), mode, cval)
     taps = [tap(x, window, at) for at in np.ndindex(*window)]
     for i, j in sorting_network(count):  # those that do not lead to the middle are dropped later
