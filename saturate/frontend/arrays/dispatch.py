@@ -453,8 +453,10 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 
 
 def _nan_to_num(x: Any, copy: bool = True, *args: Any, **kwargs: Any) -> Any:
+    if not copy and (type(x) is not Array or not x.type.shape):
+        raise refusal("nan_to_num in place needs an array with axes")
     found = _general(np.nan_to_num, np.nan_to_num, (x, True, *args), kwargs)
-    if copy or type(x) is not Array:
+    if copy:
         return found
     x.write(found.read())
     return x

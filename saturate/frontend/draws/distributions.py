@@ -13,6 +13,7 @@ from saturate.frontend.draws.stream import TracedStream, given_out, parameter, r
 from saturate.frontend.state.convert import real
 from saturate.ir.errors import UnsupportedError
 from saturate.ir.types import F32, F64, I64, Type
+from saturate.ir.value import as_value
 
 _MOST_COUNTED = 1e18  # NumPy refuses a mean whose counts might not fit in 64 bits
 
@@ -137,6 +138,8 @@ def _method(family: str, name: str, domain: Callable[..., Any]) -> Callable[...,
         ]
         if parameters:
             require(domain, *parameters)
+        for array in (x for x in parameters if x.shape and len(parameters) > 1):
+            require(lambda n: n > 0, as_value(array.size))  # or the test would miss the others
         parameters, shape = spread(parameters, given["size"])
         cached = family == "RandomState" and name in _CACHING
         drawn = stream.draw(name, parameters, Type(dtype, shape), cached=cached)

@@ -266,6 +266,9 @@ EMPTY, ROW = np.zeros(0), np.arange(4.0)
         (lambda x: np.median(x, keepdims=True), [np.array(5)]),
         (lambda x: np.quantile(x, 0, method="averaged_inverted_cdf"), [np.arange(4)]),
         (lambda s: np.diff(s, 0), [3]),
+        (lambda x: np.nan_to_num(x, copy=False), [np.array(np.nan)]),
+        (lambda x: np.random.default_rng(0).beta(-1.0, x), [EMPTY]),
+        (lambda x: np.random.default_rng(0).binomial(-2, x[x > 9]), [ROW]),
     ],
 )
 def test_a_degenerate_call_has_numpys_result_and_type(call, args):
