@@ -148,12 +148,13 @@ class Analysis:
     def _classify(self, at: int, problem: Dependence | None) -> None:
         body, start, part = self.body, self.body.inputs[at], self._parts.get(at)
         users = list(dependence.reached_from(body, [start]))
+        source = users[0].source if users else self.op.source
         if not users and start not in body.outputs:
             self.shares[at] = Share(Role.REPLACE, part)
         elif combine := accumulators.combiner_of(body, at):
             if combine == "add" and start.type.dtype.kind in "fc" and self._is_steady(at):
                 cause = "it adds the same on every trip, and each step is rounded"
-                raise Dependence(cause, users[0].source)
+                raise Dependence(cause, source)
             self.shares[at] = Share(Role.COMBINE, part, combine)
         elif contest := next(filter(None, map(self._contest, range(len(self.op.results)))), None):
             self.contests.append(contest)
@@ -161,7 +162,6 @@ class Analysis:
             if at not in contest.values:
                 self._classify(at, problem)
         else:
-            source = users[0].source if users else self.op.source
             raise problem or Dependence("it uses a value of the trip before", source)
 
     def _is_steady(self, at: int) -> bool:

@@ -101,3 +101,16 @@ def test_a_loop_may_count_a_few_booleans(size):
 def test_a_view_of_a_global_is_compared_as_it_was_when_returned():
     changes = (0, "captured.shape = (-1, 1)"), (1, "captured[1] = 0")
     agree(Case((VECTOR,), ((5, 3, 2),) * 2, ("v = captured[1]",), ("v",), changes=changes))
+
+
+def test_a_loop_may_store_an_element_to_itself():
+    statements = (
+        "n, m = x0.shape[0] - 2, x0.shape[1] - 2",
+        "a, k, w = x0 * 2, 0, x1[0]",
+        "for i in range(n):\n    k += 2\n    for j in range(i, m):\n"
+        "        assert x1[i] < 3\n        w = a[i, j]\n        k += j % 3 > 0\n"
+        "    for q in range(min(n, m) - 1, -1, -1):\n        a[i, -1] = a[i, -1]\n"
+        "        if w > 0:\n            k += q % 3 > 0",
+    )
+    inputs = "filled(rng, [n + 2, m + 2], 'float64')", "filled(rng, [n + 2], 'float64')"
+    agree(Case(inputs, ((2, 17, 1), (0, 12, 1)), statements, ("w",), symbolic=None))
