@@ -30,9 +30,13 @@ DEFAULTS = Options()
 _log = logging.getLogger("saturate")
 
 
+def is_verifying() -> bool:
+    return os.environ.get("SATURATE_VERIFY") == "1"
+
+
 def _verify(stage: str, programs: Iterable[Program], plan: Plan | None = None) -> None:
     """With SATURATE_VERIFY=1, blame a malformed result on the stage that made it."""
-    if os.environ.get("SATURATE_VERIFY") != "1":
+    if not is_verifying():
         return
     from saturate.ir.passes.verifier import VerificationError, check_well_formed
     from saturate.plan.verifier import verify_plan

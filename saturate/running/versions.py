@@ -19,10 +19,11 @@ from saturate.calls import room
 from saturate.calls.sending import REPLAYS, Replay
 from saturate.calls.traced_call import TracedCall
 from saturate.calls.trees import parts
+from saturate.compiler import is_verifying
 from saturate.frontend.prebuilt import with_state
 from saturate.frontend.state.recording import ObservedSizes
 from saturate.frontend.tracer import Untraceable
-from saturate.ir.errors import GaveWay, Obstacle, UnsupportedError
+from saturate.ir.errors import Error, GaveWay, Obstacle, UnsupportedError, from_signal
 from saturate.ir.program import USER_OPS, walk
 from saturate.options import Options
 from saturate.process.forking import COMPILING
@@ -271,7 +272,14 @@ class Versions:
             held = [t for other in self._executables.values() for t in other.binary.constants]
             stopped = functools.partial(_note, self._stopped, key) if self._gives_way() else None
             options = dataclasses.replace(shared.options, undoable=undoable)
-            executable = compiler.executable(program, options, shared.cache, held, stopped)
+            try:
+                executable = compiler.executable(program, options, shared.cache, held, stopped)
+            except Exception as error:
+                meant = isinstance(error, Error | Warning | RecursionError) or from_signal(error)
+                if meant or not shared.fallback or is_verifying():
+                    raise
+                cause = f"a fault in saturate kept it from compiling ({error!r})"
+                raise UnsupportedError(cause) from error
             self._executables[key] = executable
             shared.compilations += 1
         return executable

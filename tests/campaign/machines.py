@@ -25,6 +25,8 @@ def guarded_on(machine, at_end):
         mock.patch(
             "saturate.compiler.host_machine", lambda n: replace(MACHINES[machine], threads=n)
         ),
+        # Python must not cover for a crash of the compiler. Verifying each stage stays optional.
+        mock.patch("saturate.running.versions.is_verifying", lambda: True),
         guard_pages(at_end),
     ):
         yield

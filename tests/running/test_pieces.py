@@ -380,3 +380,15 @@ def test_a_version_that_was_dropped_sends_no_message(capsys):
     for i in range(40):
         assert fast({f"k{i}": 2.0}, 2**40)[1] == 2**80
     assert capsys.readouterr().out == "hello\n" * 40
+
+
+def test_python_runs_a_call_on_which_the_compiler_crashes(monkeypatch):
+    monkeypatch.setattr("saturate.compiler.executable", lambda *_: [][0])
+    monkeypatch.setenv("SATURATE_VERIFY", "0")
+    with pytest.warns(RuntimeWarning, match="a fault in saturate.*IndexError"):
+        assert_same(saturate.optimize(smoothed)(X), smoothed(X))
+    with pytest.raises(IndexError):
+        saturate.optimize(smoothed, fallback=False)(X)
+    monkeypatch.setenv("SATURATE_VERIFY", "1")
+    with pytest.raises(IndexError):
+        saturate.optimize(smoothed)(X)
