@@ -123,8 +123,8 @@ def pad(
         chosen = {as_axis(axis, a.ndim): _pairs(w, 1)[0] for axis, w in pad_width.items()}
         pad_width = [chosen.get(axis, (0, 0)) for axis in range(a.ndim)]
     problem = "index can't contain negative values"
-    if not a.ndim:
-        raise UnsupportedError("padding an array without axes is not supported")
+    for width in () if a.ndim else _pairs(pad_width, 1)[0]:
+        as_size(width, problem)  # it is checked even where there is no axis to pad
     pairs = _pairs(pad_width, a.ndim)
     if any(isinstance(w, Value | np.generic) and w.dtype.kind == "u" for p in pairs for w in p):
         raise TypeError("`pad_width` must be of a signed integer type.")

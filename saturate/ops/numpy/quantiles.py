@@ -148,8 +148,9 @@ def _quantile(whole: int, skip_nan: bool) -> Callable[..., Value]:
         )
         if method == "linear" and q.dtype.kind in "biu":
             method = "lower"
-        if method == "averaged_inverted_cdf" and q.dtype.kind in "biu":
-            raise UnsupportedError("this method is not supported for quantiles that are integers")
+        integers = not weak and {a.dtype.kind, q.dtype.kind} <= set("biu")
+        if method == "averaged_inverted_cdf" and integers:
+            raise UnsupportedError("this method is not supported where `a` and `q` are integers")
         if method in _DISCRETE:
             return ranked.finish(ranked.at(_DISCRETE[method](n, inexact(q))), keepdims)
         rank = _rank(method, n, inexact(q))

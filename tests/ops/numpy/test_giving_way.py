@@ -264,7 +264,7 @@ EMPTY, ROW = np.zeros(0), np.arange(4.0)
         (lambda z: z[0] < z[1], [np.array([complex(-1, np.nan), 1])]),
         (lambda x: np.std(x, mean=0), [ROW.astype("f4")]),
         (lambda x: np.median(x, keepdims=True), [np.array(5)]),
-        (lambda x: np.quantile(x, 0, method="averaged_inverted_cdf"), [np.arange(4)]),
+        (lambda x: np.quantile(x, x[:2], method="averaged_inverted_cdf"), [np.arange(4)]),
         (lambda s: np.diff(s, 0), [3]),
         (lambda x: np.nan_to_num(x, copy=False), [np.array(np.nan)]),
         (lambda x: np.random.default_rng(0).beta(-1.0, x), [EMPTY]),
